@@ -1,0 +1,35 @@
+"""hotloop trains and runs neural networks as fused kernels replayed in a CUDA graph, or on a CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hotloop.errors import HotloopError
+
+if TYPE_CHECKING:
+    from hotloop import nn, ops, optim
+    from hotloop.models.estimators import MLPClassifier, MLPRegressor
+    from hotloop.models.loading import load
+    from hotloop.training.trainer import Trainer
+
+__version__ = "0.1.0"
+__all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "load", "nn", "ops", "optim"]
+
+# Names load on first use, so that `import hotloop` does not wait for scikit-learn.
+_HOMES = {
+    "MLPClassifier": "hotloop.models.estimators",
+    "MLPRegressor": "hotloop.models.estimators",
+    "Trainer": "hotloop.training.trainer",
+    "load": "hotloop.models.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"hotloop.{name}")
+    raise AttributeError(f"module 'hotloop' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

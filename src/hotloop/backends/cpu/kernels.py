@@ -1,0 +1,107 @@
+"""The two ways in which the CPU runs a region."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.compiler.memory_plan import Usage, overwritable
+from hotloop.compiler.regions import PinnedGraph, Region, sums_rows
+from hotloop.ir import ONE, DType, Value
+from hotloop.ops.registry import OPS, Kind, kind_of
+
+Arrays: TypeAlias = Mapping[Value, NDArray[Any]]
+
+TYPES = {DType.REAL: np.dtype(np.float32), DType.INT: np.dtype(np.int32), DType.BOOL: np.dtype(np.bool_)}
+_BLOCK_ELEMENTS = 1 << 16  # a few such temporaries fit a core's second-level cache
+
+
+class Kernel:
+    library: str
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+
+    def usage(self) -> Usage:
+        temporaries = (*(x for x in self.region.inputs if x.inputs), *self.region.outputs)
+        return Usage({x: x.rows.size * x.width * TYPES[x.dtype].itemsize for x in temporaries})
+
+    def run(self, arrays: Arrays) -> None:
+        raise NotImplementedError
+
+
+def _meaning(value: Value) -> Callable[..., Any]:
+    meaning = OPS[value.op].meaning
+    assert meaning is not None
+    return partial(meaning, **value.attributes) if value.attributes else meaning
+
+
+class ProductKernel(Kernel):
+    """One BLAS call, straight into the arena or the gradient buffer."""
+
+    library = "blas"
+
+    def run(self, arrays: Arrays) -> None:
+        product = self.region.members[0]
+        _meaning(product)(*(arrays[x] for x in product.inputs), out=arrays[self.region.members[-1]])
+
+
+class BlockKernel(Kernel):
+    """A region's ops applied to one block of rows after another, so that the values between them stay in cache."""
+
+    library = "numpy"
+
+    def __init__(self, graph: PinnedGraph, region: Region) -> None:
+        super().__init__(region)
+        self._whole = {x for member in region.members for x in graph.read_whole(member)}
+        widest = max(width for member in region.members for width in graph.widths(member))
+        scatters = any(kind_of(x) is Kind.SCATTER for x in region.members)  # each block would make a whole table
+        self._block = region.rows.size if scatters else max(1, _BLOCK_ELEMENTS // widest)
+        computed = [x for x in region.values if kind_of(x) is not Kind.STORE]
+        kept = {*region.outputs, *(x for store in region.stores for x in store.inputs)}
+        last_reader = {x: value for value in computed for x in value.inputs}
+        self._steps = []
+        for value in computed:
+            # A lookup in a matrix that is also read row by row must see all of it.
+            whole = graph.read_whole(value) if value in graph.pinned else ()
+            operands = [(x, x in whole) for x in value.inputs]
+            dying = [x for x in dict.fromkeys(value.inputs) if last_reader[x] is value and x not in kept]
+            self._steps.append((value, _meaning(value), operands, TYPES[value.dtype], dying))
+        self._inputs = [(x, x.rows == region.rows and x.rows != ONE) for x in region.inputs]
+        # (destination, source, condition, whether it gathers all blocks, whether the first block adds too)
+        self._writes: list[tuple[Value, Value, Value | None, bool, bool]] = []
+        for value in region.outputs:
+            self._writes.append((value, value, None, sums_rows(value), False))
+        for store in region.stores:
+            source, *condition = store.inputs
+            adds = store.op == "add_to" and not store.attributes["alone"]
+            gathers = source in region.members and sums_rows(source)
+            self._writes.append((store, source, next(iter(condition), None), gathers, adds))
+
+    def usage(self) -> Usage:
+        region = self.region
+        return Usage(super().usage().sizes, {x: overwritable(region, x, self._whole) for x in region.outputs})
+
+    def run(self, arrays: Arrays) -> None:
+        rows = self.region.rows
+        for start in range(0, rows.size, self._block):
+            part = slice(start, start + self._block)
+            block = {x: arrays[x][part] if by_row else arrays[x] for x, by_row in self._inputs}
+            for value, meaning, operands, dtype, dying in self._steps:
+                block[value] = np.asarray(meaning(*[arrays[x] if whole else block[x] for x, whole in operands]), dtype)
+                for x in dying:
+                    del block[x]
+            for destination, source, condition, gathers, adds in self._writes:
+                target, result = arrays[destination], block[source]
+                if not gathers and destination.rows == rows:
+                    target = target[part]
+                elif not gathers and start:
+                    continue
+                if adds or (gathers and start):
+                    target += result
+                elif condition is None:
+                    target[...] = result
+                elif block[condition].any():  # a caller's table may end before the block does
+                    np.copyto(target, result[: len(target)], where=block[condition][: len(target)])

@@ -1,0 +1,84 @@
+"""A graph as a list of CPU kernels over one arena."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, ProductKernel
+from hotloop.backends.protocol import Memory, PlanTooLargeError
+from hotloop.compiler.fuse import fuse
+from hotloop.compiler.memory_plan import plan_memory
+from hotloop.compiler.regions import FusionRules, PinnedGraph, Role
+from hotloop.compiler.simplify import simplify
+from hotloop.ir import Value
+from hotloop.ops import Tensor
+from hotloop.ops.memory import name_of
+from hotloop.ops.oracle import evaluate
+
+
+class CpuProgram:
+    def __init__(
+        self, roots: Sequence[Tensor], rules: FusionRules, buffers: Memory, allocate: Callable[..., NDArray[Any]]
+    ) -> None:
+        graph = PinnedGraph(simplify(roots), rules)
+        self._kernels = _kernels(graph)
+        self._plan = plan_memory([kernel.usage() for kernel in self._kernels])
+        if self._plan.size > _physical_memory():
+            raise PlanTooLargeError(self._plan.size, _physical_memory())
+        arena = allocate((self._plan.size,), np.uint8)
+        self.overwritten = {name_of(x) for x in graph.pinned if x.attributes.get("alone")}
+
+        self._arrays: dict[Value, NDArray[Any]] = {}
+        self._tables: list[Value] = []
+        for value in graph.values:
+            if value in self._plan.offsets:
+                self._arrays[value] = np.ndarray(value.shape, TYPES[value.dtype], arena, self._plan.offsets[value])
+            elif value.attributes.get("target", value).op == "table":
+                self._tables.append(value)
+            elif value.attributes.get("target", value).op == "buffer":
+                self._arrays[value] = buffers[name_of(value)]
+            elif not value.inputs:
+                self._arrays[value] = evaluate([value], {})[0].astype(TYPES[value.dtype])
+
+    def run(self, tables: Memory) -> None:
+        arrays = self._arrays | {value: tables[name_of(value)] for value in self._tables}
+        with np.errstate(all="ignore"):  # a loss that is not finite is reported by the trainer
+            for kernel in self._kernels:
+                kernel.run(arrays)
+
+    def describe(self) -> list[str]:
+        def place(value: Value) -> str:
+            if value in self._plan.offsets:
+                return f"{value}@{self._plan.offsets[value]}"
+            return repr(value.attributes.get("target", value))
+
+        lines = []
+        for kernel in self._kernels:
+            region = kernel.region
+            reads = ", ".join(place(x) for x in region.inputs if x.inputs or "name" in x.attributes)
+            writes = ", ".join(map(place, (*region.outputs, *region.stores)))
+            lines.append(f"{kernel.library}: {region.summary()}\n    reads  {reads}\n    writes {writes}")
+        return lines
+
+
+def _kernels(graph: PinnedGraph) -> list[Kernel]:
+    kernels: list[Kernel] = []
+    for region in fuse(graph):
+        first, *rest = region.members
+        if graph.role(first) is Role.PRODUCT:
+            store = graph.only_store_of(first)
+            own = [first, store] if store in rest and store.attributes["alone"] else [first]
+            kernels.append(ProductKernel(graph.region(own)))
+            rest = [x for x in rest if x not in own]
+        else:
+            rest = [first, *rest]
+        if rest:
+            kernels.append(BlockKernel(graph, graph.region(rest)))
+    return kernels
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62

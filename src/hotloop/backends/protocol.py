@@ -1,0 +1,73 @@
+"""What the engine asks of a backend."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import DTypeLike, NDArray
+
+from hotloop.errors import OutOfMemoryError
+from hotloop.ops import Tensor
+
+Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
+Memory: TypeAlias = Mapping[str, Array]  # buffers and tables by name
+
+
+class PlanTooLargeError(OutOfMemoryError):
+    """A program's temporaries do not fit. The caller knows the batch size, and so what to advise."""
+
+    def __init__(self, needed: int, free: int) -> None:
+        super().__init__(needed, free)
+        self.needed, self.free = needed, free
+
+    def advice(self, batch: int, unit: str = "rows") -> OutOfMemoryError:
+        fitting = int(0.9 * batch * self.free / self.needed)
+        mend = f"Use a batch of at most {fitting:,}." if fitting else "Use a smaller model."
+        sizes = f"{self.needed / 1e9:.2f} GB of working memory, and {self.free / 1e9:.2f} GB is free"
+        return OutOfMemoryError(f"A batch of {batch:,} {unit} needs {sizes}. {mend}")
+
+
+class Program(Protocol):
+    """A compiled graph with its arena."""
+
+    overwritten: set[str]  # the buffers that it overwrites where the graph adds to them, which need no clearing
+
+    def run(self, tables: Memory) -> None:
+        """Queues one run. The tables may differ from call to call."""
+
+    def describe(self) -> list[str]:
+        """A line for each kernel, in order."""
+
+
+class Backend(Protocol):
+    device: str
+    precision: str
+
+    def padded(self, size: int) -> int:
+        """The length to which an axis of a buffer is padded with zeros. Rows of a batch are never padded."""
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+
+    def adopt(self, array: Any) -> Array:
+        """A contiguous host or GPU array as a table on this device, with no copy if it is there already."""
+
+    def read(self, array: Array) -> NDArray[Any]:
+        """A host copy, once all queued work has ended."""
+
+    def write(self, array: Array, values: NDArray[Any]) -> None: ...
+
+    def fill(self, array: Array, number: float) -> None:
+        """Sets every element of a 32-bit array, in the order of the queue and without waiting."""
+
+    def shuffle(self, order: Array, key: int) -> None:
+        """Writes `ops.random.permutation(len(order), key)`."""
+
+    def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
+        """Whether so many runs of a graph are long enough to repay timing its kernels."""
+
+    def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
+        """With `trial` tables, the graph may be run on them to time its kernels, which changes what it stores to."""
+
+    def record(self, programs: Sequence[Program], tables: Memory) -> Callable[[int], None]:
+        """A function that queues the programs, in order, a given number of times over these tables."""

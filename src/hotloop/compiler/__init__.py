@@ -1,0 +1,1 @@
+"""Pure functions from graph to graph: differentiate, simplify, fuse, and plan memory."""

@@ -1,0 +1,175 @@
+"""Regions: groups of values that are computed together, and the questions that fusion and backends ask about them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hotloop.ir import DType, Rows, Value, consumers, ordered
+from hotloop.ops.registry import Kind, kind_of
+
+
+@dataclass(frozen=True)
+class FusionRules:
+    """What a backend's kernels can hold at once.
+
+    narrow: a product with a side of at most this is done on a block of rows in passing, not as a product of its own.
+    contracted: the same, for the result of a product that sums over a wide row.
+    resident: rows up to this wide stay on chip between two reductions. Wider ones are read again.
+    weights: the most elements of one narrow product's weights that fit beside whole rows.
+    recompute: whether a pointwise chain is cheaper to compute again than to store.
+    """
+
+    narrow: int
+    contracted: int
+    resident: int
+    weights: int
+    recompute: bool
+    enabled: bool = True
+
+
+class Role(Enum):
+    """What computing a value asks of a kernel that works on a block of rows."""
+
+    LOCAL = auto()  # any part of a row is enough
+    WHOLE_ROW = auto()  # sums or searches along a wide row
+    ACROSS_ROWS = auto()  # sums over the rows, so it is complete only when the kernel has ended
+    PRODUCT = auto()  # a large product: the start of a region
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """
+    members: the pinned values that are computed here and nowhere else.
+    values: the members and the floating values between them, in order.
+    inputs: the leaves and other regions' members that it reads.
+    outputs: the members that other regions read.
+    """
+
+    members: tuple[Value, ...]
+    values: tuple[Value, ...]
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def rows(self) -> Rows:
+        return rows_walked(self.members[0])
+
+    @property
+    def stores(self) -> list[Value]:
+        return [value for value in self.members if kind_of(value) is Kind.STORE]
+
+    def summary(self) -> str:
+        """Its ops in order, each named once."""
+        return " ".join(dict.fromkeys(x.op for x in self.values if not x.is_scalar or x in self.members))
+
+
+def sums_rows(value: Value) -> bool:
+    kind = kind_of(value)
+    return kind in (Kind.COLUMN_SUM, Kind.SCATTER) or (kind is Kind.PRODUCT and value.attributes["transpose_a"])
+
+
+def rows_walked(value: Value) -> Rows:
+    """The rows that a kernel goes through to compute a value."""
+    return value.inputs[0].rows if sums_rows(value) else value.rows
+
+
+def tile_width(width: int) -> int:
+    """The power of two that covers a width."""
+    return 1 << (width - 1).bit_length()
+
+
+class PinnedGraph:
+    """A graph with each value either pinned or floating.
+
+    A pinned value is computed by one region, which stores it if another reads it. A floating value is never stored:
+    each region that needs it computes it. With `recompute`, a pointwise chain floats while it hangs from at most one
+    pinned matrix, so the backward pass rebuilds an activation's insides or a dropout mask from what is stored anyway.
+    """
+
+    def __init__(self, roots: Sequence[Value], rules: FusionRules) -> None:
+        self.rules = rules
+        self.values = ordered(roots)
+        self.consumers = consumers(self.values)
+        self.pinned: dict[Value, None] = {}
+        hangs_from: dict[Value, set[Value]] = {}
+        for value in self.values:
+            anchors = set().union(*(hangs_from[x] for x in value.inputs if x.shaped_like(value)))
+            if self._must_pin(value, len(anchors)):
+                self.pinned[value] = None
+                anchors = {value}
+            hangs_from[value] = anchors
+        self._alone = {value: self._close([value]) for value in self.pinned}
+        self.readers: dict[Value, list[Value]] = {value: [] for value in self.values}
+        for value, (_, inputs) in self._alone.items():
+            for source in inputs:
+                self.readers[source].append(value)
+
+    def _must_pin(self, value: Value, anchors: int) -> bool:
+        if kind_of(value) is not Kind.POINTWISE:
+            return kind_of(value) is not Kind.LEAF
+        users = self.consumers[value]
+        if not self.rules.enabled or any(kind_of(x) is Kind.PRODUCT or value in self.read_whole(x) for x in users):
+            return True
+        if not self.rules.recompute:
+            return len(users) > 1 and not value.is_scalar
+        # A product plus its bias is what gets stored, not the bare product, because libraries add the bias for free.
+        biased = value.op == "add" and any(kind_of(x) is Kind.PRODUCT and x.shaped_like(value) for x in value.inputs)
+        return value.dtype is not DType.BOOL and (anchors > 1 or biased)
+
+    def _close(self, members: Iterable[Value]) -> tuple[list[Value], list[Value]]:
+        values = ordered(members, stop=lambda x: x in self.pinned or not x.inputs)
+        inside = set(values)
+        return values, list(dict.fromkeys(x for value in values for x in value.inputs if x not in inside))
+
+    def reads(self, value: Value) -> list[Value]:
+        """The leaves and pinned values from which a pinned value is computed."""
+        return self._alone[value][1]
+
+    def region(self, members: Iterable[Value]) -> Region:
+        inside = dict.fromkeys(members)
+        values, inputs = self._close(inside)
+        outputs = [x for x in inside if any(reader not in inside for reader in self.readers[x])]
+        return Region(tuple(inside), tuple(values), tuple(inputs), tuple(outputs))
+
+    def role(self, value: Value) -> Role:
+        kind, rules = kind_of(value), self.rules
+        if kind is Kind.PRODUCT:
+            a, b = value.inputs
+            if not a.rows.name or not rules.enabled:
+                return Role.PRODUCT
+            if sums_rows(value):
+                return Role.ACROSS_ROWS if min(a.width, b.width) <= rules.narrow else Role.PRODUCT
+            if a.width <= rules.narrow:
+                return Role.LOCAL
+            fits = value.width <= rules.contracted and self.weight_tile(value) <= rules.weights
+            return Role.WHOLE_ROW if fits else Role.PRODUCT
+        if kind is Kind.ROW_REDUCTION and value.inputs[0].width > rules.narrow:
+            return Role.WHOLE_ROW
+        return Role.ACROSS_ROWS if sums_rows(value) else Role.LOCAL
+
+    @staticmethod
+    def weight_tile(product: Value) -> int:
+        """The elements of a narrow product's weights on tensor cores. A side of 1 needs no tensor core, and counts 0."""
+        sides = product.shape if sums_rows(product) else product.inputs[1].shape
+        return 0 if 1 in sides else max(16, tile_width(sides[0])) * max(16, tile_width(sides[1]))
+
+    def read_whole(self, value: Value) -> tuple[Value, ...]:
+        """The inputs that `value` needs complete and in memory, not just the rows in hand."""
+        if kind_of(value) is Kind.LOOKUP:
+            return value.inputs[:1]
+        if kind_of(value) is not Kind.PRODUCT:
+            return ()
+        if self.role(value) is Role.PRODUCT:
+            return value.inputs
+        return () if sums_rows(value) else value.inputs[1:]
+
+    def widths(self, member: Value) -> set[int]:
+        """The widths of the rows that a kernel has in hand while it computes a pinned value."""
+        values, inputs = self._alone[member]
+        whole = self.read_whole(member)
+        return {x.width for x in values} | {x.width for x in inputs if x not in whole}
+
+    def only_store_of(self, value: Value) -> Value | None:
+        """The `add_to` that takes `value`, if nothing else reads it."""
+        users = self.consumers[value]
+        return users[0] if len(users) == 1 and users[0].op == "add_to" else None

@@ -1,0 +1,65 @@
+"""Rewriting graphs, and the rewrites that every backend wants."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hotloop.ir import ONE, DType, ordered
+from hotloop.ops import Tensor
+from hotloop.ops.oracle import evaluate
+from hotloop.ops.registry import Kind, kind_of
+from hotloop.ops.tensor import constant
+
+
+def rewrite(roots: Sequence[Tensor], rule: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """Rebuilds a graph in order, passing each value, with its inputs already rewritten, through `rule`."""
+    rebuilt: dict[Tensor, Tensor] = {}
+    for value in ordered(roots):
+        rebuilt[value] = rule(replace(value, inputs=tuple(rebuilt[x] for x in value.inputs)) if value.inputs else value)
+    return [rebuilt[root] for root in roots]
+
+
+def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
+    """Folds constants, drops operations that change nothing, and computes equal values once."""
+    known: dict[Hashable, Tensor] = {}
+
+    def rule(value: Tensor) -> Tensor:
+        if kind_of(value) is Kind.STORE:
+            return value
+        if kind_of(value) is Kind.POINTWISE:
+            value = _without_identity(_folded(_without_spread(value)))
+        key = (value.op, value.inputs, value.rows, value.width, value.dtype, repr(value.attributes))
+        return known.setdefault(key, value)
+
+    return rewrite(roots, rule)
+
+
+def _without_spread(value: Tensor) -> Tensor:
+    """A pointwise op broadcasts by itself, so it needs an input spread out only if nothing else gives it its shape."""
+    for position in range(len(value.inputs)):
+        while value.inputs[position].op == "spread":
+            inputs = (*value.inputs[:position], value.inputs[position].inputs[0], *value.inputs[position + 1 :])
+            keeps_rows = value.rows == ONE or any(x.rows == value.rows for x in inputs)
+            if not keeps_rows or all(x.width != value.width for x in inputs):
+                break
+            value = replace(value, inputs=inputs)
+    return value
+
+
+def _folded(value: Tensor) -> Tensor:
+    if any(x.op != "constant" for x in value.inputs):
+        return value
+    with np.errstate(all="ignore"):
+        return constant(evaluate([value], {})[0].item(), value.dtype)
+
+
+def _without_identity(value: Tensor) -> Tensor:
+    if value.op == "stop_gradient":
+        return value.inputs[0]
+    neutral = {"add": 0, "multiply": 1}.get(value.op)
+    if neutral is not None and value.dtype is not DType.BOOL:
+        for kept, other in (value.inputs, value.inputs[::-1]):
+            if other.op == "constant" and other.attributes["number"] == neutral:
+                return kept
+    return value

@@ -1,0 +1,1 @@
+"""Getting data in: arrays, files and batches."""

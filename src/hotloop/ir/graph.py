@@ -1,0 +1,29 @@
+"""Walking a graph. A graph is given by its roots: everything that they depend on belongs to it."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from hotloop.ir.value import Value
+
+V = TypeVar("V", bound=Value)
+
+
+def ordered(roots: Iterable[V], stop: Callable[[V], bool] = lambda _: False) -> list[V]:
+    """The roots and all they depend on, inputs first. An input for which `stop` holds is not entered or listed."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for value in pending.pop().inputs:
+            if value not in seen and not stop(value):
+                seen.add(value)
+                pending.append(value)
+    return sorted(seen, key=lambda value: value.serial)
+
+
+def consumers(values: list[V]) -> dict[V, list[V]]:
+    """For each value of an ordered graph, the distinct values that take it as an input."""
+    found: dict[V, list[V]] = {value: [] for value in values}
+    for value in values:
+        for source in dict.fromkeys(value.inputs):
+            found[source].append(value)
+    return found

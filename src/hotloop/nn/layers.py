@@ -1,0 +1,113 @@
+"""The layers of dense networks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from hotloop import ops
+from hotloop.errors import InputError, require_choice, require_integer, require_number
+from hotloop.nn.scope import Layer, Scope, uniform
+from hotloop.ops import Tensor
+from hotloop.ops.activations import ACTIVATIONS
+
+Function: TypeAlias = str | Callable[[Tensor], Tensor]
+
+
+def activation_function(activation: Function) -> Callable[[Tensor], Tensor]:
+    if callable(activation):
+        return activation
+    require_choice("activation", activation, ACTIVATIONS)
+    return ACTIVATIONS[activation]
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """`activation(x @ weight + bias)`, with `weight` of shape (inputs, width) and `bias` of shape (width,).
+
+    `activation` is "identity", "relu", "gelu", "silu", "tanh", "sigmoid", "softmax", or a function made of ops. Both
+    parameters start uniform within ±1/sqrt(inputs).
+    """
+
+    width: int
+    activation: Function = "identity"
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        require_integer("A Dense layer's width", self.width)
+        activation_function(self.activation)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        initial = uniform(x.width**-0.5)
+        y = x @ scope.parameter("weight", (x.width, self.width), initial)
+        if self.bias:
+            y = y + scope.parameter("bias", (self.width,), initial)
+        return activation_function(self.activation)(y)
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    """An activation on its own: any that `Dense` takes."""
+
+    activation: Function
+
+    def __post_init__(self) -> None:
+        activation_function(self.activation)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        return activation_function(self.activation)(x)
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """In training, zeroes each element with probability `rate` and divides the rest by `1 - rate`."""
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        require_number("The dropout rate", self.rate, below=1)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        return scope.dropout(x, self.rate)
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """`(x - mean) / sqrt(variance + epsilon) * gain + bias`, with the mean and variance of each row."""
+
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        require_number("epsilon", self.epsilon, positive=True)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        centred = x - ops.row_mean(x)
+        normalized = centred * ops.rsqrt(ops.row_mean(centred * centred) + self.epsilon)
+        return normalized * scope.parameter("gain", (x.width,), 1.0) + scope.parameter("bias", (x.width,), 0.0)
+
+
+@dataclass(frozen=True, init=False)
+class Sequential(Layer):
+    """Layers one after another. Each one's parameters are named by its position, as in `0.weight`."""
+
+    layers: tuple[Layer, ...]
+
+    def __init__(self, *layers: Layer) -> None:
+        for layer in layers:
+            if not isinstance(layer, Layer):
+                raise InputError(f"{type(self).__name__} takes layers as separate arguments, got {layer!r}.")
+        object.__setattr__(self, "layers", layers)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        for position, layer in enumerate(self.layers):
+            x = scope.apply(str(position), layer, x)
+        return x
+
+
+class Residual(Sequential):
+    """`x` plus the result of the layers, which must keep its width."""
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        y = super().forward(scope, x)
+        if y.width != x.width:
+            raise InputError(f"The layers in Residual must keep their input's width of {x.width}, got {y.width}.")
+        return x + y

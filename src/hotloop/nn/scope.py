@@ -1,0 +1,101 @@
+"""Tracing: how a layer names its parameters, calls other layers and draws random numbers."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hotloop.errors import InputError, require_integer, require_number
+from hotloop.ir import DType, Rows
+from hotloop.ops import Tensor, random
+from hotloop.ops.memory import buffer
+from hotloop.ops.tensor import argument
+
+Initializer: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
+
+
+def uniform(bound: float) -> Initializer:
+    """Initial values drawn evenly from -bound to bound."""
+    return lambda generator, shape: (generator.random(shape, np.float32) * 2 - 1) * bound
+
+
+def normal(deviation: float) -> Initializer:
+    """Initial values drawn from a normal distribution around zero."""
+    return lambda generator, shape: generator.standard_normal(shape, np.float32) * deviation
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: tuple[int, ...]
+    initial: Initializer | ArrayLike
+    tensor: Tensor
+
+    def draw(self, seed: int) -> NDArray[np.float32]:
+        """The initial values. They depend on the seed and the name alone, so they are the same on every device."""
+        generator = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
+        values = self.initial(generator, self.shape) if callable(self.initial) else self.initial
+        return np.broadcast_to(np.asarray(values, np.float32), self.shape)
+
+
+class Layer:
+    """Base of all layers. A subclass holds settings only, and defines `forward`.
+
+    class Scale(hl.nn.Layer):
+        def forward(self, scope, x):
+            return x * scope.parameter("gain", (x.width,), 1.0)
+    """
+
+    forward: Callable[..., Any]
+
+
+def step_counter() -> Tensor:
+    """The number of optimizer steps finished so far."""
+    return buffer("step", dtype=DType.INT)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A layer's place in a model while it is traced. `training` is False when the model predicts."""
+
+    training: bool
+    path: str = ""
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    _dropout_sites: list[str] = field(default_factory=list)
+
+    def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
+        """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
+        return layer.forward(replace(self, path=f"{self.path}{name}."), *inputs, **options)
+
+    def parameter(self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike) -> Tensor:
+        """A trained matrix, or a vector as a matrix of one row. Penalties and weight decay apply to matrices only.
+
+        `initial` is a number, an array, or a function of a NumPy generator and the shape, such as `nn.uniform(0.1)`.
+        """
+        name = self.path + name
+        if not isinstance(shape, tuple) or len(shape) not in (1, 2):
+            raise InputError(f"The shape of parameter {name} must be a tuple of one or two sizes, got {shape!r}.")
+        for size in shape:
+            require_integer(f"Each size of parameter {name}", size)
+        shape = tuple(map(int, shape))
+        if name not in self.parameters:
+            tensor = buffer(f"parameter/{name}", Rows(shape[0] if len(shape) == 2 else 1), shape[-1])
+            self.parameters[name] = Parameter(name, shape, initial, tensor)
+        known = self.parameters[name]
+        if known.shape != shape:
+            raise InputError(f"Parameter {name} is used with two shapes, {known.shape} and {shape}.")
+        return known.tensor
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        """In training, zeroes a fresh random share `rate` of the elements at each step and scales the rest up."""
+        require_number("The dropout rate", rate, below=1)
+        if not self.training or rate == 0:
+            return x
+        self._dropout_sites.append(self.path)
+        key = random.mix(
+            random.mix(buffer("seed", dtype=DType.INT), step_counter()), argument(len(self._dropout_sites))
+        )
+        return random.dropout(x, rate, key)

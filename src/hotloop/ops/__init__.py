@@ -1,0 +1,59 @@
+"""The ops from which layers are composed. Whatever is built from them gets gradients, fusion and graph replay.
+
+Every tensor is a matrix of rows by width. Arithmetic (`+ - * / ** @`) and comparisons (`< <= > >=`) are operators, and
+a matrix with one row or one column broadcasts.
+"""
+
+from hotloop.ops import memory as _memory  # noqa: F401  (importing a family of ops registers it)
+from hotloop.ops.activations import gelu, log_softmax, silu, softmax
+from hotloop.ops.pointwise import (
+    absolute,
+    cos,
+    erf,
+    exp,
+    expm1,
+    log,
+    maximum,
+    minimum,
+    relu,
+    rsqrt,
+    sigmoid,
+    sin,
+    softplus,
+    sqrt,
+    stop_gradient,
+    tanh,
+    where,
+)
+from hotloop.ops.products import matmul
+from hotloop.ops.reductions import row_max, row_mean, row_sum
+from hotloop.ops.tensor import Tensor
+
+__all__ = [
+    "Tensor",
+    "absolute",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "gelu",
+    "log",
+    "log_softmax",
+    "matmul",
+    "maximum",
+    "minimum",
+    "relu",
+    "row_max",
+    "row_mean",
+    "row_sum",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "stop_gradient",
+    "tanh",
+    "where",
+]

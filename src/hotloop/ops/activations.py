@@ -1,0 +1,46 @@
+"""Activations that are composed from other ops, exactly as a user's own would be."""
+
+import math
+from collections.abc import Callable
+
+from hotloop.ops.pointwise import erf, exp, log, relu, sigmoid, stop_gradient, tanh
+from hotloop.ops.reductions import row_max, row_sum
+from hotloop.ops.tensor import Tensor
+
+
+def gelu(x: Tensor) -> Tensor:
+    """x times the standard normal distribution function of x."""
+    return x * (0.5 + 0.5 * erf(x * math.sqrt(0.5)))
+
+
+def silu(x: Tensor) -> Tensor:
+    """x times sigmoid(x)."""
+    return x * sigmoid(x)
+
+
+def below_row_max(x: Tensor) -> Tensor:
+    """`x` less its row's maximum, which is safe to exponentiate. For results that do not depend on the shift."""
+    return x - stop_gradient(row_max(x))
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Each row as probabilities."""
+    weights = exp(below_row_max(x))
+    return weights * (1 / row_sum(weights))
+
+
+def log_softmax(x: Tensor) -> Tensor:
+    """Each row as log probabilities."""
+    shifted = below_row_max(x)
+    return shifted - log(row_sum(exp(shifted)))
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": relu,
+    "gelu": gelu,
+    "silu": silu,
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "softmax": softmax,
+}

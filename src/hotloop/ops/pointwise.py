@@ -1,0 +1,119 @@
+"""Pointwise ops. One entry gives an op its NumPy meaning, its device expression and its gradient.
+
+In a gradient rule `g` is the gradient of the result and `y` the result. Device expressions may call the functions in
+`backends/cuda/kernels/device_math.py`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.ir import ONE, DType, Rows
+from hotloop.ops.registry import OPS, Kind, Op
+from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwise, real, row_index
+
+
+def define(name: str, meaning: Callable[..., Any], device: str, rule: Callable[..., Sequence[Any]] | None) -> None:
+    OPS[name] = Op(Kind.POINTWISE, meaning, rule, device)
+
+
+def _unary(
+    name: str, meaning: Callable[..., Any], device: str, rule: Callable[[Tensor, Tensor, Tensor], Tensor | None]
+) -> Callable[[Operand], Tensor]:
+    define(name, meaning, device, lambda g, y, x: (rule(g, y, x),))
+
+    def apply(x: Operand) -> Tensor:
+        return pointwise(name, real(x))
+
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = f"{name} of each element."
+    return apply
+
+
+def _erf(x: NDArray[Any]) -> NDArray[Any]:
+    if x.dtype == np.float64:
+        from scipy.special import erf as exact
+
+        return exact(x)
+    # Abramowitz and Stegun 7.1.26: within fp32 rounding of 1, and several times faster than SciPy's.
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    tail = t * 1.061405429
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        tail += coefficient
+        tail *= t
+    tail *= np.exp(-np.minimum(x * x, 80))  # the cap avoids subnormal numbers, which are slow
+    return np.copysign(1 - tail, x)
+
+
+define("add", np.add, "{0} + {1}", lambda g, y, a, b: (g, g))
+define("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g))
+define("multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a))
+define("divide", np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g / b) * y))
+define("negate", np.negative, "-{0}", lambda g, y, x: (-g,))
+define("maximum", np.maximum, "larger({0}, {1})", lambda g, y, a, b: (g * (a > b), g * (a <= b)))
+define("minimum", np.minimum, "smaller({0}, {1})", lambda g, y, a, b: (g * (a < b), g * (a >= b)))
+define("greater", np.greater, "{0} > {1}", None)
+define("at_least", np.greater_equal, "{0} >= {1}", None)
+define("equal", np.equal, "{0} == {1}", None)
+define("to_real", lambda x: x, "{0}.to(tl.float32)", None)
+define("where", np.where, "tl.where({0}, {1}, {2})", lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
+define("spread", lambda x, at: np.broadcast_arrays(x, at)[0], "tl.where({1} < 0, {0}, {0})", lambda g, *_: (g, None))
+
+absolute = _unary("absolute", np.abs, "tl.abs({0})", lambda g, y, x: g * sign(x))
+exp = _unary("exp", np.exp, "tl.exp({0})", lambda g, y, x: g * y)
+expm1 = _unary("expm1", np.expm1, "expm1({0})", lambda g, y, x: g * exp(x))
+log = _unary("log", np.log, "tl.log({0})", lambda g, y, x: g / x)
+sqrt = _unary("sqrt", np.sqrt, "tl.sqrt({0})", lambda g, y, x: g * (0.5 / y))
+rsqrt = _unary("rsqrt", lambda x: 1 / np.sqrt(x), "tl.rsqrt({0})", lambda g, y, x: g * (-0.5 * y**3))
+sin = _unary("sin", np.sin, "tl.sin({0})", lambda g, y, x: g * cos(x))
+cos = _unary("cos", np.cos, "tl.cos({0})", lambda g, y, x: g * -sin(x))
+erf = _unary("erf", _erf, "tl.erf({0})", lambda g, y, x: g * (2 / math.sqrt(math.pi) * exp(-(x * x))))
+tanh = _unary("tanh", np.tanh, "tanh({0})", lambda g, y, x: g * (1 - y * y))
+relu = _unary("relu", lambda x: np.maximum(x, 0), "larger({0}, 0.0)", lambda g, y, x: g * (y > 0))
+sigmoid = _unary("sigmoid", lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", lambda g, y, x: g * (y * (1 - y)))
+softplus = _unary(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "larger({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
+    lambda g, y, x: g * sigmoid(x),
+)
+stop_gradient = _unary("stop_gradient", lambda x: x, "{0}", lambda g, y, x: None)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of each pair. In a tie the gradient goes to `b`."""
+    return pointwise("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of each pair. In a tie the gradient goes to `b`."""
+    return pointwise("minimum", a, b)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return pointwise("equal", a, b, dtype=DType.BOOL)
+
+
+def sign(x: Tensor) -> Tensor:
+    return real(x > 0) - real(x < 0)
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition holds (or is above zero), and `b` elsewhere."""
+    choices = pointwise("add", a, b)  # only for the type that the two have in common
+    if not any(isinstance(x, Tensor) for x in (a, b)):
+        choices = pointwise("add", real(a), real(b))
+    test = condition if condition.dtype is DType.BOOL else condition > 0
+    return broadcast("where", (test, *choices.inputs), choices.dtype)
+
+
+def spread(x: Tensor, rows: Rows, width: int) -> Tensor:
+    """Repeats a single row or column up to the given shape."""
+    if x.rows != rows and rows != ONE:
+        x = broadcast("spread", (x, row_index(rows)), x.dtype)
+    if x.width != width:
+        x = broadcast("spread", (x, column_index(width)), x.dtype)
+    return x

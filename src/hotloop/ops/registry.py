@@ -1,0 +1,43 @@
+"""What the compiler and the backends know about an op."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from hotloop.ir import Value
+
+
+class Kind(Enum):
+    """How an op's result depends on its inputs, which is all that fusion looks at."""
+
+    LEAF = auto()  # has no inputs
+    POINTWISE = auto()  # each element from the same element of each input
+    ROW_REDUCTION = auto()  # one number from each row
+    COLUMN_SUM = auto()  # one number from each column
+    PRODUCT = auto()
+    LOOKUP = auto()  # each row from anywhere in the first input, as directed by that row of the second
+    SCATTER = auto()  # each row added to any row of the result
+    STORE = auto()  # writes a named buffer, and has no result
+
+
+@dataclass(frozen=True)
+class Op:
+    """
+    meaning: `(*input_arrays, **attributes)` to the result, in NumPy. Only shape-free attributes may be used for a
+        batch, because the CPU backend applies a meaning to a block of rows at a time.
+    gradient: `(result_gradient, result, *inputs)` to one gradient (or None) for each input, built from other ops.
+    device: for a pointwise op, its Triton expression, with `{0}`, `{1}`... for the inputs.
+    """
+
+    kind: Kind
+    meaning: Callable[..., Any] | None = None
+    gradient: Callable[..., Sequence[Any]] | None = None
+    device: str = ""
+
+
+OPS: dict[str, Op] = {}
+
+
+def kind_of(value: Value) -> Kind:
+    return OPS[value.op].kind

@@ -1,0 +1,124 @@
+"""The tensor that layers compute with, its leaves, and the shape rule of pointwise ops."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hotloop.errors import InputError
+from hotloop.ir import ONE, DType, Rows, Value
+from hotloop.ops.registry import OPS, Kind, Op
+
+Operand: TypeAlias = "Tensor | float"
+
+
+class Tensor(Value):
+    """A matrix of rows by `width` in a model that is being traced. It holds no numbers."""
+
+    __array_ufunc__ = None  # makes `numpy_scalar * tensor` come here
+
+    def __add__(self, other: Operand) -> "Tensor":
+        return pointwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> "Tensor":
+        return pointwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> "Tensor":
+        return pointwise("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> "Tensor":
+        return pointwise("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> "Tensor":
+        return pointwise("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> "Tensor":
+        return pointwise("multiply", other, self)
+
+    def __truediv__(self, other: Operand) -> "Tensor":
+        if isinstance(other, Tensor) or other == 0:
+            return pointwise("divide", real(self), real(other))
+        return self * (1 / float(other))
+
+    def __rtruediv__(self, other: Operand) -> "Tensor":
+        return pointwise("divide", real(other), real(self))
+
+    def __neg__(self) -> "Tensor":
+        return pointwise("negate", self)
+
+    def __abs__(self) -> "Tensor":
+        return pointwise("absolute", real(self))
+
+    def __pow__(self, exponent: int) -> "Tensor":
+        if not isinstance(exponent, int) or exponent < 1:
+            raise InputError(f"A tensor's exponent must be a positive integer, got {exponent!r}. Use sqrt, exp or log.")
+        return self if exponent == 1 else self ** (exponent - 1) * self
+
+    def __lt__(self, other: Operand) -> "Tensor":
+        return pointwise("greater", other, self, dtype=DType.BOOL)
+
+    def __le__(self, other: Operand) -> "Tensor":
+        return pointwise("at_least", other, self, dtype=DType.BOOL)
+
+    def __gt__(self, other: Operand) -> "Tensor":
+        return pointwise("greater", self, other, dtype=DType.BOOL)
+
+    def __ge__(self, other: Operand) -> "Tensor":
+        return pointwise("at_least", self, other, dtype=DType.BOOL)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        from hotloop.ops.products import matmul
+
+        return matmul(self, other)
+
+    def __bool__(self) -> bool:
+        raise InputError("A tensor holds no numbers while a model is traced, so `if` cannot test it. Use ops.where.")
+
+
+def constant(number: float, dtype: DType = DType.REAL) -> Tensor:
+    return Tensor("constant", (), ONE, 1, dtype, {"number": float(number) if dtype is DType.REAL else int(number)})
+
+
+def argument(number: int) -> Tensor:
+    """An integer constant that kernels receive at launch, so that those which differ only in it compile once."""
+    return Tensor("argument", (), ONE, 1, DType.INT, {"number": number})
+
+
+def row_index(rows: Rows) -> Tensor:
+    return Tensor("row_index", (), rows, 1, DType.INT, {"size": rows.size})
+
+
+def column_index(width: int) -> Tensor:
+    return Tensor("column_index", (), ONE, width, DType.INT, {"size": width})
+
+
+OPS["constant"] = OPS["argument"] = Op(Kind.LEAF, lambda number: np.full((1, 1), number))
+OPS["row_index"] = Op(Kind.LEAF, lambda size: np.arange(size)[:, None])
+OPS["column_index"] = Op(Kind.LEAF, lambda size: np.arange(size)[None, :])
+
+
+def real(x: Any) -> Tensor:
+    """A number, or a tensor of any type, as a real tensor."""
+    if not isinstance(x, Tensor):
+        if not isinstance(x, int | float | np.number):
+            raise InputError(f"Ops take tensors and numbers, got {type(x).__name__}. Arrays enter by scope.parameter.")
+        return constant(float(x))
+    return x if x.dtype is DType.REAL else broadcast("to_real", (x,), DType.REAL)
+
+
+def pointwise(op: str, *operands: Operand, dtype: DType | None = None) -> Tensor:
+    """Applies a pointwise op: in integers if every operand is one, and otherwise in reals."""
+    whole = all(x.dtype is DType.INT if isinstance(x, Tensor) else isinstance(x, int | np.integer) for x in operands)
+    if whole:
+        inputs = tuple(x if isinstance(x, Tensor) else constant(x, DType.INT) for x in operands)
+    else:
+        inputs = tuple(map(real, operands))
+    return broadcast(op, inputs, dtype or inputs[0].dtype)
+
+
+def broadcast(op: str, inputs: tuple[Tensor, ...], dtype: DType) -> Tensor:
+    """The shape rule of every pointwise op."""
+    rows, widths = {x.rows for x in inputs} - {ONE}, {x.width for x in inputs} - {1}
+    if len(rows) > 1 or len(widths) > 1:
+        shapes = " and ".join(f"{x.rows.name or x.rows.size} x {x.width}" for x in inputs)
+        raise InputError(f"{op} needs matrices of one shape, or with a single row or column, got {shapes}.")
+    return Tensor(op, inputs, rows.pop() if rows else ONE, widths.pop() if widths else 1, dtype)

@@ -1,0 +1,5 @@
+"""Optimizers: immutable descriptions of an update rule, its penalties and its schedule."""
+
+from hotloop.optim.optimizers import SGD, Adam, AdamW, Optimizer
+
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]

@@ -1,0 +1,1 @@
+"""The training loop, prediction, and the state that they share."""

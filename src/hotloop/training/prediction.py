@@ -1,0 +1,91 @@
+"""Batched inference, from a caller's array to a caller's array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Program
+from hotloop.data import arrays
+from hotloop.errors import InputError
+from hotloop.ir import DType, Rows
+from hotloop.ops import Tensor, minimum
+from hotloop.ops.memory import assign, buffer, table, take
+from hotloop.ops.tensor import row_index
+from hotloop.training.network import Network
+
+_CAPACITIES = (16, 128, 1024, 8192)  # any number of rows is served by one of these, or by the training batch
+_LARGEST_OUTPUT = 1 << 26  # elements of a batch's output, past which a larger batch only costs memory
+_UPLOAD_ELEMENTS = 1 << 26  # host rows pass through the device in pieces of this size
+
+
+def output_array(network: Network, shape: tuple[int, ...], on_gpu: bool, out: Any) -> Any:
+    """The array that receives a prediction: the caller's `out`, checked, or a new one where the input is."""
+    if out is None:
+        return network.backend.empty(shape, np.float32) if on_gpu else np.empty(shape, np.float32)
+    array = arrays.as_array(out, "out") if arrays.is_on_gpu(out) else out
+    usable = hasattr(array, "flags") and array.flags.c_contiguous and getattr(array.flags, "writeable", True)
+    if not usable or array.shape != shape or array.dtype != np.float32 or arrays.is_on_gpu(array) != on_gpu:
+        place = "on the GPU" if on_gpu else "in NumPy"
+        raise InputError(f"out must be a contiguous, writable float32 array of shape {shape} {place}.")
+    if on_gpu and array.data.ptr % 16 and shape[-1] % 4 == 0:
+        raise InputError("out must start at a multiple of 16 bytes.")
+    return array
+
+
+class TablePredictor:
+    """Runs `finish(model(rows))`. It compiles a program for each of a few capacities, as they are needed."""
+
+    def __init__(self, network: Network, width: int, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
+        self._network, self._width, self._finish = network, width, finish
+        largest = max(_CAPACITIES[0], _LARGEST_OUTPUT // network.output_width)
+        self._capacities = sorted({batch_size, *(size for size in _CAPACITIES if size <= largest)})
+        self._programs: dict[int, Program] = {}
+        self.last_program: Program | None = None
+
+    def __call__(self, features: Any, out: Any) -> Any:
+        backend, outputs = self._network.backend, self._network.output_width
+        on_gpu = arrays.is_on_gpu(features) and backend.device == "cuda"
+        result = output_array(self._network, (len(features), outputs), on_gpu, out)
+        if on_gpu:
+            self._run(backend.adopt(features), result)
+            return result
+        arrays.require_finite(features, "X")
+        piece = self._capacities[-1] * max(1, _UPLOAD_ELEMENTS // (self._capacities[-1] * (self._width + outputs)))
+        for start in range(0, len(features), piece):
+            rows = backend.adopt(features[start : start + piece])
+            resident = backend.empty((len(rows), outputs), np.float32)
+            self._run(rows, resident)
+            result[start : start + piece] = backend.read(resident)
+        return result
+
+    def _run(self, features: Array, result: Array) -> None:
+        start = 0
+        while start < len(features):
+            left = len(features) - start
+            capacity = next((size for size in self._capacities if size >= left), self._capacities[-1])
+            tables = {"features": features[start : start + capacity], "outputs": result[start : start + capacity]}
+            self._network.set("live", min(left, capacity))
+            if capacity not in self._programs:
+                self._programs[capacity] = self._compile(capacity, tables)
+            self.last_program = self._programs[capacity]
+            self.last_program.run(tables)
+            start += capacity
+
+    def _compile(self, capacity: int, tables: Memory) -> Program:
+        network, row, live = self._network, row_index(Rows(capacity, "rows")), buffer("live", dtype=DType.INT)
+        features = take(table("features", self._width), minimum(row, live - 1))
+
+        def finish(outputs: Tensor) -> list[Tensor]:
+            return [assign(table("outputs", outputs.width), self._finish(outputs), where=row < live)]
+
+        graph = network.trace([features], finish, training=False)
+        try:
+            return network.backend.compile(graph, network.buffers, tables if is_heavy(network, graph) else None)
+        except PlanTooLargeError as error:
+            raise error.advice(capacity) from None
+
+
+def is_heavy(network: Network, graph: list[Tensor]) -> bool:
+    """Whether to tune an inference graph. Its future use is unknown, so it is taken to run a few hundred times."""
+    return network.backend.wants_tuning(graph, runs=300)

@@ -1,0 +1,198 @@
+"""The public face of the engine: a model, a loss and an optimizer on a device."""
+
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.backends import choose_backend
+from hotloop.data.arrays import as_matrix
+from hotloop.errors import InputError, require_integer
+from hotloop.ir import Rows
+from hotloop.nn import Layer, Loss
+from hotloop.nn.losses import as_loss
+from hotloop.ops import Tensor
+from hotloop.ops.memory import buffer
+from hotloop.optim import Adam, Optimizer
+from hotloop.training.examples import Examples, TableExamples
+from hotloop.training.loop import Loop
+from hotloop.training.network import Network
+from hotloop.training.prediction import TablePredictor
+from hotloop.training.progress import Epoch, Progress
+
+
+class Trainer:
+    """Trains and runs a model made of `hl.nn` layers. Its parameters are made when it first sees the width of X.
+
+    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", or an `hl.nn.Loss`.
+    optimizer: `hl.optim.Adam()` by default.
+    seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
+    device: "cpu", "cuda" or "auto".
+    precision: "bf16", "fp32", "fp32-strict" or "auto".
+    deterministic: makes a GPU run repeat bit for bit, at some cost in speed.
+    capture: False launches each GPU kernel from the host, for debuggers and profilers.
+    """
+
+    def __init__(
+        self,
+        model: Layer,
+        loss: str | Loss = "squared_error",
+        optimizer: Optimizer | None = None,
+        *,
+        batch_size: int = 256,
+        seed: int | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        deterministic: bool = False,
+        capture: bool = True,
+    ) -> None:
+        if not isinstance(model, Layer):
+            raise InputError(f"model must be an hl.nn.Layer, got {model!r}.")
+        if not isinstance(optimizer, Optimizer | None):
+            raise InputError(f"optimizer must come from hl.optim, such as hl.optim.Adam(1e-3), got {optimizer!r}.")
+        require_integer("batch_size", batch_size)
+        if seed is not None:
+            require_integer("seed", seed, least=0)
+        self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
+        self.seed = secrets.randbits(31) if seed is None else int(seed)
+        self._optimizer = optimizer or Adam()
+        self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
+        self.device, self.precision = self._backend.device, self._backend.precision
+        self.input_width: int | None = None
+        self._network: Network | None = None
+        self._loop: Loop | None = None
+        self._predictors: dict[bool, TablePredictor] = {}
+        self._last_predictor: TablePredictor | None = None
+        self._early_parameters: dict[str, Any] = {}
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The optimizer's peak rate. A new value, set between fits or from `on_epoch`, holds from the next step."""
+        return self._optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._optimizer = replace(self._optimizer, learning_rate=rate)
+        if self._loop is not None:
+            self._loop.optimizer = self._optimizer
+
+    def build(self, input_width: int) -> "Trainer":
+        """Makes the parameters for rows of this width. `fit` and `predict` do it when they are first called."""
+        require_integer("input_width", input_width)
+        if self._network is None:
+            network = Network(self.model, [buffer("sample", Rows(2, "rows"), input_width)], self._backend, self.seed)
+            early, self._early_parameters = self._early_parameters, {}
+            if early:
+                network.store.write(early)
+            self._network, self.input_width = network, int(input_width)
+        elif input_width != self.input_width:
+            raise InputError(f"The model was built for {self.input_width} columns, and X has {input_width}.")
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        epochs: int = 1,
+        *,
+        sample_weight: Any = None,
+        shuffle: bool = True,
+        verbose: bool = False,
+        on_epoch: Callable[[Epoch], object] | None = None,
+    ) -> list[Epoch]:
+        """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
+
+        y holds a class number a row for cross-entropy, and otherwise a number for each output. `on_epoch` gets each
+        epoch's record, and ends the training by returning True.
+        """
+        require_integer("epochs", epochs)
+        loop, examples = self._training(X, y, sample_weight)
+        return loop.fit(examples, epochs, shuffle, Progress(epochs, bool(verbose)), on_epoch)
+
+    def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
+        """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
+        loop, examples = self._training(X, y, sample_weight)
+        if examples.start_epoch(None) > 1:
+            raise InputError(f"gradients takes one batch of at most {self.batch_size:,}, got {examples.count:,}.")
+        step = loop.prepare(examples, epochs=1)
+        step.gradient.run(examples.tables)
+        loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
+        step.clear()
+        return loss, gradients
+
+    def predict(self, X: Any, *, out: Any = None) -> Any:
+        """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting."""
+        return self._predict(X, out, probabilities=False)
+
+    def predict_proba(self, X: Any, *, out: Any = None) -> Any:
+        """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
+        return self._predict(X, out, probabilities=True)
+
+    def parameters(self) -> dict[str, NDArray[np.float32]]:
+        """A copy of each parameter, by name."""
+        return self._built().store.read()
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Sets the named parameters and leaves the others, and the optimizer's state, as they are."""
+        if self._network is None:
+            self._early_parameters |= {name: np.array(values) for name, values in parameters.items()}
+        else:
+            self._network.store.write(parameters)
+
+    def describe(self) -> str:
+        """The kernels of the latest training step and the latest prediction, with their shapes and buffers."""
+        step = self._loop and self._loop.step
+        programs = {"training step": [step.gradient, step.update]} if step else {}
+        if self._last_predictor and self._last_predictor.last_program:
+            programs["prediction"] = [self._last_predictor.last_program]
+        lines = []
+        for title, parts in programs.items():
+            kernels = [kernel for part in parts for kernel in part.describe()]
+            lines.append(f"{title} on {self.device} in {self.precision}: {len(kernels)} launches")
+            lines += [f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1)]
+        return "\n".join(lines) or "Nothing is compiled before the first fit or predict."
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, its settings and its weights to one file, which `hl.load` opens."""
+        from hotloop.training.saving import save_trainer
+
+        save_trainer(self, path)
+
+    def _built(self) -> Network:
+        if self._network is None:
+            raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
+        return self._network
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
+        features = as_matrix(X, "X")
+        network = self.build(features.shape[1])._built()
+        examples = TableExamples(network, self.loss, self.batch_size, features, y, sample_weight)
+        self._loop = self._loop or Loop(network, self.loss, self._optimizer)
+        return self._loop, examples
+
+    def _predict(self, X: Any, out: Any, probabilities: bool) -> Any:
+        features = as_matrix(X, "X")
+        network = self.build(features.shape[1])._built()
+        if probabilities not in self._predictors:
+            finish = self._probabilities if probabilities else _unchanged
+            self._predictors[probabilities] = TablePredictor(network, features.shape[1], finish, self.batch_size)
+        self._last_predictor = self._predictors[probabilities]
+        return self._last_predictor(features, out)
+
+    def _probabilities(self, outputs: Tensor) -> Tensor:
+        probabilities = self.loss.probabilities(outputs)
+        if probabilities is None:
+            raise InputError(f"predict_proba needs a cross-entropy loss, and this trainer's is {self.loss}.")
+        return probabilities
+
+
+def _unchanged(outputs: Tensor) -> Tensor:
+    return outputs
