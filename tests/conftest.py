@@ -1,0 +1,53 @@
+"""The environment of every test, and the fixtures that repeat a test on each backend."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from hotloop.backends.cuda import discovery
+
+os.environ["HOTLOOP_DEVICE"] = "cpu"
+os.environ.pop("HOTLOOP_PRECISION", None)
+if not os.environ.get("HOTLOOP_CACHE"):
+    os.environ["HOTLOOP_CACHE"] = tempfile.mkdtemp(prefix="hotloop-cache-")
+    atexit.register(shutil.rmtree, os.environ["HOTLOOP_CACHE"], ignore_errors=True)
+if not discovery.gpu_is_present():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.settings import settings  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    if not discovery.gpu_is_present():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(params=settings("bf16", "fp32", "fp32-strict", interpreted=("bf16", "fp32-strict")))
+def setting(request, monkeypatch):
+    """Every backend in every precision. The interpreter has no TF32, so there fp32 would only repeat fp32-strict."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("fp32-strict"))
+def exact_setting(request, monkeypatch):
+    """Every backend in IEEE fp32, for what does not depend on the precision and needs a tight bound."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("bf16"))
+def default_setting(request, monkeypatch):
+    """Every backend in its default precision."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("bf16", cpu=False))
+def cuda_setting(request, monkeypatch):
+    """The CUDA backend in its default precision."""
+    return request.param.activate(monkeypatch)
