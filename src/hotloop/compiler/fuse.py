@@ -6,7 +6,7 @@ onwards, provided that the two share a matrix. Regions run in the order in which
 
 from dataclasses import dataclass, field
 
-from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, tile_width
+from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows, tile_width
 from hotloop.ir import ONE, Rows, Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.registry import Kind, kind_of
@@ -70,7 +70,7 @@ def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Va
 def _is_finished_late(graph: PinnedGraph, value: Value) -> bool:
     """Whether a value is unknown until its kernel has ended, so that nothing in that kernel can use it."""
     role = graph.role(value)
-    return role is Role.ACROSS_ROWS or (role is Role.PRODUCT and not value.rows.name)
+    return role is Role.ACROSS_ROWS or (role is Role.PRODUCT and (sums_rows(value) or not value.rows.name))
 
 
 def _fits(graph: PinnedGraph, members: list[Value]) -> bool:

@@ -52,6 +52,7 @@ class Loop:
     ) -> list[Epoch]:
         step = self.prepare(examples, epochs)
         replay = step.record(examples.tables)
+        self._start_epoch(examples, 0 if shuffle else None)  # compiles the shuffle before the clock starts
         device = self._network.backend.device
         stride = min(
             int(_OPERATIONS_PER_LOOK[device] / work_of(step.graph).operations) + 1, _MOST_STEPS_PER_LOOK[device]

@@ -1,0 +1,100 @@
+"""The CUDA backend's entry points."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike, NDArray
+
+from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
+from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.program import CudaProgram, queue
+from hotloop.backends.cuda.rewrites import prepare
+from hotloop.backends.cuda.selection import Selector
+from hotloop.backends.cuda.target import Target, padded
+from hotloop.backends.protocol import Array, Memory, Program
+from hotloop.compiler.cost import work_of
+from hotloop.compiler.fuse import fuse
+from hotloop.compiler.regions import PinnedGraph
+from hotloop.ops import Tensor
+from hotloop.ops.random import SHUFFLE_ROUNDS, half_bits
+
+if TYPE_CHECKING:
+    from hotloop.backends.cuda.gpu import Gpu
+
+_OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is far more as a whole step
+_OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element
+_LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
+
+
+class CudaBackend:
+    device = "cuda"
+
+    def __init__(self, gpu: "Gpu", precision: str, deterministic: bool = False, capture: bool = True) -> None:
+        self.gpu, self.precision, self._capture = gpu, precision, capture
+        self.target = Target(gpu.card, precision, deterministic)
+        self.rules = self.target.fusion_rules()
+
+    def padded(self, size: int) -> int:
+        return padded(size)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return self.gpu.zeros(shape, dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return self.gpu.empty(shape, dtype)
+
+    def adopt(self, array: Any) -> Array:
+        return self.gpu.adopt(array)
+
+    def read(self, array: Array) -> NDArray[Any]:
+        return self.gpu.read(array)
+
+    def write(self, array: Array, values: NDArray[Any]) -> None:
+        self.gpu.write(array, values)
+
+    def fill(self, array: Array, number: float) -> None:
+        self.gpu.fill(array, number)
+
+    def shuffle(self, order: Array, key: int) -> None:
+        count, table, block = len(order), Buffer("order", 0, 1, "i32", "table"), 128
+        launch = kernel_launch(
+            kernel_file("shuffle"),
+            "shuffle",
+            (-(-count // block),),
+            {"order": table, "count": count, "key": key, "bits": half_bits(count)},
+            writes=(table,),
+            overlaps=False,
+            warps=1,
+            constants={"rounds": SHUFFLE_ROUNDS, "block": block},
+        )
+        self.gpu.compile([launch.kernel])
+        queue(self.gpu, [launch], lambda _: self.gpu.address(order))
+
+    def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
+        work = work_of(roots)
+        effort = runs * (work.operations + _OPERATIONS_PER_ELEMENT * work.elements)
+        return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
+
+    def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
+        graph = PinnedGraph(prepare(roots, self.target.deterministic), self.rules)
+        selector = Selector(self.gpu, Layout(graph, self.target), fuse(graph))
+        return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture)
+
+    def record(self, programs: Sequence[Program], tables: Memory) -> Callable[[int], None]:
+        own = [program for program in programs if isinstance(program, CudaProgram)]
+
+        def steps(times: int) -> None:
+            for program in own * times:
+                program.queue(tables)
+
+        if not self._capture:
+            return steps
+        many = max(1, _LAUNCHES_PER_GRAPH // sum(len(program.launches) for program in own))
+        graphs = {times: self.gpu.capture(partial(steps, times)) for times in {1, many}}
+
+        def replay(times: int) -> None:
+            for size in [many] * (times // many) + [1] * (times % many):
+                graphs[size]()
+
+        return replay

@@ -1,0 +1,86 @@
+"""cuBLASLt, through nvmath-python's bindings.
+
+The library is column-major. A row-major `out = a @ b` is its `outᵀ = bᵀ @ aᵀ`, so its A is our b and its B our a.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from nvmath.bindings import cublasLt as lt
+
+from hotloop.backends.cuda.launches import ProductShape
+from hotloop.backends.cuda.library_products import ALGORITHMS
+
+_DATA_TYPES = {"fp32": 0, "bf16": 14}  # CUDA_R_32F, CUDA_R_16BF
+_COMPUTE_TYPES = {"bf16": 68, "fp32": 77, "fp32-strict": 68}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32
+_REDUCE_IN_COMPUTE_TYPE, _REDUCE_ANYHOW = 2, 7
+_WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
+_ONE_AND_ZERO = np.array([1, 0], np.float32)
+
+
+def _set(setter: Callable[..., None], target: int, attribute: Any, number: int, dtype: str) -> None:
+    value = np.array([number], dtype)
+    setter(target, attribute, value.ctypes.data, value.nbytes)
+
+
+class Library:
+    def __init__(self) -> None:
+        self.handle = lt.create()
+        self.version = lt.get_version()
+        self.workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
+
+
+class Product:
+    """One shape of product, with the algorithms that cuBLASLt suggests for it. There may be none."""
+
+    def __init__(self, library: Library, shape: ProductShape) -> None:
+        self._library = library
+        self._description = lt.matmul_desc_create(_COMPUTE_TYPES[shape.precision], _DATA_TYPES["fp32"])
+        self._describe(lt.MatmulDescAttribute.TRANSA, shape.transpose_b)
+        self._describe(lt.MatmulDescAttribute.TRANSB, shape.transpose_a)
+        if shape.bias or shape.relu:
+            name = "RELU_BIAS" if shape.bias and shape.relu else "BIAS" if shape.bias else "RELU"
+            self._describe(lt.MatmulDescAttribute.EPILOGUE, lt.Epilogue[name])
+        if shape.bias:  # the suggestions depend on the pointer's alignment
+            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspace.data.ptr, "uint64")
+        operand = "bf16" if shape.precision == "bf16" else "fp32"
+        self._b, self._a, self._out = (
+            lt.matrix_layout_create(_DATA_TYPES[dtype], pitch, rows, pitch)
+            for (rows, pitch), dtype in ((shape.b, operand), (shape.a, operand), (shape.out, shape.out_type))
+        )
+
+        preference, keys = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
+        # Parts of a split sum are added in fp32, and in a fixed order where that is asked for.
+        scheme = _REDUCE_IN_COMPUTE_TYPE if shape.deterministic or shape.out_type == "bf16" else _REDUCE_ANYHOW
+        _set(lt.matmul_preference_set_attribute, preference, keys.REDUCTION_SCHEME_MASK, scheme, "uint32")
+        _set(lt.matmul_preference_set_attribute, preference, keys.MAX_WORKSPACE_BYTES, _WORKSPACE_BYTES, "uint64")
+        self._found, count = lt.MatmulHeuristicResult(ALGORITHMS), np.zeros(1, np.int32)
+        layouts = self._b, self._a, self._out, self._out
+        try:
+            lt.matmul_algo_get_heuristic(
+                library.handle, self._description, *layouts, preference, ALGORITHMS, self._found.ptr, count.ctypes.data
+            )
+        except lt.cuBLASLtError:  # not supported: another plan takes over
+            count[0] = 0
+        finally:
+            lt.matmul_preference_destroy(preference)
+        self.algorithms = int(count[0])
+
+    def launch(self, algorithm: int, a: int, b: int, out: int, bias: int, addend: int, stream: int) -> None:
+        """The pointers `bias` and `addend` are 0 where there is none."""
+        if bias:
+            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, bias, "uint64")
+        one, workspace = _ONE_AND_ZERO.ctypes.data, self._library.workspace
+        lt.matmul(
+            self._library.handle,
+            self._description,
+            *(one, b, self._b, a, self._a),
+            *(one if addend else one + 4, addend or out, self._out, out, self._out),
+            self._found[algorithm].ptr,  # the algorithm is a result's first field
+            *(workspace.data.ptr, workspace.size, stream),
+        )
+
+    def _describe(self, attribute: Any, number: int, dtype: str = "int32") -> None:
+        _set(lt.matmul_desc_set_attribute, self._description, attribute, number, dtype)

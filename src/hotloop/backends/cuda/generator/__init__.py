@@ -1,0 +1,1 @@
+"""Generates one Triton kernel from a region, for a choice of tiling."""

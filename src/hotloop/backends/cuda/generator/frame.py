@@ -1,0 +1,145 @@
+"""The frame of a generated kernel: its arguments, its nested blocks of code, its axes and its memory accesses."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from hotloop.backends.cuda.generator.tilings import Outline, Tiling, covering
+from hotloop.backends.cuda.launches import Buffer
+from hotloop.backends.cuda.target import padded
+
+
+@dataclass
+class Block:
+    """Lines of code, and the variables that they define. An inner block joins its outer one only when it is closed, so
+    whatever it needed from outside comes before it."""
+
+    lines: list[str] = field(default_factory=list)
+    names: dict[Hashable, str] = field(default_factory=dict)
+
+    def close(self, header: str | None, inner: "Block") -> None:
+        self.lines += [header, *(f"    {line}" for line in inner.lines)] if header else inner.lines
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A vector of indices along one side of a tile. They stay below `reach`."""
+
+    index: str
+    tile: int
+    reach: int
+
+    def below(self, limit: int, side: str) -> list[str]:
+        return [f"({self.index} < {limit}){side}"] if self.reach > limit else []
+
+
+DOWN, ACROSS = "[:, None]", "[None, :]"
+
+
+class Frame:
+    """A program covers `rounds` blocks of rows, and of the wide width either one strip or, piece by piece, all of it.
+
+    program: runs once. Holds scalars, vectors, weights and running sums.
+    round: runs for each block of rows.
+    piece: runs for each piece of a row that is too wide to keep. It is replaced for each pass over the row.
+    """
+
+    def __init__(self, shape: Outline, tiling: Tiling) -> None:
+        self.shape, self.tiling = shape, tiling
+        self.program, self.round, self.piece = Block(), Block(), Block()
+        self.arguments: dict[str, Buffer | int] = {}
+        self._count = 0
+        pieces = -(-padded(shape.width) // tiling.columns) if shape.is_wide else 1
+        self.in_pieces = shape.whole_rows and pieces > 1
+        self.strips = 1 if self.in_pieces else pieces
+        self.row_programs = -(-shape.rows // (tiling.rows * tiling.rounds))
+        self.row = Axis("row", tiling.rows, self.row_programs * tiling.rounds * tiling.rows)
+        self._wide = Axis("column", tiling.columns, pieces * tiling.columns)
+        self.program.lines += [
+            "await_previous_kernel()",
+            f"row_program = tl.program_id(0) // {self.strips}",
+            f"strip = tl.program_id(0) % {self.strips}",
+        ]
+        if shape.is_wide and not self.in_pieces:
+            self.program.lines.append(f"column = strip * {tiling.columns} + tl.arange(0, {tiling.columns})")
+        first = "row_program" if tiling.rounds == 1 else f"(row_program * {tiling.rounds} + turn)"
+        self.round.lines.append(f"row = {first} * {tiling.rows} + tl.arange(0, {tiling.rows})")
+
+    def is_wide(self, width: int) -> bool:
+        return self.shape.is_wide and width == self.shape.width
+
+    def columns(self, width: int) -> Axis | None:
+        """The axis of a width. A single column has none."""
+        if width == 1 or self.is_wide(width):
+            return None if width == 1 else self._wide
+        tile = covering(width)
+        return Axis(self.define(self.program, f"tl.arange(0, {tile})", "narrow"), tile, tile)
+
+    def block(self, by_row: bool, *widths: int) -> Block:
+        """The outermost block in which something with these axes can be computed."""
+        if self.in_pieces and any(map(self.is_wide, widths)):
+            return self.piece
+        return self.round if by_row else self.program
+
+    def define(self, block: Block, expression: str, word: str) -> str:
+        """A variable that holds the expression, which is computed once in each block."""
+        if expression not in block.names:
+            block.names[expression] = self.variable(block, expression, word)
+        return block.names[expression]
+
+    def variable(self, block: Block, expression: str, word: str) -> str:
+        self._count += 1
+        block.lines.append(f"{word}_{self._count} = {expression}")
+        return f"{word}_{self._count}"
+
+    def argument(self, given: Buffer | int) -> str:
+        """Arguments are named by position, so that equal regions of different layers give equal source."""
+        known = [name for name, x in self.arguments.items() if x is given and isinstance(x, Buffer)]
+        name = known[0] if known else f"{'matrix' if isinstance(given, Buffer) else 'number'}_{len(self.arguments)}"
+        self.arguments[name] = given
+        return name
+
+    def address(self, buffer: Buffer, *steps: tuple[Axis | None, str, bool]) -> tuple[str, list[str]]:
+        """Pointers into a buffer, and the conditions that keep them inside it.
+
+        Each step is an axis, the side of the tile that it runs along, and whether it counts the buffer's rows.
+        """
+        pointer, conditions = self.argument(buffer), []
+        for axis, side, counts_rows in steps:
+            if axis is None:
+                continue
+            if counts_rows:
+                pointer += f" + {self.row_offset(buffer, axis.index + side)}"
+                conditions += axis.below(buffer.rows or self.shape.rows, side)
+            else:
+                pointer += f" + {axis.index}{side}"
+                conditions += axis.below(buffer.pitch, side)
+        return pointer, conditions
+
+    def row_offset(self, buffer: Buffer, index: str) -> str:
+        return f"{index}{'.to(tl.int64)' if buffer.needs_long_offsets else ''} * {buffer.pitch}"
+
+    def open_pass(self) -> None:
+        self.piece = Block([f"column = start + tl.arange(0, {self.tiling.columns})"])
+
+    def close_pass(self) -> None:
+        if len(self.piece.lines) > 1:
+            self.round.close(f"for start in range(0, {self._wide.reach}, {self.tiling.columns}):", self.piece)
+
+    def close_rounds(self) -> None:
+        tiling = self.tiling
+        header = f"for turn in tl.range({tiling.rounds}, num_stages={tiling.stages}):"
+        self.program.close(header if tiling.rounds > 1 else None, self.round)
+
+    def source(self, name: str) -> str:
+        module = Block(["@triton.jit"])
+        module.close(f"def {name}({', '.join(self.arguments)}):", self.program)
+        return "\n".join(module.lines)
+
+
+def load(pointer: str, conditions: list[str]) -> str:
+    return f"tl.load({pointer}, {' & '.join(conditions)}, 0)" if conditions else f"tl.load({pointer})"
+
+
+def mask(conditions: list[str]) -> str:
+    """The last positional argument of a store."""
+    return f", {' & '.join(conditions)}" if conditions else ""

@@ -1,0 +1,176 @@
+"""A region as one kernel: its values, then its stores and its sums over rows."""
+
+from dataclasses import replace
+
+from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Frame, mask
+from hotloop.backends.cuda.generator.tilings import Tiling, outline
+from hotloop.backends.cuda.generator.values import TileValues
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_file, kernel_launch
+from hotloop.backends.cuda.layout import Layout
+from hotloop.compiler.memory_plan import overwritable
+from hotloop.compiler.regions import Region, sums_rows
+from hotloop.ir import ONE, Value
+from hotloop.ops.registry import Kind, kind_of
+
+
+def generate(layout: Layout, region: Region, tiling: Tiling) -> list[Launch]:
+    """The region's kernel, followed by one that finishes each sum that could not be made with atomics."""
+    return _Writer(layout, region, tiling).launches()
+
+
+class _Writer:
+    def __init__(self, layout: Layout, region: Region, tiling: Tiling) -> None:
+        self._layout, self._region, self._tiling = layout, region, tiling
+        self._frame = Frame(outline(layout.graph, region), tiling)
+        self._values = TileValues(layout, region, self._frame)
+        self._writes: list[Buffer] = []
+        self._finishers: list[Launch] = []
+
+    def launches(self) -> list[Launch]:
+        frame, region = self._frame, self._region
+        if frame.in_pieces:
+            self._values.reduce_in_passes(region)
+            frame.open_pass()
+        # Every load is placed before any store, because an output may lie on top of an input.
+        stores, sums = [], []
+        for sink in (*region.outputs, *region.stores):
+            source = sink.inputs[0] if kind_of(sink) is Kind.STORE else sink
+            if source in region.members and kind_of(source) is Kind.SCATTER:
+                stores.append((sink, self._scatter(sink, source)))
+            elif source in region.members and sums_rows(source):
+                sums.append((sink, source, self._sum_over_rows(source)))
+            else:
+                stores.append((sink, self._store(sink, source)))
+        last = []
+        for sink, line in stores:
+            if sink.is_scalar and region.rows != ONE:
+                last.append(line)
+            else:
+                frame.block(True, sink.width).lines.append(line)
+        frame.close_pass()
+        frame.close_rounds()
+        frame.program.lines += last + [self._flush(*parts) for parts in sums]
+        return [self._launch(), *self._finishers]
+
+    def _launch(self) -> KernelLaunch:
+        frame, tiling, region, layout = self._frame, self._tiling, self._region, self._layout
+        name = "_".join(list(dict.fromkeys(x.op for x in region.members))[:4])
+        launch = kernel_launch(
+            frame.source(name),
+            name,
+            (frame.row_programs * frame.strips,),
+            frame.arguments,
+            writes=tuple(self._writes),
+            overlaps=layout.target.card.overlaps_launches,
+            summary=f"{region.summary()} ({tiling})",
+            warps=tiling.warps,
+            stages=tiling.stages,
+        )
+        # In a tile with fewer elements than threads, several threads load each, and one could see another's store.
+        if not frame.shape.is_wide or tiling.rows * tiling.columns < 32 * tiling.warps:
+            return launch
+        whole = {x for member in region.members for x in layout.graph.read_whole(member)}
+        overwrites = {}
+        for output in filter(lambda x: frame.is_wide(x.width), region.outputs):
+            inputs = map(layout.buffer, overwritable(region, output, whole))
+            overwrites[layout.buffer(output)] = [x for x in inputs if x.dtype == layout.buffer(output).dtype]
+        return replace(launch, may_overwrite=overwrites)
+
+    def _destination(self, sink: Value) -> Buffer:
+        self._writes.append(self._layout.buffer(sink))
+        return self._writes[-1]
+
+    def _once_per_row(self, *widths: int) -> list[str]:
+        """Every strip computes the narrow values, and the first one writes them."""
+        return ["(strip == 0)"] if self._frame.strips > 1 and not any(map(self._frame.is_wide, widths)) else []
+
+    def _store(self, sink: Value, source: Value) -> str:
+        frame, buffer = self._frame, self._destination(sink)
+        rows = frame.row if sink.rows != ONE else None
+        pointer, conditions = frame.address(buffer, (rows, DOWN, True), (frame.columns(sink.width), ACROSS, False))
+        if sink.is_scalar:
+            conditions.append("(tl.program_id(0) == 0)")
+        else:
+            conditions += self._once_per_row(sink.width)
+        if sink.op == "assign":
+            conditions += map(self._values.name, sink.inputs[1:])
+        has_padding = buffer.pitch > sink.width or buffer.rows > sink.rows.size
+        value = self._values.clean(source, rows=not sink.rows.name) if has_padding else self._values.name(source)
+        if sink.op == "add_to":  # one program adds to each element, so the order is fixed
+            return f'tl.atomic_add({pointer}, {value}{mask(conditions)}, sem="relaxed")'
+        return f"tl.store({pointer}, {value}{mask(conditions)})"
+
+    def _scatter(self, store: Value, scatter: Value) -> str:
+        frame, buffer = self._frame, self._destination(store)
+        x, index = scatter.inputs
+        pointer, conditions = frame.address(buffer, (frame.columns(x.width), ACROSS, False))
+        pointer += f" + {frame.row_offset(buffer, self._values.name(index))}"
+        conditions += (frame.row.below(x.rows.size, DOWN) if x.rows != ONE else []) + self._once_per_row(x.width)
+        return f'tl.atomic_add({pointer}, {self._values.clean(x, rows=False)}{mask(conditions)}, sem="relaxed")'
+
+    def _sum_over_rows(self, value: Value) -> str:
+        """Adds up a column sum or a narrow weight gradient over the program's rounds, and returns the total."""
+        frame, tiling = self._frame, self._tiling
+        terms = [self._values.clean(x, rows=True) for x in value.inputs]
+        tiles = [axis.tile if (axis := frame.columns(x.width)) else 1 for x in value.inputs]
+        if len(tiles) == 2 and 1 not in tiles:
+            # The longer side goes down the result, where Hopper's tensor cores need at least 64.
+            order = 1 if tiles[0] >= tiles[1] else -1
+            left, right = terms[::order]
+            total = frame.variable(frame.program, f"tl.zeros({tuple(tiles[::order])}, tl.float32)", "total")
+            frame.round.lines.append(f"{total} = {self._values.dot(f'tl.trans({left})', right, total)}")
+            return total if order == 1 else f"tl.trans({total})"
+        width, term = max(tiles), " * ".join(terms)
+        if tiling.rounds == 1:
+            return frame.variable(frame.round, f"tl.sum({term}, 0)", "total")
+        # Summing across threads once, at the end, costs a register for each element that a thread holds.
+        if tiling.rows * width <= 16 * 32 * tiling.warps:
+            total = frame.variable(frame.program, f"tl.zeros(({tiling.rows}, {width}), tl.float32)", "total")
+            frame.round.lines.append(f"{total} += {term}")
+            return f"tl.sum({total}, 0)"
+        total = frame.variable(frame.program, f"tl.zeros(({width},), tl.float32)", "total")
+        frame.round.lines.append(f"{total} += tl.sum({term}, 0)")
+        return total
+
+    def _flush(self, sink: Value, source: Value, total: str) -> str:
+        """Writes a program's total: with atomics, directly if it is the only one, or else as a partial sum."""
+        frame, target = self._frame, self._layout.target
+        buffer = destination = self._layout.buffer(sink)
+        adds, size = sink.op == "add_to", buffer.rows * buffer.pitch
+        in_parts = frame.row_programs > 1 and (target.deterministic or not adds)
+        if in_parts:
+            buffer = Buffer("partials", frame.row_programs, size, "fp32")
+            self._finishers.append(_sum_partials(buffer, destination, adds, target.card.overlaps_launches))
+        self._writes.append(buffer)
+        pointer = frame.argument(buffer) + (f" + {frame.row_offset(buffer, 'row_program')}" if in_parts else "")
+        down, across = frame.columns(source.rows.size), frame.columns(source.width)
+        conditions = self._once_per_row(*source.shape)
+        if down and across:
+            pointer += f" + {down.index}{DOWN} * {destination.pitch} + {across.index}{ACROSS}"
+            conditions += down.below(destination.rows, DOWN) + across.below(destination.pitch, ACROSS)
+        elif axis := down or across:
+            pointer += f" + {axis.index}"
+            conditions += axis.below(size, "")
+        else:
+            pointer += " + tl.arange(0, 1)"
+        if adds and not in_parts:
+            return f'tl.atomic_add({pointer}, {total}{mask(conditions)}, sem="relaxed")'
+        return f"tl.store({pointer}, {total}{mask(conditions)})"
+
+
+def _sum_partials(partials: Buffer, total: Buffer, adds: bool, overlaps: bool) -> Launch:
+    arguments: dict[str, Buffer | int] = {
+        "partials": partials,
+        "total": total,
+        "count": partials.rows,
+        "size": partials.pitch,
+    }
+    return kernel_launch(
+        kernel_file("partial_sums"),
+        "sum_partials",
+        (-(-partials.pitch // 32),),
+        arguments,
+        writes=(total,),
+        overlaps=overlaps,
+        constants={"adds": adds, "block": 32},
+    )

@@ -1,0 +1,176 @@
+"""The code that computes a region's values on a tile.
+
+A scalar is a Triton scalar. Everything else is two-dimensional, with a side of 1 where it broadcasts. All arithmetic is
+in fp32, whatever the types in memory.
+"""
+
+import math
+
+import numpy as np
+
+from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
+from hotloop.backends.cuda.launches import Buffer
+from hotloop.backends.cuda.layout import Layout
+from hotloop.compiler.regions import Region, Role
+from hotloop.ir import ONE, DType, Value
+from hotloop.ops.registry import OPS, Kind, kind_of
+
+_NO_MAXIMUM = 'float("-inf")'
+
+
+class TileValues:
+    def __init__(self, layout: Layout, region: Region, frame: Frame) -> None:
+        self._layout, self._graph, self._frame = layout, layout.graph, frame
+        self._inside = set(region.values)
+        self._rows = region.rows
+
+    def name(self, value: Value) -> str:
+        """A variable or literal that holds the value, with the code for it added where it belongs."""
+        if value.op == "constant":
+            return _literal(value)
+        block = self._block(value)
+        if value not in block.names:
+            expression = self._compute(value) if value in self._inside else self._read(value)
+            block.names[value] = self._frame.variable(block, expression, value.op)
+        return block.names[value]
+
+    def clean(self, value: Value, *, rows: bool, fill: str = "0.0") -> str:
+        """The value with `fill` past its last column and, if asked, past its last row."""
+        frame, name = self._frame, self.name(value)
+        columns = frame.columns(value.width)
+        conditions = columns.below(value.width, ACROSS) if columns else []
+        if rows and value.rows != ONE:
+            conditions += frame.row.below(value.rows.size, DOWN)
+        is_loaded = value not in self._inside and (value.inputs or value.op == "buffer")
+        if not conditions or value.dtype is not DType.REAL or (is_loaded and fill == "0.0"):
+            return name
+        return frame.define(self._block(value), f"tl.where({' & '.join(conditions)}, {name}, {fill})", "clean")
+
+    def dot(self, left: str, right: str, running: str = "None") -> str:
+        precision = self._layout.target.precision
+        if precision == "bf16":
+            return f"tl.dot({left}.to(tl.bfloat16), {right}.to(tl.bfloat16), {running})"
+        return f'tl.dot({left}, {right}, {running}, input_precision="{"tf32" if precision == "fp32" else "ieee"}")'
+
+    def reduce_in_passes(self, region: Region) -> None:
+        """Computes the reductions of rows that are read piece by piece: one pass for all that are ready together."""
+        frame = self._frame
+        depth: dict[Value, int] = {}
+        passes: dict[int, list[Value]] = {}
+        for value in region.values:
+            depth[value] = max((depth.get(x, 0) for x in value.inputs), default=0)
+            if value in region.members and self._graph.role(value) is Role.WHOLE_ROW:
+                depth[value] += 1
+                passes.setdefault(depth[value], []).append(value)
+        tile = f"({frame.tiling.rows}, {frame.tiling.columns})"
+        for _, values in sorted(passes.items()):
+            frame.open_pass()
+            running = {}
+            for value in values:
+                is_max = value.op == "row_max"
+                start = f"tl.full({tile}, {_NO_MAXIMUM if is_max else 0}, tl.float32)"
+                name = running[value] = frame.variable(frame.round, start, "running")
+                terms = self._row_terms(value)
+                frame.piece.lines.append(f"{name} = larger({name}, {terms})" if is_max else f"{name} += {terms}")
+            frame.close_pass()
+            for value, name in running.items():
+                frame.round.names[value] = frame.variable(frame.round, _along_row(value, name), value.op)
+
+    def _block(self, value: Value) -> Block:
+        return self._frame.block(value.rows != ONE, value.width)
+
+    def _read(self, value: Value) -> str:
+        frame = self._frame
+        columns = frame.columns(value.width)
+        if value.op == "argument":
+            return frame.argument(value.attributes["number"])
+        if value.op == "row_index":
+            return "row" + DOWN if value.rows != ONE else "tl.program_id(0) * 0"
+        if value.op == "column_index":
+            return columns.index + ACROSS if columns else "tl.program_id(0) * 0"
+        buffer, rows = self._layout.buffer(value), frame.row if value.rows != ONE else None
+        return _widened(load(*frame.address(buffer, (rows, DOWN, True), (columns, ACROSS, False))), buffer)
+
+    def _compute(self, value: Value) -> str:
+        kind = kind_of(value)
+        if kind is Kind.POINTWISE:
+            return OPS[value.op].device.format(*map(self.name, value.inputs))
+        if kind is Kind.LOOKUP:
+            return self._lookup(value)
+        if kind is Kind.ROW_REDUCTION:
+            return _along_row(value, self._row_terms(value))
+        a, b = value.inputs
+        if self._graph.role(value) is Role.PRODUCT:
+            return self._large_product(value)
+        if a.width == 1:
+            return f"{self.name(a)} * {self._vector(b, value.width)}"
+        if value.width == 1:
+            return _along_row(value, self._row_terms(value))
+        frame = self._frame
+        weights = self._weights(value, frame.columns(a.width), DOWN, ACROSS)
+        return self.dot(self.clean(a, rows=False), frame.define(frame.program, weights, "weights"))
+
+    def _lookup(self, value: Value) -> str:
+        frame = self._frame
+        source, index = value.inputs
+        buffer = self._layout.buffer(source)
+        pointer, conditions = frame.address(buffer, (frame.columns(value.width), ACROSS, False))
+        if index.rows != ONE:
+            conditions += frame.row.below(index.rows.size, DOWN)
+        return _widened(load(f"{pointer} + {frame.row_offset(buffer, self.name(index))}", conditions), buffer)
+
+    def _row_terms(self, value: Value) -> str:
+        """What a row reduction, or a product with one column, reduces."""
+        a = value.inputs[0]
+        terms = self.clean(a, rows=False, fill=_NO_MAXIMUM if value.op == "row_max" else "0.0")
+        return f"{terms} * {self._vector(value.inputs[1], a.width)}" if value.op == "matmul" else terms
+
+    def _vector(self, weights: Value, length: int) -> str:
+        """A matrix with one row or one column, laid along a row. Either way it is contiguous."""
+        frame, buffer = self._frame, self._layout.buffer(weights)
+        columns = frame.columns(length)
+        pointer = frame.argument(buffer) + (f" + {columns.index}{ACROSS}" if columns else "")
+        conditions = columns.below(buffer.rows * buffer.pitch, ACROSS) if columns else []
+        return frame.define(frame.block(False, length), _widened(load(pointer, conditions), buffer), "weights")
+
+    def _weights(self, product: Value, depth: Axis | None, depth_side: str, width_side: str) -> str:
+        """A load of a product's right operand, with its summed axis along `depth_side` of the tile."""
+        transposed, frame = product.attributes["transpose_b"], self._frame
+        steps = (depth, depth_side, not transposed), (frame.columns(product.width), width_side, transposed)
+        return load(*frame.address(self._layout.operand(product.inputs[1]), *steps))
+
+    def _large_product(self, value: Value) -> str:
+        frame, tiling = self._frame, self._frame.tiling
+        a, columns = self._layout.operand(value.inputs[0]), frame.columns(value.width)
+        assert columns is not None
+        depth = Axis("depth", tiling.depth, -(-a.pitch // tiling.depth) * tiling.depth)
+        # Rows past the end read the last one, which keeps masks out of the loop.
+        rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
+        first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
+        operands = [load(*frame.address(a, (rows, first, True), (depth, second, False)))]
+        operands.append(self._weights(value, depth, first, second))
+        order = -1 if tiling.flipped else 1
+        total = frame.variable(frame.round, f"tl.zeros({(tiling.rows, columns.tile)[::order]}, tl.float32)", "total")
+        left, right = operands[::order]
+        step = [f"depth = start + tl.arange(0, {tiling.depth})", f"{total} = {self.dot(left, right, total)}"]
+        frame.round.close(f"for start in range(0, {depth.reach}, {tiling.depth}):", Block(step))
+        return f"tl.trans({total})" if tiling.flipped else total
+
+
+def _along_row(value: Value, terms: str) -> str:
+    return f"tl.{'max' if value.op == 'row_max' else 'sum'}({terms}, 1){DOWN}"
+
+
+def _widened(expression: str, buffer: Buffer) -> str:
+    return expression + ".to(tl.float32)" if buffer.dtype == "bf16" else expression
+
+
+def _literal(constant: Value) -> str:
+    number = constant.attributes["number"]
+    if constant.dtype is not DType.REAL:
+        return repr(bool(number) if constant.dtype is DType.BOOL else number)
+    with np.errstate(all="ignore"):
+        single = float(np.float32(number))
+    if not math.isfinite(single):
+        return f'float("{single}")'
+    return repr(single if abs(single) >= 2**-126 else 0.0)  # Triton would take a subnormal for an fp64

@@ -1,0 +1,164 @@
+"""The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import DTypeLike, NDArray
+
+from hotloop.backends.cuda.cublaslt import Library, Product
+from hotloop.backends.cuda.launches import Kernel, ProductShape
+from hotloop.backends.cuda.target import Card
+from hotloop.backends.cuda.triton_compiler import Binary, compile_kernels, triton_version
+from hotloop.errors import DeviceError, OutOfMemoryError
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise DeviceError(f"The CUDA driver reported {status.name}.")
+    return values[0] if values else None
+
+
+class Gpu:
+    def __init__(self) -> None:
+        self._device = cupy.cuda.Device()
+        properties = cupy.cuda.runtime.getDeviceProperties(self._device.id)
+        self.card = Card(
+            name=properties["name"].decode(),
+            architecture=int(self._device.compute_capability),
+            multiprocessors=properties["multiProcessorCount"],
+            shared_memory=properties["sharedMemPerBlockOptin"],
+            memory=properties["totalGlobalMem"],
+        )
+        self._library = Library()
+        self.versions = {
+            "CUDA driver": str(cupy.cuda.runtime.driverGetVersion()),
+            "CuPy": cupy.__version__,
+            "Triton": triton_version(),
+            "cuBLASLt": str(self._library.version),
+        }
+        self._binaries: dict[Kernel, Binary] = {}
+        self._functions: dict[Kernel, Any] = {}
+        self._products: dict[ProductShape, Product] = {}
+
+    def free_bytes(self) -> int:
+        return self._device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        try:
+            return cupy.empty(shape, dtype)
+        except cupy.cuda.memory.OutOfMemoryError:
+            sizes = f"{np.prod(shape) * np.dtype(dtype).itemsize / 1e9:.2f} GB, and {self.free_bytes() / 1e9:.2f} GB"
+            raise OutOfMemoryError(f"An array of shape {shape} needs {sizes} of GPU memory is free.") from None
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        array = self.empty(shape, dtype)
+        array.data.memset_async(0, array.nbytes, cupy.cuda.get_current_stream())
+        return array
+
+    def adopt(self, array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            if array.device.id != self._device.id:
+                raise DeviceError(f"The data is on GPU {array.device.id}, and the model on GPU {self._device.id}.")
+            return array.copy() if array.data.ptr % 16 and array.shape[-1] % 4 == 0 else array
+        resident = self.empty(array.shape, array.dtype)
+        self.write(resident, array)
+        return resident
+
+    def read(self, array: Any) -> NDArray[Any]:
+        return array.get()
+
+    def write(self, array: Any, values: NDArray[Any]) -> None:
+        values, stream = np.ascontiguousarray(values, array.dtype), cupy.cuda.get_current_stream()
+        assert values.size == array.size
+        array.data.copy_from_host_async(values.ctypes.data, values.nbytes, stream)
+        stream.synchronize()
+
+    def fill(self, array: Any, number: float) -> None:
+        bits = int(np.array(number, array.dtype).view(np.uint32))
+        _checked(driver.cuMemsetD32Async(array.data.ptr, bits, array.size, self._stream()))
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr
+
+    def compile(self, kernels: Iterable[Kernel]) -> None:
+        self._binaries |= compile_kernels((x for x in kernels if x not in self._binaries), self.card.architecture)
+
+    def obstacle(self, kernel: Kernel) -> str:
+        """Why a compiled kernel cannot run here, or nothing if it can."""
+        binary = self._binaries[kernel]
+        return binary.error or (
+            f"needs {binary.shared} shared bytes" if binary.shared > self.card.shared_memory else ""
+        )
+
+    def product(self, shape: ProductShape) -> Product:
+        if shape not in self._products:
+            self._products[shape] = Product(self._library, shape)
+        return self._products[shape]
+
+    def launch_product(self, shape: ProductShape, algorithm: int, pointers: Sequence[int]) -> None:
+        a, b, out, bias, addend = pointers
+        self.product(shape).launch(algorithm, a, b, out, bias, addend, self._stream())
+
+    def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int]) -> None:
+        """`arguments` are addresses and 32-bit integers."""
+        config = driver.CUlaunchConfig()
+        config.hStream = driver.CUstream(self._stream())
+        binary = self._binaries[kernel]
+        config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = binary.threads, 1, 1
+        config.sharedMemBytes = binary.shared
+        if kernel.overlaps:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [attribute], 1
+        values = np.array([*arguments, 0, 0], np.int64)  # Triton appends two scratch pointers, which nothing here uses
+        places = values.ctypes.data + 8 * np.arange(len(values))
+        _checked(driver.cuLaunchKernelEx(config, self.function(kernel), places.ctypes.data, 0))
+
+    def function(self, kernel: Kernel) -> Any:
+        if kernel not in self._functions:
+            binary = self._binaries[kernel]
+            module = _checked(driver.cuModuleLoadData(binary.image))
+            function = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _checked(driver.cuFuncSetAttribute(function, limit, binary.shared))
+            self._functions[kernel] = function
+        return self._functions[kernel]
+
+    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """Records what `launch` queues, without running it, and returns a function that queues it as one graph."""
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+            try:
+                launch()
+            finally:
+                graph = stream.end_capture()
+        graph.upload()
+        return graph.launch
+
+    def microseconds(self, launch: Callable[[], None], rounds: int = 3) -> float:
+        """The median time of what `launch` queues, when it is replayed back to back."""
+        repeats = 4
+
+        def several() -> None:
+            for _ in range(repeats):
+                launch()
+
+        replay = self.capture(several)
+        events = [cupy.cuda.Event() for _ in range(rounds + 1)]
+        for event in events:
+            replay()
+            event.record()
+        events[-1].synchronize()
+        times = map(cupy.cuda.get_elapsed_time, events, events[1:])
+        return statistics.median(times) * 1e3 / repeats
+
+    def _stream(self) -> int:
+        self._device.use()  # the driver's calls need the context on this thread
+        return cupy.cuda.get_current_stream().ptr

@@ -1,0 +1,1 @@
+"""Triton source, a file for each kernel family. These files are read as text, and compiled after `device_math`."""

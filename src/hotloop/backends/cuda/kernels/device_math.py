@@ -1,0 +1,45 @@
+"""Device functions that every kernel, generated or written, may call."""
+
+import triton
+import triton.language as tl
+
+OVERLAPS = tl.constexpr(False)  # switched on for cards with programmatic dependent launch
+
+
+@triton.jit
+def await_previous_kernel() -> None:
+    """Comes before any memory access. Waits for the kernel before, and lets the one after be set up meanwhile."""
+    if OVERLAPS:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def expm1(x: tl.tensor) -> tl.tensor:
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
+    return tl.where(tl.abs(x) < 0.125, series, tl.exp(x) - 1)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    decay = expm1(-2 * tl.abs(x))
+    return tl.where(x < 0, decay, -decay) / (decay + 2)
+
+
+@triton.jit
+def mix(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
+    """`ops.random.mix_bits`."""
+    bits = tl.cast(key, tl.uint32) + tl.cast(counter, tl.uint32) * 0x9E3779B9
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
+    return (bits ^ (bits >> 16)).to(tl.int32)

@@ -1,0 +1,151 @@
+"""The lowered form of a program: launches over buffers. Plain data."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import resources
+from typing import Literal, TypeAlias
+
+_ITEM_BYTES = {"bf16": 2, "fp32": 4, "i32": 4, "i1": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A row-major matrix on the device. Outside a table, whatever lies beyond the value's own shape is zero."""
+
+    name: str
+    rows: int
+    pitch: int
+    dtype: str
+    home: Literal["arena", "buffer", "table"] = "arena"
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.pitch * _ITEM_BYTES[self.dtype]
+
+    @property
+    def aligned(self) -> bool:
+        """Whether it starts on 16 bytes. A table may be any run of rows from a caller's array."""
+        return self.home != "table" or self.pitch * _ITEM_BYTES[self.dtype] % 16 == 0
+
+    @property
+    def needs_long_offsets(self) -> bool:
+        return self.home == "table" or self.rows * self.pitch >= 2**30
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.dtype}[{self.rows or '*'}x{self.pitch}]"
+
+
+@cache
+def kernel_file(name: str) -> str:
+    """The text of a file in `kernels/`. Kernels travel as text, so that a warm start never imports Triton."""
+    return (resources.files(__package__) / "kernels" / f"{name}.py").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Triton function with everything that its compiled form depends on."""
+
+    source: str
+    name: str
+    arguments: tuple[tuple[str, str, bool], ...]  # name, Triton type, whether it is a multiple of 16
+    constants: tuple[tuple[str, object], ...]
+    warps: int
+    stages: int
+    overlaps: bool
+
+    @property
+    def module(self) -> str:
+        """A whole module: the device functions, then the kernel."""
+        shared = kernel_file("device_math").replace("tl.constexpr(False)", f"tl.constexpr({self.overlaps})")
+        own = (line for line in self.source.splitlines() if not line.startswith("from hotloop."))
+        return shared + "\n\n" + "\n".join(own) + "\n"
+
+    @cached_property
+    def key(self) -> str:
+        parts = (self.module, self.name, self.arguments, self.constants, self.warps, self.stages)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    kernel: Kernel
+    grid: tuple[int, ...]
+    arguments: tuple[Buffer | int, ...]
+    writes: tuple[Buffer, ...]
+    summary: str
+    may_overwrite: Mapping[Buffer, list[Buffer]] = field(default_factory=dict)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [x for x in self.arguments if isinstance(x, Buffer)]
+
+
+def kernel_launch(
+    source: str,
+    name: str,
+    grid: tuple[int, ...],
+    arguments: Mapping[str, Buffer | int],
+    *,
+    writes: tuple[Buffer, ...],
+    overlaps: bool,
+    summary: str = "",
+    warps: int = 4,
+    stages: int = 1,
+    constants: Mapping[str, object] | None = None,
+) -> KernelLaunch:
+    """A launch of the function `name` in `source`. Its run-time arguments come first, in this order."""
+    typed = tuple(
+        (key, f"*{x.dtype}", x.aligned) if isinstance(x, Buffer) else (key, "i32", False)
+        for key, x in arguments.items()
+    )
+    kernel = Kernel(source, name, typed, tuple((constants or {}).items()), warps, stages, overlaps)
+    return KernelLaunch(kernel, grid, tuple(arguments.values()), writes, summary or name)
+
+
+@dataclass(frozen=True)
+class ProductShape:
+    """`out = relu(op(a) @ op(b) + bias + addend)`, in row-major terms, as far as cuBLASLt's choice depends on it."""
+
+    a: tuple[int, int]
+    b: tuple[int, int]
+    out: tuple[int, int]
+    transpose_a: bool
+    transpose_b: bool
+    precision: str
+    out_type: str
+    bias: bool
+    relu: bool
+    deterministic: bool
+
+    @property
+    def depth(self) -> int:
+        return self.a[0 if self.transpose_a else 1]
+
+
+@dataclass(frozen=True)
+class ProductLaunch:
+    shape: ProductShape
+    algorithm: int  # a position in cuBLASLt's list of suggestions
+    a: Buffer
+    b: Buffer
+    out: Buffer
+    bias: Buffer | None
+    addend: Buffer | None
+    summary: str
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [x for x in (self.a, self.b, self.bias, self.addend, self.out) if x is not None]
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return (self.out,)
+
+    @property
+    def may_overwrite(self) -> Mapping[Buffer, list[Buffer]]:
+        return {}
+
+
+Launch: TypeAlias = KernelLaunch | ProductLaunch

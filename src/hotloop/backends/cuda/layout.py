@@ -1,0 +1,58 @@
+"""Where each stored value lives, and in which type."""
+
+from hotloop.backends.cuda.launches import Buffer
+from hotloop.backends.cuda.target import Target, padded
+from hotloop.compiler.regions import PinnedGraph, Role
+from hotloop.ir import DType, Value
+from hotloop.ops.memory import name_of
+from hotloop.ops.registry import Kind, kind_of
+
+_TYPES = {DType.REAL: "fp32", DType.BF16: "bf16", DType.INT: "i32", DType.BOOL: "i1"}
+
+
+def stored_rows(value: Value) -> int:
+    return value.rows.size if value.rows.name else padded(value.rows.size)
+
+
+class Layout:
+    def __init__(self, graph: PinnedGraph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self._buffers: dict[Value | str, Buffer] = {}
+        # A graph with no product, such as the optimizer's, has no activations to keep in bf16.
+        self._halves = target.precision == "bf16" and any(kind_of(x) is Kind.PRODUCT for x in graph.pinned)
+
+    def buffer(self, value: Value) -> Buffer:
+        """The memory of a leaf, of a pinned value, or of a store's target."""
+        value = value.attributes.get("target", value)
+        if value.op == "table":
+            return self._named(Buffer(name_of(value), 0, value.width, _TYPES[value.dtype], "table"))
+        shape = stored_rows(value), padded(value.width)
+        if value.op == "buffer":
+            return self._named(Buffer(name_of(value), *shape, _TYPES[value.dtype], "buffer"))
+        if value not in self._buffers:
+            dtype = "bf16" if self._is_halved(value) else _TYPES[value.dtype]
+            self._buffers[value] = Buffer(value.op, *shape, dtype)
+        return self._buffers[value]
+
+    def operand(self, value: Value) -> Buffer:
+        """The memory from which a product reads a value: in bf16, a parameter's mirror."""
+        master = self.buffer(value)
+        if self.target.precision != "bf16" or not master.name.startswith("parameter/"):
+            return master
+        return self._named(
+            Buffer(master.name.replace("parameter", "mirror", 1), master.rows, master.pitch, "bf16", "buffer")
+        )
+
+    def _named(self, buffer: Buffer) -> Buffer:
+        return self._buffers.setdefault(f"{buffer.home} {buffer.name}", buffer)
+
+    def _is_halved(self, value: Value) -> bool:
+        """Wide activations and the operands of large products. Statistics, targets and a few logits stay in fp32."""
+        graph = self.graph
+        if not self._halves or value.dtype is not DType.REAL:
+            return False
+        products = [x for x in graph.consumers[value] if kind_of(x) is Kind.PRODUCT]
+        if any(graph.role(x) is Role.PRODUCT for x in products):
+            return True
+        is_data = value.op == "take" and value.inputs[0].op == "table"
+        return bool(value.rows.name) and value.width > graph.rules.contracted and (bool(products) or not is_data)

@@ -1,0 +1,89 @@
+"""Every way in which a region can run, the default first."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+
+from hotloop.backends.cuda.generator.region import generate
+from hotloop.backends.cuda.generator.tilings import outline, tilings
+from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.library_products import Epilogue, library_stage, longest_epilogue
+from hotloop.backends.cuda.options import Plan, Stage
+from hotloop.compiler.regions import PinnedGraph, Region, Role, sums_rows
+from hotloop.ir import Value
+from hotloop.ops.products import depth_of
+
+_WIDEST_ROW_BESIDE_A_PRODUCT = 256  # a tile of 64 such rows is what four warps can accumulate
+_DEEPEST_FUSED_BY_DEFAULT = 1024  # beyond, the library's faster main loop outweighs a pass over its result
+
+
+def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
+    graph, product = layout.graph, region.members[0]
+    if graph.role(product) is not Role.PRODUCT:
+        return {"fused": _generated(layout, region.members), "apart": _apart(layout, region.members)}
+
+    def after(done: Sequence[Value]) -> list[Value]:
+        return [x for x in region.members if x not in done]
+
+    epilogue = longest_epilogue(layout, region)
+    plans = {"library": [library_stage(layout, epilogue), *_generated(layout, after(epilogue.members))]}
+    if _suits_triton(layout, product):
+        tile = _splittable(graph, region)
+        plans["tile"] = _generated(layout, tile) + _generated(layout, after(tile))
+        if after(tile) and product.width <= min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident):
+            plans["rows"] = _generated(layout, region.members)
+        if len(plans["tile"]) < len(plans["library"]) and depth_of(product) <= _DEEPEST_FUSED_BY_DEFAULT:
+            plans = {"tile": plans.pop("tile")} | plans
+    # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
+    bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])
+    return plans | {"apart": [library_stage(layout, bare), *_apart(layout, after(bare.members))]}
+
+
+def _suits_triton(layout: Layout, product: Value) -> bool:
+    on_tensor_cores = layout.target.precision != "fp32-strict" and layout.graph.rules.enabled
+    return on_tensor_cores and bool(product.rows.name) and not sums_rows(product) and product.width > 1
+
+
+def _splittable(graph: PinnedGraph, region: Region) -> list[Value]:
+    """The members that need no more of a row than one strip."""
+    later: set[Value] = set()
+    for member in region.members:
+        if graph.role(member) is Role.WHOLE_ROW or any(x in later for x in graph.reads(member)):
+            later.add(member)
+    return [x for x in region.members if x not in later]
+
+
+def _generated(layout: Layout, members: Sequence[Value]) -> list[Stage]:
+    if not members:
+        return []
+    region = layout.graph.region(members)
+    choices = tilings(outline(layout.graph, region), layout.target, layout.graph.rules.resident)
+    return [{str(tiling): partial(generate, layout, region, tiling) for tiling in choices}]
+
+
+def _apart(layout: Layout, members: Sequence[Value]) -> list[Stage]:
+    groups: dict[Value, list[Value]] = {}
+    for member in members:
+        joins = member.op == "add_to" and member.inputs[0] in groups and sums_rows(member.inputs[0])
+        groups.setdefault(member.inputs[0] if joins else member, []).append(member)
+    # Assignments stay together, since one may read what another writes.
+    assignments = [groups.pop(x)[0] for x in members if x.op == "assign"]
+    return [stage for group in (*groups.values(), assignments) for stage in _generated(layout, group)]
+
+
+def signature(layout: Layout, region: Region) -> str:
+    """Equal for regions that have the same implementations at the same speeds, whatever their buffers are named."""
+    numbers = {value: number for number, value in enumerate((*region.inputs, *region.values))}
+    parts: list[object] = [layout.target, layout.graph.rules]
+    for value in numbers:
+        stored = value in (*region.outputs, *region.stores) or (
+            value in region.inputs and (value.inputs or "name" in value.attributes)
+        )
+        buffer = layout.buffer(value) if stored else None
+        parts.append(
+            (value.shape, bool(value.rows.name), value in region.members, buffer and (buffer.dtype, buffer.home))
+        )
+        if value not in region.inputs or value.op == "constant":
+            attributes = {key: x for key, x in value.attributes.items() if key != "target"}
+            parts.append((value.op, attributes, [numbers[x] for x in value.inputs]))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

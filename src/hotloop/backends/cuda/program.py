@@ -1,0 +1,80 @@
+"""A list of launches, given memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.protocol import Memory, PlanTooLargeError
+from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
+
+if TYPE_CHECKING:
+    from hotloop.backends.cuda.gpu import Gpu
+
+
+def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
+    """The plan of the launches' temporaries, if it fits."""
+    plan = plan_memory(
+        [Usage({x: x.size for x in launch.buffers if x.home == "arena"}, launch.may_overwrite) for launch in launches]
+    )
+    if plan.size > gpu.free_bytes():
+        raise PlanTooLargeError(plan.size, gpu.free_bytes())
+    return plan
+
+
+def queue(gpu: "Gpu", launches: Sequence[Launch], address: Callable[[Buffer], int]) -> None:
+    for launch in launches:
+        if isinstance(launch, KernelLaunch):
+            arguments = [address(x) if isinstance(x, Buffer) else x for x in launch.arguments]
+            gpu.launch_kernel(launch.kernel, launch.grid, arguments)
+        else:
+            buffers = launch.a, launch.b, launch.out, launch.bias, launch.addend
+            gpu.launch_product(launch.shape, launch.algorithm, [address(x) if x else 0 for x in buffers])
+
+
+class CudaProgram:
+    def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool) -> None:
+        self._gpu, self.launches, self._capture = gpu, launches, capture
+        self._plan = plan_arena(gpu, launches)
+        self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
+        self._buffers = {x: buffers[x.name] for launch in launches for x in launch.buffers if x.home == "buffer"}
+        self._addresses: dict[object, int] = {x: gpu.address(array) for x, array in self._buffers.items()}
+        self._addresses |= {x: gpu.address(self._arena) + offset for x, offset in self._plan.offsets.items()}
+        self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
+        self._segments: list[Callable[[Memory], None]] = []
+
+    def queue(self, tables: Memory, launches: Sequence[Launch] | None = None) -> None:
+        """Queues the launches one by one."""
+        gpu = self._gpu
+        queue(gpu, launches or self.launches, lambda x: self._addresses.get(x) or gpu.address(tables[x.name]))
+
+    def run(self, tables: Memory) -> None:
+        """A graph holds addresses, so launches that touch a table go one by one, and each run between them as a graph."""
+        if not self._segments:
+            groups = groupby(self.launches, lambda launch: any(x.home == "table" for x in launch.buffers))
+            self._segments = [self._segment(list(launches), on_tables) for on_tables, launches in groups]
+        for segment in self._segments:
+            segment(tables)
+
+    def _segment(self, launches: list[Launch], on_tables: bool) -> Callable[[Memory], None]:
+        gpu, addresses = self._gpu, self._addresses  # not `self`: a cycle would keep the arena past its last use
+        if on_tables or len(launches) == 1 or not self._capture:
+            return lambda tables: queue(gpu, launches, lambda x: addresses.get(x) or gpu.address(tables[x.name]))
+        replay = gpu.capture(partial(queue, gpu, launches, addresses.__getitem__))
+        return lambda tables: replay()
+
+    def describe(self) -> list[str]:
+        offsets: Mapping[object, int] = self._plan.offsets
+
+        def places(buffers: Sequence[Buffer]) -> str:
+            return ", ".join(f"{x}@{offsets[x]}" if x in offsets else str(x) for x in buffers)
+
+        return [
+            f"{'triton' if isinstance(launch, KernelLaunch) else 'cublaslt'}: {launch.summary}\n"
+            f"    reads  {places([x for x in launch.buffers if x not in launch.writes])}\n"
+            f"    writes {places(launch.writes)}"
+            for launch in self.launches
+        ]

@@ -1,0 +1,168 @@
+"""Choosing each region's implementation: the one tuned earlier, the default, or the fastest now."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hotloop import __version__
+from hotloop.backends.cuda import cache
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch
+from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.options import Choice, Plan, Stage
+from hotloop.backends.cuda.plans import plans_for, signature
+from hotloop.backends.cuda.program import plan_arena, queue
+from hotloop.backends.protocol import Array, Memory
+from hotloop.compiler.regions import Region
+from hotloop.errors import DeviceError
+
+if TYPE_CHECKING:
+    from hotloop.backends.cuda.gpu import Gpu
+
+_LAST_RESORT = "apart"  # never worth timing
+_NOISE = 0.01  # a later candidate must win by this much
+_SMALL_BYTES = 1 << 20  # a region that moves less takes about as long as its launch, however it is done
+
+
+@dataclass
+class _Site:
+    layout: Layout
+    region: Region
+
+    @cached_property
+    def plans(self) -> dict[str, Plan]:
+        return plans_for(self.layout, self.region)
+
+    @cached_property
+    def signature(self) -> str:
+        return signature(self.layout, self.region)
+
+    def launches(self, choice: Choice) -> list[Launch]:
+        return [x for stage, label in zip(self.plans[choice[0]], choice[1], strict=True) for x in stage[label]()]
+
+
+class Selector:
+    def __init__(self, gpu: "Gpu", layout: Layout, regions: list[Region]) -> None:
+        self._gpu = gpu
+        self._sites = [_Site(layout, region) for region in regions]
+        self._distinct = {site.signature: site for site in reversed(self._sites)}
+        self._timed = not layout.target.deterministic
+        self._choices: dict[str, Choice] = {}
+        self._obstacles: list[str] = []
+        self.timings: dict[tuple[str, str, int, str], float] = {}  # by signature, plan, stage and option
+
+    def launches(self, buffers: Memory, trial: Memory | None) -> list[Launch]:
+        if self._timed:
+            self._choices = {key: choice for key, site in self._distinct.items() if (choice := self._recall(site))}
+        untuned = [site for key, site in self._distinct.items() if key not in self._choices]
+        tuning = [site for site in untuned if _is_large(site)] if trial is not None and self._timed else []
+        first = [
+            x for site in untuned for stage in next(iter(site.plans.values())) for x in next(iter(stage.values()))()
+        ]
+        known = [x for key, choice in self._choices.items() for x in self._distinct[key].launches(choice)]
+        stages = [
+            stage for site in tuning for name, plan in site.plans.items() if name != _LAST_RESORT for stage in plan
+        ]
+        self._compile([*first, *known, *(x for stage in stages for option in stage.values() for x in option())])
+        self._choices |= {site.signature: self._default(site) for site in untuned}
+        if tuning and trial is not None:
+            plan_arena(self._gpu, self._chosen())
+            self._tune({site.signature for site in tuning}, {**buffers, **trial})
+        return self._chosen()
+
+    def _chosen(self) -> list[Launch]:
+        launches = [x for site in self._sites for x in site.launches(self._choices[site.signature])]
+        self._compile(launches)
+        return launches
+
+    def _compile(self, launches: Iterable[Launch]) -> None:
+        self._gpu.compile(x.kernel for x in launches if isinstance(x, KernelLaunch))
+
+    def _can_run(self, launches: list[Launch]) -> bool:
+        self._compile(launches)
+        for launch in launches:
+            if isinstance(launch, KernelLaunch):
+                obstacle = self._gpu.obstacle(launch.kernel)
+            else:
+                obstacle = "" if launch.algorithm < self._gpu.product(launch.shape).algorithms else "not in cuBLASLt"
+            if obstacle:
+                self._obstacles.append(f"{launch.summary}: {obstacle}")
+                return False
+        return True
+
+    def _default(self, site: _Site) -> Choice:
+        self._obstacles.clear()
+        for name, plan in site.plans.items():
+            labels = [next((key for key, option in stage.items() if self._can_run(option())), "") for stage in plan]
+            if all(labels):
+                return name, labels
+        raise DeviceError(f"No kernel for `{site.region.summary()}` runs on this GPU. {self._obstacles[0]}")
+
+    def _key(self, site: _Site) -> tuple[object, ...]:
+        return "choice", site.signature, self._gpu.versions, __version__
+
+    def _recall(self, site: _Site) -> Choice | None:
+        name, labels = json.loads(cache.fetch(*self._key(site)) or '["", []]')
+        plan = site.plans.get(name, [])
+        offered = (
+            plan and len(plan) == len(labels) and all(label in stage for stage, label in zip(plan, labels, strict=True))
+        )
+        return (name, labels) if offered else None
+
+    def _tune(self, wanted: set[str], memory: Memory) -> None:
+        """Runs the graph region by region, so that each candidate is timed on the numbers that it will really see."""
+        temporaries: dict[Buffer, Array] = {}
+
+        def address(buffer: Buffer) -> int:
+            if buffer.home != "arena":
+                return self._gpu.address(memory[buffer.name])
+            if buffer not in temporaries:
+                temporaries[buffer] = self._gpu.empty((buffer.size,), np.uint8)
+            return self._gpu.address(temporaries[buffer])
+
+        def fastest(stage: Stage, *place: object) -> tuple[float, str]:
+            best, scratch = (np.inf, ""), set()
+            for label, option in stage.items():
+                launches = option()
+                if self._can_run(launches):
+                    scratch |= {
+                        x for launch in launches[:-1] for x in launch.writes if x.name in ("partials", "transposed")
+                    }
+                    queue(self._gpu, launches, address)  # allocates, which a capture must not
+                    time = self._gpu.microseconds(lambda launches=launches: queue(self._gpu, launches, address))
+                    self.timings[(*place, label)] = time
+                    best = (time, label) if time < best[0] * (1 - _NOISE) else best
+                    while scratch:
+                        del temporaries[scratch.pop()]
+            return best
+
+        last_use = {x: site for site in self._sites for x in site.region.inputs if x.inputs}
+        for site in self._sites:
+            if not wanted:
+                break
+            if site.signature in wanted:
+                wanted.remove(site.signature)
+                best = np.inf
+                for name, plan in site.plans.items():
+                    total, labels = 0.0, []
+                    for number, stage in enumerate(plan if name != _LAST_RESORT else []):
+                        time, label = fastest(stage, site.signature, name, number) if total < np.inf else (0, "")
+                        total, labels = total + time, [*labels, label]
+                    if labels and total < best * (1 - _NOISE):
+                        best, self._choices[site.signature] = total, (name, labels)
+                cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
+            queue(self._gpu, site.launches(self._choices[site.signature]), address)
+            region = site.region
+            dead = [x for x in region.inputs if last_use.get(x) is site] + [
+                x for x in region.members if x not in last_use
+            ]
+            for value in dead:
+                temporaries.pop(site.layout.buffer(value), None)
+
+
+def _is_large(site: _Site) -> bool:
+    region = site.region
+    return 2 * sum(x.rows.size * x.width for x in (*region.inputs, *region.members)) >= _SMALL_BYTES

@@ -1,0 +1,47 @@
+"""What a program is lowered for. Plain data, so that lowering needs no GPU."""
+
+from dataclasses import dataclass
+
+from hotloop.compiler.regions import FusionRules
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    architecture: int  # compute capability times ten
+    multiprocessors: int
+    shared_memory: int  # the most bytes that one block may use
+    memory: int
+    hopper_features: bool = True  # False keeps a newer card to what sm_80 has
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel can be set up while the one before it drains (programmatic dependent launch)."""
+        return self.architecture >= 90 and self.hopper_features
+
+
+@dataclass(frozen=True)
+class Target:
+    card: Card
+    precision: str
+    deterministic: bool
+
+    @property
+    def operand_type(self) -> str:
+        """The type in which products read their operands."""
+        return "bf16" if self.precision == "bf16" else "fp32"
+
+    def fusion_rules(self) -> FusionRules:
+        # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of
+        # rows in two more. IEEE products are unrolled along the summed axis, which only suits a short one.
+        size = 2 if self.precision == "bf16" else 4
+        weights = 16384 if 4 * 16384 * size <= self.card.shared_memory else 8192
+        if self.precision == "fp32-strict":
+            weights = 0
+        return FusionRules(narrow=64, contracted=16, resident=16384, weights=weights, recompute=True)
+
+
+def padded(size: int) -> int:
+    """Rows start on 16 bytes, as tensor cores need, and long ones on a cache line. A single column stays a vector."""
+    unit = 1 if size == 1 else 8 if size <= 512 else 64
+    return -(-size // unit) * unit

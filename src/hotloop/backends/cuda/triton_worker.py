@@ -1,0 +1,59 @@
+"""A process that compiles Triton kernels: a JSON request a line in, a JSON answer a line out.
+
+Every unofficial call into Triton is in this file. It runs as a script and imports nothing of hotloop.
+"""
+
+import base64
+import json
+import linecache
+import os
+import sys
+import traceback
+from typing import Any
+
+
+def function_from(module: str, name: str) -> Any:
+    """Runs a module's text where Triton, which reads a function's source, can find it again."""
+    path = f"<hotloop kernel {abs(hash(module))}>"
+    linecache.cache[path] = (len(module), None, module.splitlines(keepends=True), path)
+    names: dict[str, Any] = {"__name__": __name__}
+    exec(compile(module, path, "exec"), names)
+    return names[name]
+
+
+def compile_kernel(request: dict[str, Any]) -> dict[str, Any]:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    arguments, constants = request["arguments"], dict(request["constants"])
+    signature = {name: kind for name, kind, _ in arguments} | dict.fromkeys(constants, "constexpr")
+    # Without this attribute Triton emits no vector loads.
+    aligned = {(position,): [["tt.divisibility", 16]] for position, argument in enumerate(arguments) if argument[2]}
+    source = ASTSource(function_from(request["module"], request["name"]), signature, constants, aligned)
+    options = {"num_warps": request["warps"], "num_stages": request["stages"], "enable_fp_fusion": True}
+    built = triton.compile(source, GPUTarget("cuda", request["architecture"], 32), options)
+    return {
+        "image": base64.b64encode(built.asm["cubin"]).decode(),
+        "threads": 32 * built.metadata.num_warps,
+        "shared": built.metadata.shared,
+    }
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever the compiler prints must not pass for an answer
+    import triton.runtime.cache
+
+    # Triton keys its cache on a hash of its whole library, which takes a second. Its cache is thrown away here.
+    triton.runtime.cache.triton_key = lambda: "hotloop"
+    for line in sys.stdin:
+        try:
+            answer = compile_kernel(json.loads(line))
+        except Exception:
+            answer = {"error": traceback.format_exc()}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

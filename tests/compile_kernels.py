@@ -1,0 +1,128 @@
+"""Compiles the kernels of a range of models for each supported architecture, with no GPU: `make kernels`.
+
+It fails if a kernel does not compile, or if a program can only fit a card's shared memory by giving up a fusion.
+`--tuning` also compiles every candidate that the tuner would time.
+"""
+
+import argparse
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+
+import hotloop as hl
+from hotloop import nn
+from hotloop.backends.cuda import discovery
+from hotloop.backends.cuda.target import Card
+from hotloop.backends.cuda.triton_compiler import compile_kernels
+
+CARDS = {
+    80: Card("A100", 80, 108, 163 << 10, 40 << 30),
+    89: Card("RTX 4080", 89, 76, 99 << 10, 16 << 30),
+    90: Card("H100", 90, 132, 227 << 10, 80 << 30),
+}
+
+
+class CompilingGpu:
+    """Compiles what it is asked to, and runs nothing."""
+
+    def __init__(self, card):
+        self.card, self.versions = card, {"run": "compile only"}
+        self.binaries, self.launched = {}, set()
+
+    def compile(self, kernels):
+        self.binaries |= compile_kernels((x for x in kernels if x not in self.binaries), self.card.architecture)
+
+    def obstacle(self, kernel):
+        binary = self.binaries[kernel]
+        return binary.error or ("shared memory" if binary.shared > self.card.shared_memory else "")
+
+    def launch_kernel(self, kernel, grid, arguments):
+        self.launched.add(kernel)
+
+    def capture(self, launch):
+        launch()
+        return lambda: None
+
+    empty = zeros = staticmethod(np.zeros)
+    adopt = read = staticmethod(np.asarray)
+    write = fill = launch_product = staticmethod(lambda *_: None)
+    address = microseconds = staticmethod(lambda _: 1)
+    free_bytes = staticmethod(lambda: 1 << 40)
+    product = staticmethod(lambda _: SimpleNamespace(algorithms=1))
+
+
+def table_job(model, loss, width, batch, optimizer=None, **options):
+    def run(precision):
+        trainer = hl.Trainer(model, loss, optimizer, batch_size=batch, device="cuda", precision=precision, **options)
+        rows = np.zeros((batch, width), np.float32)
+        trainer.fit(rows, np.zeros(batch))
+        trainer.predict(rows)
+        return trainer
+
+    return run
+
+
+JOBS = {
+    "relu": table_job(
+        nn.Sequential(nn.Dense(1024, "relu"), nn.Dense(1024, "relu"), nn.Dense(1)), "binary_cross_entropy", 28, 7000
+    ),
+    "gelu": table_job(
+        nn.Sequential(nn.Dense(600, "gelu"), nn.Dropout(0.1), nn.Dense(300, "gelu"), nn.Dropout(0.1), nn.Dense(7)),
+        nn.CrossEntropy(label_smoothing=0.1),
+        54,
+        4096,
+        hl.optim.AdamW(clip_norm=1, schedule="cosine"),
+    ),
+    "norm": table_job(
+        nn.Sequential(nn.Dense(100, "tanh"), nn.Residual(nn.LayerNorm(), nn.Dense(100, "silu")), nn.Dense(20000)),
+        "cross_entropy",
+        129,
+        250,
+        hl.optim.SGD(momentum=0.9, l1=1e-4),
+        deterministic=True,
+    ),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--architectures", type=int, nargs="+", default=list(CARDS), choices=list(CARDS))
+    parser.add_argument("--precisions", nargs="+", default=["bf16", "fp32", "fp32-strict"])
+    parser.add_argument("--jobs", nargs="+", default=list(JOBS), choices=list(JOBS))
+    parser.add_argument("--tuning", action="store_true")
+    options = parser.parse_args()
+
+    from hotloop.backends.cuda.backend import CudaBackend
+    from hotloop.backends.cuda.selection import Selector
+
+    CudaBackend.wants_tuning = lambda *_, **__: options.tuning
+    Selector._recall = lambda *_: None
+    default, faults = Selector._default, []
+
+    def checked_default(self, site):
+        choice = default(self, site)
+        if choice[0] == "apart":
+            faults.append(f"fell back to separate kernels: {site.region.summary()}")
+        return choice
+
+    Selector._default = checked_default
+    for architecture in options.architectures:
+        gpu = CompilingGpu(CARDS[architecture])
+        discovery.open_gpu = lambda gpu=gpu: gpu
+        for job in options.jobs:
+            for precision in options.precisions:
+                JOBS[job](precision)
+        faults += [f"{kernel.source}\n{binary.error}" for kernel, binary in gpu.binaries.items() if binary.error]
+        most = max(gpu.binaries[kernel].shared for kernel in gpu.launched)
+        print(
+            f"sm_{architecture}: {len(gpu.binaries)} kernels, at most {most:,} of {gpu.card.shared_memory:,} shared bytes"
+        )
+        if most > gpu.card.shared_memory:
+            faults.append(f"sm_{architecture}: a launched kernel is over the shared-memory limit")
+    print(*faults, sep="\n\n", file=sys.stderr)
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

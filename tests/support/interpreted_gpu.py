@@ -1,0 +1,166 @@
+"""A stand-in for the GPU: NumPy arrays as its memory, Triton's interpreter for kernels, and NumPy for cuBLASLt.
+
+Everything else in the CUDA backend is the real thing, so its fusions, layouts, generated code and memory plan are
+checked with no GPU. Fresh memory is full of NaN, and every access of a kernel must fall inside a live allocation.
+"""
+
+import ctypes
+import functools
+import weakref
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+
+from hotloop.backends.cuda.target import Card
+from hotloop.backends.cuda.triton_worker import function_from
+
+TYPES = {"bf16": ml_dtypes.bfloat16, "fp32": np.float32}
+_allocations = {}
+
+
+def _matrix(address, shape, dtype):
+    size = shape[0] * shape[1] * np.dtype(TYPES[dtype]).itemsize
+    _check_inside(np.array([address, address + size - 1], np.uint64))
+    return np.frombuffer((ctypes.c_char * size).from_address(address), TYPES[dtype]).reshape(shape)
+
+
+def _check_inside(addresses):
+    if addresses.size:
+        low, high = int(addresses.min()), int(addresses.max())
+        assert any(start <= low and high < end for start, end in list(_allocations.items())), "access out of bounds"
+
+
+@functools.cache
+def _mend_interpreter():
+    """The interpreter holds bf16 as bare bits, which it truncates to and multiplies as integers."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+    cast, dot, splat = builder.cast_impl, builder.create_dot, builder.create_splat
+    load, store, atomic = builder.create_masked_load, builder.create_masked_store, builder.create_atomic_rmw
+
+    def widened(x):
+        if x.dtype.scalar != tl.bfloat16:
+            return x
+        return handle(np.ascontiguousarray(x.data).view(ml_dtypes.bfloat16).astype(np.float32), tl.float32)
+
+    def cast_impl(self, source, dtype):
+        if dtype.scalar == tl.bfloat16:
+            return handle(source.data.astype(ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16)
+        return cast(self, widened(source), dtype)
+
+    def checked(function, pointers_at, mask_at):
+        def call(self, *arguments, **options):
+            pointers, mask = arguments[pointers_at].data, arguments[mask_at].data
+            _check_inside(pointers[np.broadcast_to(mask, pointers.shape).astype(bool)])
+            return function(self, *arguments, **options)
+
+        return call
+
+    def create_splat(self, shape, x):  # a comparison's result keeps the type of its operands
+        return splat(self, shape, handle(x.data, tl.int1) if x.data.dtype == bool else x)
+
+    builder.cast_impl, builder.create_splat = cast_impl, create_splat
+    builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    builder.create_masked_load = checked(load, 0, 1)
+    builder.create_masked_store = checked(store, 0, 2)
+    builder.create_atomic_rmw = checked(atomic, 1, 3)
+    # Pointers are passed as bare addresses, so there are no tensors to copy to the host and back.
+    interpreter.GridExecutor._init_args_hst = lambda self, arguments, options: (arguments, options)
+    interpreter.GridExecutor._restore_args_dev = lambda *arguments: None
+    # It patches the language again for each call of a device function, although the kernel's patch is in force.
+    interpreter.InterpretedFunction.__call__ = lambda self, *arguments, **options: self.rewrite()(*arguments, **options)
+
+
+@functools.cache
+def _function(kernel):
+    # The interpreter patches the language modules that it finds among a kernel's globals.
+    return function_from(kernel.module + "import triton.language.core as core\n", kernel.name)
+
+
+class InterpretedGpu:
+    def __init__(self, multiprocessors=2):
+        _mend_interpreter()
+        self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, hopper_features=False)
+        self.versions = {"Triton": "interpreter"}
+        self.compiled = set()
+
+    def free_bytes(self):
+        return self.card.memory
+
+    def empty(self, shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        memory = np.full(size + 64, 0xFF, np.uint8)  # NaN in fp32 and bf16; the slack keeps allocations apart
+        _allocations[memory.ctypes.data] = memory.ctypes.data + size
+        weakref.finalize(memory, _allocations.pop, memory.ctypes.data)
+        return memory[:size].view(dtype).reshape(shape)
+
+    def zeros(self, shape, dtype):
+        return self.adopt(np.zeros(shape, dtype))
+
+    def adopt(self, array):
+        resident = self.empty(array.shape, array.dtype)
+        resident[...] = array
+        return resident
+
+    def read(self, array):
+        return array.copy()
+
+    def write(self, array, values):
+        array[...] = values
+
+    def fill(self, array, number):
+        array.fill(number)
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def compile(self, kernels):
+        self.compiled.update(kernels)
+
+    def obstacle(self, kernel):
+        return ""
+
+    def product(self, shape):
+        return SimpleNamespace(algorithms=1)
+
+    def launch_product(self, shape, algorithm, pointers):
+        a, b, out, bias, addend = pointers
+        operand = "bf16" if shape.precision == "bf16" else "fp32"
+        a, b = _matrix(a, shape.a, operand).astype(np.float32), _matrix(b, shape.b, operand).astype(np.float32)
+        with np.errstate(all="ignore"):
+            result = ((a.T if shape.transpose_a else a) @ (b.T if shape.transpose_b else b))[: shape.out[0]]
+            if bias:
+                result += _matrix(bias, (1, shape.out[1]), shape.out_type)
+            if addend:
+                result += _matrix(addend, shape.out, shape.out_type)
+            _matrix(out, shape.out, shape.out_type)[...] = np.maximum(result, 0) if shape.relu else result
+
+    def launch_kernel(self, kernel, grid, arguments):
+        import triton.language as tl
+        from triton.runtime.interpreter import TensorHandle
+
+        def typed(kind, number):
+            dtype = tl.str_to_ty(kind, None)
+            return tl.tensor(TensorHandle(np.array([number], np.uint64 if "*" in kind else np.int32), dtype), dtype)
+
+        values = [typed(kind, number) for (_, kind, _), number in zip(kernel.arguments, arguments, strict=True)]
+        with np.errstate(all="ignore"):
+            _function(kernel)[grid](*values, **dict(kernel.constants))
+
+    def capture(self, launch):
+        """Like a CUDA graph, it keeps the arguments as they were, and runs nothing yet."""
+        recorded = []
+        for name in ("launch_kernel", "launch_product"):
+            method = getattr(self, name)
+            setattr(self, name, lambda *arguments, method=method: recorded.append((method, arguments)))
+        try:
+            launch()
+        finally:
+            del self.launch_kernel, self.launch_product
+        return lambda: [method(*arguments) for method, arguments in recorded]
+
+    def microseconds(self, launch, rounds=3):
+        return 1.0
