@@ -1,0 +1,31 @@
+"""The command line. Each command imports its work when it runs, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from hotloop.cli import demo, evaluate, info, predict, train
+from hotloop.cli.terminal import say
+from hotloop.errors import HotloopError
+
+app = typer.Typer(
+    help="Trains and runs dense networks, on an NVIDIA GPU if there is one and on the CPU if not.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train.train, predict.predict, evaluate.evaluate, info.info, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    """A user's mistake ends in one message and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *place: say(f"warning: {message}")
+        try:
+            app(prog_name="hotloop")
+        except HotloopError as error:
+            say(f"error: {error}")
+            sys.exit(2)

@@ -1,0 +1,1 @@
+"""The file format of models, and writing files so that a failure loses nothing."""

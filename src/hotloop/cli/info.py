@@ -1,0 +1,41 @@
+"""`hotloop info`."""
+
+import os
+import platform
+
+import hotloop
+from hotloop.errors import DeviceError
+
+_LIBRARIES = ("numpy", "scipy", "scikit-learn", "duckdb", "safetensors")
+
+
+def info() -> None:
+    """Say which device and libraries were found, and how to get what is missing."""
+    from importlib.metadata import version
+
+    from threadpoolctl import threadpool_info
+
+    from hotloop.backends import choose_backend
+    from hotloop.backends.cuda import discovery
+
+    lines = {"hotloop": f"{hotloop.__version__} on Python {platform.python_version()}"}
+    lines["libraries"] = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    pools = (f", {pool['internal_api']} on {pool['num_threads']}" for pool in threadpool_info())
+    lines["CPU"] = f"{platform.machine()}, {os.cpu_count()} threads{next(pools, '')}"
+    try:
+        gpu = discovery.open_gpu()
+    except DeviceError as error:
+        lines["GPU"] = str(error)
+        if not discovery.gpu_is_present():
+            lines["to use one"] = f"With a GPU and its driver, run `{discovery.install_command()}` in hotloop's source."
+    else:
+        from hotloop.backends.cuda import cache
+
+        card = gpu.card
+        lines["GPU"] = f"{card.name}, compute capability {card.architecture / 10}, {card.memory / 2**30:.0f} GiB"
+        lines["GPU libraries"] = ", ".join(f"{name} {number}" for name, number in gpu.versions.items())
+        lines["kernel cache"] = str(cache.directory())
+    for name, line in lines.items():
+        print(f"{name:14} {line}")
+    backend = choose_backend()  # last, since HOTLOOP_DEVICE may ask for what is missing
+    print(f"{'default':14} {backend.device} in {backend.precision}")

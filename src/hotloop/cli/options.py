@@ -1,0 +1,15 @@
+"""The arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train` or an estimator's `save`.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV file of numbers, gzipped if its name ends in .gz.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row holds names. [default: recognized]")
+]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
+Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

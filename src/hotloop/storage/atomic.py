@@ -1,0 +1,50 @@
+"""Replacing a file in one step: a reader, a crash or a full disk finds the earlier file or the new one, whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from hotloop.errors import FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """The file that `path` leads to, and a new empty file in its folder, which is removed afterwards."""
+    final = Path(os.path.realpath(path))
+    draft = final.parent / f".hotloop-{secrets.token_hex(8)}.tmp"
+    try:
+        if final.exists() and not final.is_file():
+            raise OSError("it is a folder" if final.is_dir() else "it is not a regular file")
+        draft.touch(exist_ok=False)
+        try:
+            yield final, draft
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        reason = f"the folder {final.parent} does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+        raise FileError(f"Cannot write {os.fspath(path)}: {reason or error}.") from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A temporary file to write, which takes the place of `path` if the block ends without an error."""
+    with _beside(path) as (final, draft):
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if final.exists():
+            shutil.copymode(final, draft)
+        draft.replace(final)
+
+
+def require_writable(path: PathLike, *inputs: PathLike | None) -> None:
+    """Refuses, before the work begins, a path that cannot be written or that is one of the work's inputs."""
+    with _beside(path) as (final, _):
+        if final.exists() and any(source and os.path.exists(source) and final.samefile(source) for source in inputs):
+            raise OSError("it is also an input, which would be lost")

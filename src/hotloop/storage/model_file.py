@@ -1,0 +1,100 @@
+"""A model file: safetensors, with one JSON object under the metadata key `hotloop`.
+
+The object holds `format`, `kind`, `written_by`, and `header`, whose contents belong to the kind. Every release opens
+all earlier formats, so a change that an earlier release would misread needs a new FORMAT.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+import hotloop
+from hotloop.errors import FileError, InputError, require_integer
+from hotloop.storage.atomic import PathLike, replacing
+
+FORMAT = 1
+_KEY = "hotloop"
+_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str
+    kind: str
+    header: dict[str, Any]
+    tensors: dict[str, NDArray[Any]]
+
+    def group(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """The tensors that `grouped` put under this prefix."""
+        start = f"{prefix}/"
+        return {name.removeprefix(start): array for name, array in self.tensors.items() if name.startswith(start)}
+
+
+def grouped(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {f"{prefix}/{name}": array for name, array in tensors.items()}
+
+
+@contextmanager
+def interpreting(path: str) -> Iterator[None]:
+    """Around code that takes a file at its word: whatever goes wrong in there is the file's fault."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise FileError(f"{path} is damaged: {reason}.") from error
+
+
+def write_model(path: PathLike, kind: str, header: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> None:
+    envelope = {"format": FORMAT, "kind": kind, "written_by": hotloop.__version__, "header": header}
+    metadata = {_KEY: json.dumps(envelope, default=_plain)}
+    contents = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata)
+    with replacing(path) as draft:
+        draft.write_bytes(contents)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise InputError(f"A model file holds numbers and text only, and cannot hold {value!r}.")
+
+
+def read_model(path: PathLike) -> ModelFile:
+    """Reads numbers and JSON, and runs nothing. safetensors checks each size against the file's before it allocates."""
+    path = os.fspath(path)
+    try:
+        with open(path, "rb") as stream:
+            start = stream.read(_LENGTH_BYTES + 2)
+        if not b'{"'.startswith(start[_LENGTH_BYTES:]):
+            raise FileError(f"{path} is not a hotloop model: it is not a safetensors file.")
+        with safetensors.safe_open(path, "numpy") as file, interpreting(path):
+            envelope = _envelope(path, file.metadata() or {})
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+            return ModelFile(path, str(envelope["kind"]), dict(envelope["header"]), tensors)
+    except safetensors.SafetensorError as error:
+        raise FileError(f"{path} is cut short, or claims sizes that it does not have ({error}).") from error
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _envelope(path: str, metadata: Mapping[str, str]) -> dict[str, Any]:
+    if _KEY not in metadata:
+        raise FileError(f"{path} is not a hotloop model: it is a safetensors file that another program wrote.")
+    envelope = json.loads(metadata[_KEY])
+    require_integer("its format", envelope["format"])
+    if envelope["format"] > FORMAT:
+        raise FileError(
+            f"{path} has a later format, {envelope['format']}, and hotloop {hotloop.__version__} reads formats up to "
+            f"{FORMAT}. Upgrade hotloop."
+        )
+    return envelope
