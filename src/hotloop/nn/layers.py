@@ -20,6 +20,13 @@ def activation_function(activation: Function) -> Callable[[Tensor], Tensor]:
     return ACTIVATIONS[activation]
 
 
+def _activated(activation: Function, x: Tensor) -> Tensor:
+    y = activation_function(activation)(x)
+    if not isinstance(y, Tensor):
+        raise InputError(f"An activation must return a tensor made of ops, got {y!r}.")
+    return y
+
+
 @dataclass(frozen=True)
 class Dense(Layer):
     """`activation(x @ weight + bias)`, with `weight` of shape (inputs, width) and `bias` of shape (width,).
@@ -41,7 +48,7 @@ class Dense(Layer):
         y = x @ scope.parameter("weight", (x.width, self.width), initial)
         if self.bias:
             y = y + scope.parameter("bias", (self.width,), initial)
-        return activation_function(self.activation)(y)
+        return _activated(self.activation, y)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Activation(Layer):
         activation_function(self.activation)
 
     def forward(self, scope: Scope, x: Tensor) -> Tensor:
-        return activation_function(self.activation)(x)
+        return _activated(self.activation, x)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.errors import InputError
 from hotloop.ir import ONE, DType, Rows
 from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwise, real, row_index
@@ -103,6 +104,9 @@ def sign(x: Tensor) -> Tensor:
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     """`a` where the condition holds (or is above zero), and `b` elsewhere."""
+    if not isinstance(condition, Tensor):
+        kind = type(condition).__name__
+        raise InputError(f"The condition of where must be a tensor, got {kind}. Tensors compare with < <= > and >=.")
     choices = pointwise("add", a, b)  # only for the type that the two have in common
     if not any(isinstance(x, Tensor) for x in (a, b)):
         choices = pointwise("add", real(a), real(b))

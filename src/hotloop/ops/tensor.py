@@ -35,7 +35,7 @@ class Tensor(Value):
         return pointwise("multiply", other, self)
 
     def __truediv__(self, other: Operand) -> "Tensor":
-        if isinstance(other, Tensor) or other == 0:
+        if not isinstance(other, int | float | np.number) or other == 0:
             return pointwise("divide", real(self), real(other))
         return self * (1 / float(other))
 
