@@ -74,7 +74,7 @@ def _fill_on_gpu(array):
 
 
 def settings(*precisions, cpu=True, interpreted=None):
-    """Parameters for the CPU and for each precision of the CUDA backend. The interpreter stands in for an absent GPU."""
+    """Parameters for the CPU and each precision of the CUDA backend. The interpreter stands in for an absent GPU."""
     chosen = [Setting("cpu", "fp32")] if cpu else []
     chosen += [Setting("gpu", precision) for precision in precisions]
     if not discovery.gpu_is_present():

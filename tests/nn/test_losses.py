@@ -1,0 +1,86 @@
+"""Losses on every backend, at the sizes and values where rounding has misled other libraries."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import hotloop as hl
+from hotloop import nn
+from hotloop.errors import InputError
+from tests.support.bounds import BOUNDS, assert_close, bound
+from tests.support.models import Traced, row_table, small_data, small_network
+from tests.support.reference import assert_matches_oracle
+
+BIASED = Traced(lambda scope, x: x + scope.parameter("bias", (x.width,), 0.0))
+
+
+@pytest.mark.parametrize(
+    ("loss", "width", "rules"),
+    [
+        (nn.BinaryCrossEntropy(), 1, {}),
+        (nn.Huber(0.5), 65, {}),
+        (nn.CrossEntropy(), 3, {}),
+        (nn.CrossEntropy(0.1), 100, {}),
+        (nn.CrossEntropy(0.1), 300, {"resident": 128}),
+    ],
+    ids=str,
+)
+def test_weighted_loss_and_gradient(loss, width, rules, setting):
+    generator = np.random.default_rng(0)
+    X = generator.integers(-32, 16, (19, width)) / 8
+    y = generator.integers(width, size=19) if loss.takes_classes else generator.uniform(0.5, 1, X.shape)
+    trainer = setting.trainer(BIASED, loss, rules=rules)
+    assert_matches_oracle(trainer, X, y, bound(setting), sample_weight=np.arange(19), predict=False)
+
+
+@pytest.mark.parametrize("loss", [nn.BinaryCrossEntropy(), nn.CrossEntropy()], ids=str)
+def test_huge_logits_give_a_finite_loss(loss, default_setting):
+    X = np.tile([[1024.0, -1024, 0], [-512, -512, -256], [200, 100, -100]], (7, 1))[:19]
+    y = np.arange(19) % 2 if loss.takes_classes else np.ones_like(X)
+    with np.errstate(over="ignore"):
+        assert_matches_oracle(default_setting.trainer(BIASED, loss), X, y, bound(default_setting), predict=False)
+
+
+def test_class_numbers_over_256_are_exact(default_setting):
+    classes = np.array([255, 256, 257, 259, 513, 1023, 1024])
+    trainer = default_setting.trainer(row_table(1025), "cross_entropy")
+    _, gradients = trainer.gradients(np.eye(7), classes)
+    rows, columns = np.nonzero(gradients["table"] < 0)
+    assert (rows.tolist(), columns.tolist()) == (list(range(7)), classes.tolist())
+
+
+@pytest.mark.parametrize(("loss", "width"), [("binary_cross_entropy", 1), ("cross_entropy", 2), ("cross_entropy", 100)])
+def test_logits_of_7_8_and_9_give_three_probabilities(loss, width, default_setting):
+    logits = np.zeros((3, width))
+    logits[:, 0] = 7, 8, 9
+    trainer = default_setting.trainer(row_table(width), loss)
+    trainer.set_parameters({"table": logits})
+    probabilities = trainer.predict_proba(np.eye(3))
+    assert probabilities[0, 0] < probabilities[1, 0] < probabilities[2, 0] < 1
+    expected = special.expit(logits) if width == 1 else special.softmax(logits, 1)
+    assert_close(probabilities, expected, BOUNDS["ieee"]["op"])
+
+
+class Unreduced(nn.Loss):
+    def of_rows(self, outputs, targets):
+        return (outputs - targets) ** 2
+
+
+def test_a_loss_must_give_one_number_a_row():
+    X, _ = small_data()
+    with pytest.raises(InputError, match="one column"):
+        hl.Trainer(small_network(3), Unreduced()).fit(X, X[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: nn.CrossEntropy(1.0), "label_smoothing must be a number at least 0 and below 1, got 1.0"),
+        (lambda: nn.Huber(0), "delta must be a number above 0, got 0"),
+        (lambda: hl.Trainer(BIASED, "mse"), "loss must be one of .*'squared_error'.* got 'mse'"),
+        (lambda: hl.Trainer(BIASED, "huber").predict_proba([[1]]), "predict_proba needs a cross-entropy loss"),
+    ],
+)
+def test_mistake(mistake, message):
+    with pytest.raises(InputError, match=message):
+        mistake()

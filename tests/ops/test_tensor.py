@@ -1,0 +1,54 @@
+"""The shapes and types of traced tensors, and what a layer's author is told about a mistake."""
+
+import numpy as np
+import pytest
+
+from hotloop import ops
+from hotloop.errors import InputError
+from hotloop.ir import DType, Rows
+from hotloop.ops.memory import buffer
+from hotloop.ops.tensor import row_index
+
+ROWS = Rows(8, "rows")
+x, weight = buffer("x", ROWS, 5), buffer("weight", Rows(4), 3)
+
+
+def test_a_single_row_or_column_broadcasts():
+    row, column = buffer("row", width=5), buffer("column", ROWS)
+    assert all(result.shaped_like(x) for result in (x + row, column * x, row - column, ops.where(column, row, 0)))
+
+
+def test_arithmetic_stays_in_integers_only_if_every_operand_is_one():
+    index = row_index(ROWS)
+    assert {result.dtype for result in (index + 1, index * index, -index, ops.minimum(index, 3))} == {DType.INT}
+    assert {result.dtype for result in (index + 1.0, index / 2, index / index, index * x)} == {DType.REAL}
+
+
+def test_comparisons_become_reals_in_arithmetic():
+    mask = x > 0
+    assert mask.dtype is DType.BOOL
+    assert {result.dtype for result in (mask + mask, mask * 2, -mask, ops.where(mask, 1, 0))} == {DType.REAL}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: x + buffer("other", ROWS, 4), "add needs matrices of one shape.* rows x 5 and rows x 4"),
+        (lambda: x * buffer("other", Rows(8), 5), "multiply needs matrices of one shape.* rows x 5 and 8 x 5"),
+        (lambda: x @ weight, "5 rows to follow a width of 5, got 4"),
+        (lambda: ops.matmul(x, x, transpose_b=True), "right side of a product must be a parameter"),
+        (lambda: x @ np.ones((5, 3)), "got ndarray. Arrays enter by scope.parameter"),
+        (lambda: x + np.ones(5), "got ndarray. Arrays enter by scope.parameter"),
+        (lambda: np.ones(5) * x, "got ndarray. Arrays enter by scope.parameter"),
+        (lambda: ops.where(np.ones(5) > 0, x, 0), "condition of where must be a tensor, got ndarray"),
+        (lambda: ops.where(x == 0, 1, x), "condition of where must be a tensor, got bool"),
+        (lambda: ops.exp("1"), "tensors and numbers, got str"),
+        (lambda: x / np.ones(5), "got ndarray. Arrays enter by scope.parameter"),
+        (lambda: x**0.5, "exponent must be a positive integer, got 0.5"),
+        (lambda: x**0, "exponent must be a positive integer, got 0"),
+        (lambda: max(x, 0), "Use ops.where"),
+    ],
+)
+def test_mistake(mistake, message):
+    with pytest.raises(InputError, match=message):
+        mistake()
