@@ -6,7 +6,7 @@ onwards, provided that the two share a matrix. Regions run in the order in which
 
 from dataclasses import dataclass, field
 
-from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows, tile_width
+from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows
 from hotloop.ir import ONE, Rows, Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.registry import Kind, kind_of
@@ -88,9 +88,10 @@ def _fits(graph: PinnedGraph, members: list[Value]) -> bool:
         return True
     if max(tiles, default=0) > rules.weights or sum(tiles) > _PRODUCTS_PER_LAYER * rules.weights:
         return False
-    # A row that is read in pieces leaves nowhere to keep a running sum for each column.
-    in_pieces = tile_width(max(wide)) > rules.resident
-    return not (in_pieces and any(roles[x] is Role.ACROSS_ROWS and graph.widths(x) & wide for x in members))
+    if max(wide) <= rules.resident:
+        return True
+    # A row that is read in pieces leaves nowhere to keep weights, or a running sum for each column.
+    return not any(tiles) and not any(roles[x] is Role.ACROSS_ROWS and graph.widths(x) & wide for x in members)
 
 
 def _check_no_stale_reads(regions: list[Region]) -> None:

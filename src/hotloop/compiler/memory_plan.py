@@ -42,7 +42,8 @@ def plan_memory(kernels: Sequence[Usage]) -> MemoryPlan:
         for key, size in kernel.sizes.items():
             if key in block_of:
                 continue
-            dying = [x for x in kernel.may_overwrite.get(key, ()) if last_use[x] == time and x not in taken]
+            same = [x for x in kernel.may_overwrite.get(key, ()) if kernel.sizes[x] == size]
+            dying = [x for x in same if last_use[x] == time and x not in taken]
             if dying:
                 taken.add(dying[0])
                 block_of[key] = block_of[dying[0]]

@@ -142,7 +142,7 @@ class PinnedGraph:
             if a.width <= rules.narrow:
                 return Role.LOCAL
             fits = value.width <= rules.contracted and self.weight_tile(value) <= rules.weights
-            return Role.WHOLE_ROW if fits else Role.PRODUCT
+            return Role.WHOLE_ROW if value.width == 1 or (fits and a.width <= rules.resident) else Role.PRODUCT
         if kind is Kind.ROW_REDUCTION and value.inputs[0].width > rules.narrow:
             return Role.WHOLE_ROW
         return Role.ACROSS_ROWS if sums_rows(value) else Role.LOCAL

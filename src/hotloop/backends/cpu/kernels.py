@@ -55,7 +55,9 @@ class BlockKernel(Kernel):
 
     def __init__(self, graph: PinnedGraph, region: Region) -> None:
         super().__init__(region)
-        self._whole = {x for member in region.members for x in graph.read_whole(member)}
+        self._protected = {x for member in region.members for x in graph.read_whole(member)}
+        # These are still read, directly or through a view, while the block's results are written.
+        self._protected |= {x for y in region.values if y.op == "spread" or y in region.stores for x in y.inputs}
         widest = max(width for member in region.members for width in graph.widths(member))
         scatters = any(kind_of(x) is Kind.SCATTER for x in region.members)  # each block would make a whole table
         self._block = region.rows.size if scatters else max(1, _BLOCK_ELEMENTS // widest)
@@ -82,7 +84,7 @@ class BlockKernel(Kernel):
 
     def usage(self) -> Usage:
         region = self.region
-        return Usage(super().usage().sizes, {x: overwritable(region, x, self._whole) for x in region.outputs})
+        return Usage(super().usage().sizes, {x: overwritable(region, x, self._protected) for x in region.outputs})
 
     def run(self, arrays: Arrays) -> None:
         rows = self.region.rows

@@ -54,7 +54,7 @@ class _Writer:
 
     def _launch(self) -> KernelLaunch:
         frame, tiling, region, layout = self._frame, self._tiling, self._region, self._layout
-        name = "_".join(list(dict.fromkeys(x.op for x in region.members))[:4])
+        name = "_".join(["fused", *list(dict.fromkeys(x.op for x in region.members))[:4]])
         launch = kernel_launch(
             frame.source(name),
             name,
@@ -72,8 +72,7 @@ class _Writer:
         whole = {x for member in region.members for x in layout.graph.read_whole(member)}
         overwrites = {}
         for output in filter(lambda x: frame.is_wide(x.width), region.outputs):
-            inputs = map(layout.buffer, overwritable(region, output, whole))
-            overwrites[layout.buffer(output)] = [x for x in inputs if x.dtype == layout.buffer(output).dtype]
+            overwrites[layout.buffer(output)] = list(map(layout.buffer, overwritable(region, output, whole)))
         return replace(launch, may_overwrite=overwrites)
 
     def _destination(self, sink: Value) -> Buffer:
