@@ -1,5 +1,7 @@
 """A file's target column: which task it sets, and its cells as labels or as numbers."""
 
+import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
@@ -43,12 +45,27 @@ def target_labels(file: CsvFile, column: TextColumn) -> NDArray[Any]:
     """The distinct cells as labels: integers or floats if all print again just as they were written, and else text."""
     if "" in column.values:
         raise file.bad_cell(column.first_row(""), column.name, "", "a label")
+    _warn_of_lookalikes(file, column)
     numbers = [as_number(value) for value in column.values]
     if all(number is not None and number.is_integer() and abs(number) < 2**53 for number in numbers):
         for labels in (np.array(numbers, np.int64), np.array(numbers, np.float64)):
             if list(map(str, labels.tolist())) == column.values:
                 return labels
     return np.array(column.values, object)
+
+
+def _warn_of_lookalikes(file: CsvFile, column: TextColumn) -> None:
+    seen: dict[str | float, str] = {}
+    for value in column.values:
+        number = as_number(value)
+        plain = unicodedata.normalize("NFKC", value).casefold().rstrip(".") if number is None else number
+        if seen.setdefault(plain, value) != value:
+            warnings.warn(
+                f"{file.path}: the labels {seen[plain]!r} and {value!r} (first in row {column.first_row(value) + 1:,}) "
+                "are written differently, so they are two classes.",
+                stacklevel=1,
+            )
+            return
 
 
 def known_labels(file: CsvFile, column: TextColumn, classes: NDArray[Any]) -> NDArray[Any]:

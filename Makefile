@@ -1,0 +1,38 @@
+# Each target makes the environment that it needs. `make test VENV=...` puts it elsewhere.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet
+# Prints the extra that suits the NVIDIA driver, and nothing where there is none.
+GPU_EXTRA = from hotloop.backends.cuda.discovery import driver_cuda_version as version; \
+	print("" if version() is None else "cuda12" if version() < 13000 else "cuda13")
+
+.PHONY: demo test kernels lint
+
+demo: $(VENV)/.installed
+	$(BIN)/hotloop demo
+
+test: $(VENV)/.installed-for-tests
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4
+
+kernels: $(VENV)/.installed-for-tests
+	$(BIN)/python -m tests.compile_kernels
+
+lint: $(VENV)/.installed-for-tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	extra=$$($(BIN)/python -c '$(GPU_EXTRA)') && if [ -n "$$extra" ]; then $(INSTALL) --editable ".[$$extra]"; fi
+	touch $@
+
+# PyTorch is the tests' outside oracle. hotloop itself never needs it.
+$(VENV)/.installed-for-tests: $(VENV)/.installed
+	$(INSTALL) torch==2.13.0 --editable ".[test]"
+	touch $@
