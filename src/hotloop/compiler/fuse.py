@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows
 from hotloop.ir import ONE, Rows, Value
 from hotloop.ops.memory import name_of
-from hotloop.ops.registry import Kind, kind_of
+from hotloop.ops.registry import Kind, kind_of, settings_of
 
 # One layer's narrow products: forward, input gradient and weight gradient. A region holds two layers' worth.
 _PRODUCTS_PER_LAYER = 3
@@ -43,6 +43,8 @@ def fuse(graph: PinnedGraph) -> list[Region]:
 
 def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Value, int]) -> int | None:
     reads = graph.reads(value)
+    if graph.role(value) is Role.OPAQUE:
+        return next((home[x] for x in graph.consumers[value.inputs[0]] if x in home and _same_call(x, value)), None)
     if value.op == "add_to" and value.inputs[0] in home:
         source = value.inputs[0]
         if graph.only_store_of(source) is value and _is_finished_late(graph, source):
@@ -55,7 +57,7 @@ def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Va
     first = max([first, *(position for position, group in enumerate(groups) if target in group.names_read)])
     for position in range(first, len(groups)):
         group = groups[position]
-        if _is_finished_late(graph, group.members[0]) and graph.role(group.members[0]) is Role.PRODUCT:
+        if _is_finished_late(graph, group.members[0]) and graph.role(group.members[0]) is not Role.ACROSS_ROWS:
             continue
         if value.is_scalar and rows_walked(value) == ONE and graph.widths(value) == {1}:
             if graph.role(group.members[0]) is not Role.PRODUCT:
@@ -67,10 +69,16 @@ def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Va
     return None
 
 
+def _same_call(a: Value, b: Value) -> bool:
+    return (a.op, a.inputs, settings_of(a)) == (b.op, b.inputs, settings_of(b))
+
+
 def _is_finished_late(graph: PinnedGraph, value: Value) -> bool:
     """Whether a value is unknown until its kernel has ended, so that nothing in that kernel can use it."""
     role = graph.role(value)
-    return role is Role.ACROSS_ROWS or (role is Role.PRODUCT and (sums_rows(value) or not value.rows.name))
+    if role is Role.PRODUCT:
+        return sums_rows(value) or not value.rows.name
+    return role in (Role.ACROSS_ROWS, Role.OPAQUE)
 
 
 def _fits(graph: PinnedGraph, members: list[Value]) -> bool:

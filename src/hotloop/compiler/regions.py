@@ -34,6 +34,7 @@ class Role(Enum):
     WHOLE_ROW = auto()  # sums or searches along a wide row
     ACROSS_ROWS = auto()  # sums over the rows, so it is complete only when the kernel has ended
     PRODUCT = auto()  # a large product: the start of a region
+    OPAQUE = auto()  # has a kernel of its own, which it shares only with the op's other results
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +134,8 @@ class PinnedGraph:
 
     def role(self, value: Value) -> Role:
         kind, rules = kind_of(value), self.rules
+        if kind is Kind.OPAQUE:
+            return Role.OPAQUE
         if kind is Kind.PRODUCT:
             a, b = value.inputs
             if not a.rows.name or not rules.enabled:
@@ -155,6 +158,8 @@ class PinnedGraph:
 
     def read_whole(self, value: Value) -> tuple[Value, ...]:
         """The inputs that `value` needs complete and in memory, not just the rows in hand."""
+        if kind_of(value) is Kind.OPAQUE:
+            return value.inputs
         if kind_of(value) is Kind.LOOKUP:
             return value.inputs[:1]
         if kind_of(value) is not Kind.PRODUCT:

@@ -38,7 +38,12 @@ class Parameter:
         """The initial values. They depend on the seed and the name alone, so they are the same on every device."""
         generator = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         values = self.initial(generator, self.shape) if callable(self.initial) else self.initial
-        return np.broadcast_to(np.asarray(values, np.float32), self.shape)
+        array = np.asarray(values, np.float32)
+        try:
+            return np.broadcast_to(array, self.shape)
+        except ValueError:
+            shapes = f"has shape {self.shape}, and its initial values have {array.shape}"
+            raise InputError(f"Parameter {self.name} {shapes}.") from None
 
 
 class Layer:
@@ -64,11 +69,15 @@ class Scope:
     training: bool
     path: str = ""
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    _dropout_sites: list[str] = field(default_factory=list)
+    _random_sites: list[str] = field(default_factory=list)
 
     def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
         """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
-        return layer.forward(replace(self, path=f"{self.path}{name}."), *inputs, **options)
+        return layer.forward(self.inside(name), *inputs, **options)
+
+    def inside(self, name: str) -> "Scope":
+        """The scope of the layer that is applied under `name`."""
+        return replace(self, path=f"{self.path}{name}.")
 
     def parameter(self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike) -> Tensor:
         """A trained matrix, or a vector as a matrix of one row. Penalties and weight decay apply to matrices only.
@@ -94,8 +103,10 @@ class Scope:
         require_number("The dropout rate", rate, below=1)
         if not self.training or rate == 0:
             return x
-        self._dropout_sites.append(self.path)
-        key = random.mix(
-            random.mix(buffer("seed", dtype=DType.INT), step_counter()), argument(len(self._dropout_sites))
-        )
-        return random.dropout(x, rate, key)
+        return random.dropout(x, rate, self.random_key())
+
+    def random_key(self) -> Tensor:
+        """A random integer that differs for each call of this method and at each step."""
+        self._random_sites.append(self.path)
+        of_step = random.mix(buffer("seed", dtype=DType.INT), step_counter())
+        return random.mix(of_step, argument(len(self._random_sites)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.ir import DType, Value, ordered
-from hotloop.ops.registry import OPS
+from hotloop.ops.registry import OPS, settings_of
 
 _TYPES = {DType.REAL: np.float64, DType.BF16: np.float64, DType.INT: np.int32, DType.BOOL: np.bool_}
 
@@ -20,6 +20,7 @@ def evaluate(values: Sequence[Value], memory: Mapping[str, NDArray[Any]]) -> lis
         if meaning is None:
             result = memory[value.attributes["name"]]
         else:
-            result = meaning(*(arrays[x] for x in value.inputs), **value.attributes)
+            result = meaning(*(arrays[x] for x in value.inputs), **settings_of(value))
+            result = result[value.attributes["result"]] if "result" in value.attributes else result
         arrays[value] = np.asarray(result, _TYPES[value.dtype])
     return [arrays[value] for value in values]

@@ -53,6 +53,7 @@ define("add", np.add, "{0} + {1}", lambda g, y, a, b: (g, g))
 define("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g))
 define("multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a))
 define("divide", np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g / b) * y))
+define("quotient", np.floor_divide, "{0} // {1}", None)
 define("negate", np.negative, "-{0}", lambda g, y, x: (-g,))
 define("maximum", np.maximum, "larger({0}, {1})", lambda g, y, a, b: (g * (a > b), g * (a <= b)))
 define("minimum", np.minimum, "smaller({0}, {1})", lambda g, y, a, b: (g * (a < b), g * (a >= b)))
@@ -96,6 +97,11 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 def equal(a: Operand, b: Operand) -> Tensor:
     return pointwise("equal", a, b, dtype=DType.BOOL)
+
+
+def quotient(a: Tensor, b: int) -> Tensor:
+    """Whole division of integers that are not negative."""
+    return pointwise("quotient", a, b)
 
 
 def sign(x: Tensor) -> Tensor:

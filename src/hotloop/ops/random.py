@@ -28,10 +28,15 @@ def mix(key: Tensor, counter: Operand) -> Tensor:
     return pointwise("mix", key, counter)
 
 
+def keep_from(rate: float) -> int:
+    """The least random integer at which dropout keeps an element."""
+    return min(round(rate * 2**32) - 2**31, 2**31 - 1)
+
+
 def dropout(x: Tensor, rate: float, key: Tensor) -> Tensor:
     """Zeroes each element with probability `rate` and scales the rest up. The mask depends on key, row and column."""
     bits = mix(mix(key, row_index(x.rows)), column_index(x.width))
-    return x * (bits >= min(round(rate * 2**32) - 2**31, 2**31 - 1)) / (1 - rate)
+    return x * (bits >= keep_from(rate)) / (1 - rate)
 
 
 SHUFFLE_ROUNDS = 8

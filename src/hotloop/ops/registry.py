@@ -18,6 +18,7 @@ class Kind(Enum):
     PRODUCT = auto()
     LOOKUP = auto()  # each row from anywhere in the first input, as directed by that row of the second
     SCATTER = auto()  # each row added to any row of the result
+    OPAQUE = auto()  # from anywhere in its inputs, by a kernel of its own
     STORE = auto()  # writes a named buffer, and has no result
 
 
@@ -25,7 +26,8 @@ class Kind(Enum):
 class Op:
     """
     meaning: `(*input_arrays, **attributes)` to the result, in NumPy. Only shape-free attributes may be used for a
-        batch, because the CPU backend applies a meaning to a block of rows at a time.
+        batch, because the CPU backend applies a meaning to a block of rows at a time. An opaque op's meaning sees whole
+        matrices and returns a tuple. Each of its results is a value, whose attribute `result` is its place there.
     gradient: `(result_gradient, result, *inputs)` to one gradient (or None) for each input, built from other ops.
     device: for a pointwise op, its Triton expression, with `{0}`, `{1}`... for the inputs.
     """
@@ -37,6 +39,11 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+
+
+def settings_of(value: Value) -> dict[str, Any]:
+    """The attributes that an op's meaning takes. The results of one opaque op have them in common."""
+    return {name: setting for name, setting in value.attributes.items() if name != "result"}
 
 
 def kind_of(value: Value) -> Kind:

@@ -14,6 +14,7 @@ from hotloop.nn.scope import step_counter
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
+from hotloop.training.capacities import rounded_up
 from hotloop.training.network import Network
 from hotloop.training.step import Batch
 
@@ -21,7 +22,9 @@ from hotloop.training.step import Batch
 class Examples(Protocol):
     count: int  # examples in an epoch
     targets: int  # rows of targets in an epoch, over which its loss is averaged
-    capacity: int  # of a batch, in rows
+    steps: int  # in a shuffled epoch, give or take a few
+    capacity: int  # of a batch
+    unit: str  # in which the capacity is counted
     tables: dict[str, Array]
     signature: Hashable  # equal for examples whose batch graphs are equal
 
@@ -36,12 +39,6 @@ def batch_number() -> Tensor:
     return step_counter() - buffer("first_step", dtype=DType.INT)
 
 
-def rounded_up(size: int) -> int:
-    """The next size with at most three significant bits: under a quarter more, and few enough to compile each."""
-    unit = 1 << max(0, size.bit_length() - 3)
-    return -(-size // unit) * unit
-
-
 class TableExamples:
     """Rows of features with their targets. The last batch of an epoch repeats a row with no weight to fill up."""
 
@@ -49,13 +46,14 @@ class TableExamples:
         if len(X) == 0:
             raise InputError("X has no rows to train on.")
         arrays.require_finite(X, "X")
-        data = {"features": X, "targets": _targets(y, loss, network.output_width)}
+        data = {"features": X, "targets": as_targets(y, loss, network.output_width)}
         arrays.require_same_rows(X, data["targets"], "y")
         if sample_weight is not None:
             data["weights"] = arrays.as_weights(sample_weight, X)
         self._network = network
         self.count = self.targets = len(X)
         self.capacity = min(batch_size, rounded_up(self.count))
+        self.steps, self.unit = -(-self.count // self.capacity), "rows"
         self.tables = {name: network.backend.adopt(array) for name, array in data.items()}
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
         self.signature: Hashable = (self.capacity, sample_weight is None)
@@ -81,10 +79,10 @@ class TableExamples:
         elif not self._in_own_order:
             backend.write(self.tables["order"], np.arange(self.count, dtype=np.int32)[:, None])
         self._in_own_order = key is None
-        return -(-self.count // self.capacity)
+        return self.steps
 
 
-def _targets(y: Any, loss: Loss, outputs: int) -> Any:
+def as_targets(y: Any, loss: Loss, outputs: int) -> Any:
     if loss.takes_classes:
         if outputs == 1:
             raise InputError(

@@ -32,7 +32,8 @@ class Loop:
 
     def prepare(self, examples: Examples, epochs: int) -> Step:
         """The step for these examples, ready to run their first batch in their own order."""
-        runs = epochs * self._start_epoch(examples, None)
+        self._start_epoch(examples, None)
+        runs = epochs * examples.steps
         self._planned_steps = self.steps + runs
         self._send_settings()
         known = self.step if self._signature == examples.signature else None
@@ -42,7 +43,7 @@ class Loop:
             try:
                 known = Step(self._network, self.optimizer, graph, examples.tables, runs)
             except PlanTooLargeError as error:
-                raise error.advice(examples.capacity) from None
+                raise error.advice(examples.capacity, examples.unit) from None
             self.step, self._signature = known, examples.signature
         known.clear()
         return known

@@ -1,5 +1,6 @@
 """A model with its numbers on a device: what training and prediction share."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,19 +8,44 @@ import numpy as np
 
 from hotloop.backends.protocol import Array, Backend
 from hotloop.errors import InputError
-from hotloop.nn import Layer, Scope
+from hotloop.ir import DType, Rows, ordered
+from hotloop.nn import Layer, Scope, Sequences
 from hotloop.ops import Tensor
+from hotloop.ops.memory import buffer
+from hotloop.ops.tensor import row_index
 from hotloop.training.parameters import ParameterStore
 
 
-class Network:
-    """`sample` is an input of the model, as a tensor, from which the shapes of its parameters follow."""
+def token_rows(number: int, size: int) -> Rows:
+    """The rows of a sequence model's input of this number."""
+    return Rows(size, f"tokens {number}")
 
-    def __init__(self, model: Layer, sample: Sequence[Any], backend: Backend, seed: int) -> None:
+
+def sample_inputs(model: Layer, input_width: int | None) -> list[Any]:
+    """Inputs from which the shapes of the parameters follow: rows of this width, or with None, sequences."""
+    if input_width is not None:
+        return [buffer("sample", Rows(2, "rows"), input_width)]
+    _, *inputs = inspect.signature(model.forward).parameters.values()
+    count = sum(each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in inputs)
+    columns = [buffer("sample", token_rows(number, 4), dtype=DType.INT) for number in range(count)]
+    return [Sequences(ids, row_index(ids.rows), 2, 2) for ids in columns]
+
+
+class Network:
+    """
+    vocabularies: for each input of a sequence model, how many ids it can look up.
+    output_side: the input that has a token for each row of the output, if one has.
+    """
+
+    def __init__(self, model: Layer, input_width: int | None, backend: Backend, seed: int) -> None:
         self.model, self.backend = model, backend
-        scope = Scope(training=True)
+        scope, sample = Scope(training=True), sample_inputs(model, input_width)
         outputs = [_forward(model, Scope(training, parameters=scope.parameters), sample) for training in (True, False)]
         self.output_width = outputs[0].width
+        ids = [each.ids for each in sample if isinstance(each, Sequences)]
+        lookups = [value.inputs for value in ordered(outputs) if value.op == "take"]
+        self.vocabularies = [min((x.rows.size for x, at in lookups if at is each), default=2**31) for each in ids]
+        self.output_side = next((number for number, each in enumerate(ids) if each.rows == outputs[0].rows), None)
         self.store = ParameterStore(scope.parameters.values(), outputs, backend)
         self.store.write({name: parameter.draw(seed) for name, parameter in scope.parameters.items()})
         self.buffers: dict[str, Array] = self.store.buffers
@@ -44,6 +70,11 @@ class Network:
 
 
 def _forward(model: Layer, scope: Scope, inputs: Sequence[Any]) -> Tensor:
+    try:
+        inspect.signature(model.forward).bind(scope, *inputs)
+    except TypeError as error:
+        advice = "Give a sequence model X as a tuple, with the token ids of each input"
+        raise InputError(f"X does not suit {type(model).__name__}.forward ({error}). {advice}.") from None
     outputs = model.forward(scope, *inputs)
     if not isinstance(outputs, Tensor) or not outputs.rows.name:
         raise InputError(f"The model must return a tensor with a row for each input row, got {outputs!r}.")

@@ -1,7 +1,7 @@
 """Batched inference, from a caller's array to a caller's array."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,24 @@ from hotloop.ops.tensor import row_index
 from hotloop.training.network import Network
 
 _CAPACITIES = (16, 128, 1024, 8192)  # any number of rows is served by one of these, or by the training batch
-_LARGEST_OUTPUT = 1 << 26  # elements of a batch's output, past which a larger batch only costs memory
+LARGEST_OUTPUT = 1 << 26  # elements of a batch's output, past which a larger batch only costs memory
 _UPLOAD_ELEMENTS = 1 << 26  # host rows pass through the device in pieces of this size
+_SHAPES_KEPT = 6
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """Compiled things by shape. Only the last few are kept, so that memory is bounded whatever shapes come."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, T] = {}
+
+    def get(self, shape: Hashable, build: Callable[[], T]) -> T:
+        if shape not in self._kept and len(self._kept) == _SHAPES_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._kept[shape] = self._kept.pop(shape) if shape in self._kept else build()
+        return self._kept[shape]
 
 
 def output_array(network: Network, shape: tuple[int, ...], on_gpu: bool, out: Any) -> Any:
@@ -38,7 +54,7 @@ class TablePredictor:
 
     def __init__(self, network: Network, width: int, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
         self._network, self._width, self._finish = network, width, finish
-        largest = max(_CAPACITIES[0], _LARGEST_OUTPUT // network.output_width)
+        largest = max(_CAPACITIES[0], LARGEST_OUTPUT // network.output_width)
         self._capacities = sorted({batch_size, *(size for size in _CAPACITIES if size <= largest)})
         self._programs: dict[int, Program] = {}
         self.last_program: Program | None = None
@@ -79,13 +95,13 @@ class TablePredictor:
         def finish(outputs: Tensor) -> list[Tensor]:
             return [assign(table("outputs", outputs.width), self._finish(outputs), where=row < live)]
 
-        graph = network.trace([features], finish, training=False)
-        try:
-            return network.backend.compile(graph, network.buffers, tables if is_heavy(network, graph) else None)
-        except PlanTooLargeError as error:
-            raise error.advice(capacity) from None
+        return compile_inference(network, network.trace([features], finish, training=False), tables, capacity, "rows")
 
 
-def is_heavy(network: Network, graph: list[Tensor]) -> bool:
-    """Whether to tune an inference graph. Its future use is unknown, so it is taken to run a few hundred times."""
-    return network.backend.wants_tuning(graph, runs=300)
+def compile_inference(network: Network, graph: list[Tensor], tables: Memory, capacity: int, unit: str) -> Program:
+    """Its future use is unknown, so it is tuned if a few hundred runs would repay that."""
+    backend = network.backend
+    try:
+        return backend.compile(graph, network.buffers, tables if backend.wants_tuning(graph, runs=300) else None)
+    except PlanTooLargeError as error:
+        raise error.advice(capacity, unit) from None

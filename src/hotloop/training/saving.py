@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from hotloop import nn, optim
 from hotloop.data.arrays import MAX_ROWS
 from hotloop.errors import InputError, require_integer
-from hotloop.ir import Rows
 from hotloop.nn.description import NotBuiltInError, describe, rebuild
 from hotloop.nn.scope import Parameter
-from hotloop.ops.memory import buffer
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
+from hotloop.training.network import sample_inputs
 from hotloop.training.trainer import Trainer
 
 _PARTS = {"model": (nn, nn.Layer), "loss": (nn, nn.Loss), "optimizer": (optim, optim.Optimizer)}
@@ -24,6 +23,7 @@ def save_trainer(trainer: Trainer, path: PathLike) -> None:
     header: dict[str, Any] = {
         "input_width": trainer.input_width,
         "batch_size": min(trainer.batch_size, MAX_ROWS),
+        "batch_tokens": trainer.batch_tokens,
         "seed": trainer.seed,
         "own_code": {},  # for each part that has no description, the name of the class or function in the way
     }
@@ -50,7 +50,7 @@ def load_trainer(file: ModelFile, placement: Mapping[str, Any], given: Mapping[s
         width, batch_size, seed = read_sizes(header)
         if "model" not in given:
             check_weights(parts["model"], width, weights)
-    trainer = Trainer(**parts, batch_size=batch_size, seed=seed, **placement)
+    trainer = Trainer(**parts, batch_size=batch_size, batch_tokens=header.get("batch_tokens"), seed=seed, **placement)
     if "model" in given:
         check_weights(trainer.model, width, weights)
     trainer.set_parameters(weights)
@@ -65,10 +65,10 @@ def read_part(header: Mapping[str, Any], part: str) -> Any:
     return value
 
 
-def read_sizes(header: Mapping[str, Any]) -> tuple[int, int, int]:
-    """The input width, the batch size and the seed."""
+def read_sizes(header: Mapping[str, Any]) -> tuple[Any, int, int]:
+    """The input width (None for sequences), the batch size and the seed."""
     require_integer("its seed", header["seed"], least=0)
-    for name in ("input_width", "batch_size"):
+    for name in ("batch_size",) if header["input_width"] is None else ("input_width", "batch_size"):
         require_integer(f"its {name}", header[name])
         if header[name] > MAX_ROWS:
             raise InputError(f"its {name} is {header[name]:,}.")
@@ -90,13 +90,13 @@ class _SavedOnly(dict[str, Parameter]):
         super().__setitem__(name, parameter)
 
 
-def check_weights(model: nn.Layer, input_width: int, weights: Mapping[str, NDArray[Any]]) -> int:
+def check_weights(model: nn.Layer, input_width: int | None, weights: Mapping[str, NDArray[Any]]) -> int:
     """Requires exactly the model's parameters, and returns its number of outputs.
 
     Tracing allocates nothing, so a description that claims more than the file holds is refused at no cost.
     """
-    parameters, sample = _SavedOnly(weights), buffer("sample", Rows(2, "rows"), input_width)
-    outputs = [model.forward(nn.Scope(training, parameters=parameters), sample) for training in (True, False)]
+    parameters, sample = _SavedOnly(weights), sample_inputs(model, input_width)
+    outputs = [model.forward(nn.Scope(training, parameters=parameters), *sample) for training in (True, False)]
     if unused := sorted(weights.keys() - parameters.keys()):
         raise InputError(f"The file has parameters that the model lacks: {', '.join(unused)}.")
     return outputs[0].width

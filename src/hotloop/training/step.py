@@ -9,6 +9,7 @@ import numpy as np
 
 from hotloop.backends.protocol import Memory, Program
 from hotloop.compiler.differentiate import differentiate
+from hotloop.errors import InputError
 from hotloop.ir import DType
 from hotloop.nn import Loss
 from hotloop.nn.scope import step_counter
@@ -39,7 +40,10 @@ def gradient_graph(network: Network, batch: Batch, loss: Loss) -> list[Tensor]:
     """Adds the batch's summed loss to the buffer `loss`, and the gradient of its mean to the gradient buffers."""
 
     def finish(outputs: Tensor) -> list[Tensor]:
-        total = column_sum(loss.of_rows(outputs, batch.targets) * batch.weights)
+        losses = loss.of_rows(outputs, batch.targets)
+        if not isinstance(losses, Tensor) or (losses.rows, losses.width) != (outputs.rows, 1):
+            raise InputError(f"A loss must give one column, with a number for each row, got {losses!r}.")
+        total = column_sum(losses * batch.weights)
         return [total, total * (1 / real(batch.count))]
 
     total, mean = network.trace(batch.inputs, finish, training=True)

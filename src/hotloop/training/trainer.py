@@ -11,25 +11,32 @@ from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
 from hotloop.data.arrays import as_matrix
+from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.errors import InputError, require_integer
-from hotloop.ir import Rows
 from hotloop.nn import Layer, Loss
 from hotloop.nn.losses import as_loss
 from hotloop.ops import Tensor
-from hotloop.ops.memory import buffer
 from hotloop.optim import Adam, Optimizer
 from hotloop.training.examples import Examples, TableExamples
+from hotloop.training.generation import Generator, Search
 from hotloop.training.loop import Loop
 from hotloop.training.network import Network
 from hotloop.training.prediction import TablePredictor
 from hotloop.training.progress import Epoch, Progress
+from hotloop.training.sequence_examples import SequenceExamples
+from hotloop.training.sequence_prediction import SequencePredictor
 
 
 class Trainer:
-    """Trains and runs a model made of `hl.nn` layers. Its parameters are made when it first sees the width of X.
+    """Trains and runs a model made of `hl.nn` layers. Its parameters are made when it first sees X.
+
+    X is a matrix of rows or, for a sequence model, a tuple with an item for each of its inputs: an array of token ids
+    of shape (sequences, length), or a list of sequences of any lengths.
 
     loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", or an `hl.nn.Loss`.
     optimizer: `hl.optim.Adam()` by default.
+    batch_size: rows, or sequences, in a batch.
+    batch_tokens: packs each batch with about this many tokens of the longer input, in place of `batch_size`.
     seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
     device: "cpu", "cuda" or "auto".
     precision: "bf16", "fp32", "fp32-strict" or "auto".
@@ -44,6 +51,7 @@ class Trainer:
         optimizer: Optimizer | None = None,
         *,
         batch_size: int = 256,
+        batch_tokens: int | None = None,
         seed: int | None = None,
         device: str = "auto",
         precision: str = "auto",
@@ -55,9 +63,12 @@ class Trainer:
         if not isinstance(optimizer, Optimizer | None):
             raise InputError(f"optimizer must come from hl.optim, such as hl.optim.Adam(1e-3), got {optimizer!r}.")
         require_integer("batch_size", batch_size)
+        if batch_tokens is not None:
+            require_integer("batch_tokens", batch_tokens)
         if seed is not None:
             require_integer("seed", seed, least=0)
         self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
+        self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
         self.seed = secrets.randbits(31) if seed is None else int(seed)
         self._optimizer = optimizer or Adam()
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
@@ -65,8 +76,9 @@ class Trainer:
         self.input_width: int | None = None
         self._network: Network | None = None
         self._loop: Loop | None = None
-        self._predictors: dict[bool, TablePredictor] = {}
-        self._last_predictor: TablePredictor | None = None
+        self._predictors: dict[bool, TablePredictor | SequencePredictor] = {}
+        self._last_predictor: TablePredictor | SequencePredictor | None = None
+        self._generator: Generator | None = None
         self._early_parameters: dict[str, Any] = {}
 
     @property
@@ -84,17 +96,20 @@ class Trainer:
         if self._loop is not None:
             self._loop.optimizer = self._optimizer
 
-    def build(self, input_width: int) -> "Trainer":
-        """Makes the parameters for rows of this width. `fit` and `predict` do it when they are first called."""
-        require_integer("input_width", input_width)
+    def build(self, input_width: int | None = None) -> "Trainer":
+        """Makes the parameters for rows of this width, or for sequences. `fit` and `predict` do it when first called."""
+        if input_width is not None:
+            require_integer("input_width", input_width)
+            input_width = int(input_width)
         if self._network is None:
-            network = Network(self.model, [buffer("sample", Rows(2, "rows"), input_width)], self._backend, self.seed)
+            network = Network(self.model, input_width, self._backend, self.seed)
             early, self._early_parameters = self._early_parameters, {}
             if early:
                 network.store.write(early)
-            self._network, self.input_width = network, int(input_width)
+            self._network, self.input_width = network, input_width
         elif input_width != self.input_width:
-            raise InputError(f"The model was built for {self.input_width} columns, and X has {input_width}.")
+            built = "a tuple of sequences" if self.input_width is None else f"{self.input_width} columns"
+            raise InputError(f"The model was built for {built}, and X has {input_width or 'sequences'}.")
         return self
 
     def fit(
@@ -110,8 +125,9 @@ class Trainer:
     ) -> list[Epoch]:
         """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
 
-        y holds a class number a row for cross-entropy, and otherwise a number for each output. `on_epoch` gets each
-        epoch's record, and ends the training by returning True.
+        y holds a class number a row for cross-entropy, and otherwise a number for each output. A model that scores
+        each token needs a sequence of those for each of its sequences. `on_epoch` gets each epoch's record, and ends
+        the training by returning True.
         """
         require_integer("epochs", epochs)
         loop, examples = self._training(X, y, sample_weight)
@@ -121,7 +137,7 @@ class Trainer:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
         loop, examples = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
-            raise InputError(f"gradients takes one batch of at most {self.batch_size:,}, got {examples.count:,}.")
+            raise InputError(f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}.")
         step = loop.prepare(examples, epochs=1)
         step.gradient.run(examples.tables)
         loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
@@ -129,12 +145,44 @@ class Trainer:
         return loss, gradients
 
     def predict(self, X: Any, *, out: Any = None) -> Any:
-        """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting."""
+        """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
+
+        Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
+        """
         return self._predict(X, out, probabilities=False)
 
     def predict_proba(self, X: Any, *, out: Any = None) -> Any:
         """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
         return self._predict(X, out, probabilities=True)
+
+    def generate(
+        self,
+        sources: Any,
+        *,
+        start_id: int,
+        end_id: int,
+        max_length: Any,
+        beam: int = 1,
+        length_penalty: float = 1.0,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> list[NDArray[np.int32]]:
+        """An encoder-decoder model's target for each source: the ids after `start_id` and before `end_id`.
+
+        max_length: the most ids in a target, as one number or one for each source.
+        beam: the hypotheses kept. They are ranked by log probability over `length ** length_penalty`. 1 is greedy.
+        temperature: above 0, samples from the softmax of the logits over it.
+        top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
+        seed: with a source's place in the list, decides its sample. None draws one.
+        """
+        search = Search(start_id, end_id, beam, length_penalty, temperature, top_k, top_p)
+        if seed is not None:
+            require_integer("seed", seed, least=0)
+        self._generator = self._generator or Generator(self.build()._built())
+        seed = secrets.randbits(31) if seed is None else int(seed)
+        return self._generator(flatten(sources, "sources"), search, max_length, seed)
 
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """A copy of each parameter, by name."""
@@ -171,21 +219,38 @@ class Trainer:
             raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
         return self._network
 
+    def _inputs(self, X: Any) -> tuple[Network, Any]:
+        """X as a matrix or as a list of flattened sequences, and the network for it."""
+        if not holds_sequences(X):
+            features = as_matrix(X, "X")
+            return self.build(features.shape[1])._built(), features
+        inputs, network = flatten_inputs(X), self.build()._built()
+        if len(inputs) != len(network.vocabularies):
+            raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
+        return network, inputs
+
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
-        features = as_matrix(X, "X")
-        network = self.build(features.shape[1])._built()
-        examples = TableExamples(network, self.loss, self.batch_size, features, y, sample_weight)
+        network, inputs = self._inputs(X)
+        examples: Examples
+        if self.input_width is None:
+            sizes = self.batch_size, self.batch_tokens
+            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight)
+        else:
+            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight)
         self._loop = self._loop or Loop(network, self.loss, self._optimizer)
         return self._loop, examples
 
     def _predict(self, X: Any, out: Any, probabilities: bool) -> Any:
-        features = as_matrix(X, "X")
-        network = self.build(features.shape[1])._built()
+        network, inputs = self._inputs(X)
         if probabilities not in self._predictors:
             finish = self._probabilities if probabilities else _unchanged
-            self._predictors[probabilities] = TablePredictor(network, features.shape[1], finish, self.batch_size)
+            self._predictors[probabilities] = (
+                SequencePredictor(network, finish, self.batch_size)
+                if self.input_width is None
+                else TablePredictor(network, self.input_width, finish, self.batch_size)
+            )
         self._last_predictor = self._predictors[probabilities]
-        return self._last_predictor(features, out)
+        return self._last_predictor(inputs, out)
 
     def _probabilities(self, outputs: Tensor) -> Tensor:
         probabilities = self.loss.probabilities(outputs)

@@ -1,4 +1,4 @@
-"""The two ways in which the CPU runs a region."""
+"""The ways in which the CPU runs a region."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hotloop.compiler.memory_plan import Usage, overwritable
 from hotloop.compiler.regions import PinnedGraph, Region, sums_rows
 from hotloop.ir import ONE, DType, Value
-from hotloop.ops.registry import OPS, Kind, kind_of
+from hotloop.ops.registry import OPS, Kind, kind_of, settings_of
 
 Arrays: TypeAlias = Mapping[Value, NDArray[Any]]
 
@@ -35,7 +35,7 @@ class Kernel:
 def _meaning(value: Value) -> Callable[..., Any]:
     meaning = OPS[value.op].meaning
     assert meaning is not None
-    return partial(meaning, **value.attributes) if value.attributes else meaning
+    return partial(meaning, **settings_of(value)) if value.attributes else meaning
 
 
 class ProductKernel(Kernel):
@@ -46,6 +46,18 @@ class ProductKernel(Kernel):
     def run(self, arrays: Arrays) -> None:
         product = self.region.members[0]
         _meaning(product)(*(arrays[x] for x in product.inputs), out=arrays[self.region.members[-1]])
+
+
+class OpaqueKernel(Kernel):
+    """One call of an op's meaning on whole matrices."""
+
+    library = "numpy"
+
+    def run(self, arrays: Arrays) -> None:
+        first = self.region.members[0]
+        results = _meaning(first)(*(arrays[x] for x in first.inputs))
+        for member in self.region.members:
+            arrays[member][...] = results[member.attributes["result"]]
 
 
 class BlockKernel(Kernel):

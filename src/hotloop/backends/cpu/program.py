@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, ProductKernel
+from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, OpaqueKernel, ProductKernel
 from hotloop.backends.protocol import Memory, PlanTooLargeError
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.memory_plan import plan_memory
@@ -68,6 +68,9 @@ def _kernels(graph: PinnedGraph) -> list[Kernel]:
     kernels: list[Kernel] = []
     for region in fuse(graph):
         first, *rest = region.members
+        if graph.role(first) is Role.OPAQUE:
+            kernels.append(OpaqueKernel(region))
+            continue
         if graph.role(first) is Role.PRODUCT:
             store = graph.only_store_of(first)
             own = [first, store] if store in rest and store.attributes["alone"] else [first]

@@ -1,0 +1,48 @@
+"""A batch of sequences: their tokens packed into rows, one sequence after another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotloop.ir import DType, Rows
+from hotloop.ops.registry import OPS, Kind, Op
+from hotloop.ops.tensor import Tensor, constant, row_index
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """What a sequence model receives for each of its inputs.
+
+    ids: one column of integers, with a row for each token.
+    positions: each token's place in its sequence, from 0.
+    count, longest: the most sequences in a batch, and the most tokens in one.
+    offsets: the first row of each sequence, and then the number of live rows. None if all have `longest` tokens.
+    """
+
+    ids: Tensor
+    positions: Tensor
+    count: int
+    longest: int
+    offsets: Tensor | None = None
+
+    def one_each(self) -> "Sequences":
+        """A sequence of one token for each of these."""
+        zeros = row_index(sequence_rows(self.count)) * 0
+        return Sequences(zeros, zeros, self.count, 1)
+
+    def offsets_input(self) -> Tensor:
+        """The offsets as the input of an op. A constant stands for none."""
+        return constant(0, DType.INT) if self.offsets is None else self.offsets
+
+
+def sequence_rows(count: int) -> Rows:
+    """The rows of a matrix that has one for each sequence."""
+    return Rows(count, "sequences")
+
+
+def search(offsets: Tensor, row: Tensor) -> Tensor:
+    """For each row number, the last position in the rising column `offsets` that holds no more than it."""
+    return Tensor("search", (offsets, row), row.rows, 1, DType.INT)
+
+
+OPS["search"] = Op(Kind.LOOKUP, lambda offsets, row: np.searchsorted(offsets[:, 0], row, "right") - 1)
