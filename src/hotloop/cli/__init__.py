@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from hotloop.cli import demo, evaluate, info, predict, train
+from hotloop.cli import bench, demo, evaluate, info, predict, train
 from hotloop.cli.terminal import say
 from hotloop.errors import HotloopError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (train.train, predict.predict, evaluate.evaluate, info.info, demo.demo):
     app.command()(command)
+app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:

@@ -1,0 +1,167 @@
+"""The benchmark's two networks as plain descriptions: their parameters, first weights and arithmetic."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.errors import InputError, require_choice, require_integer
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+Weights: TypeAlias = dict[str, NDArray[np.float32]]
+
+ACTIVATIONS = ("relu", "gelu", "silu", "tanh", "sigmoid")
+NORM_EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class DenseNetwork:
+    """widths: of the input, each hidden layer and the output. One output is a binary logit, and more are classes.
+
+    norm: puts a layer norm between each hidden product and its activation.
+    """
+
+    widths: tuple[int, ...]
+    activation: str = "relu"
+    norm: bool = False
+
+    def __post_init__(self) -> None:
+        for width in self.widths:
+            require_integer("A layer's width", width)
+        require_choice("The activation", self.activation, ACTIVATIONS)
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self.widths)) + f", {self.activation}" + ", layer norm" * self.norm
+
+    @property
+    def inputs(self) -> int:
+        return self.widths[0]
+
+    @property
+    def layers(self) -> int:
+        """The hidden ones."""
+        return len(self.widths) - 2
+
+    @property
+    def binary(self) -> bool:
+        return self.widths[-1] == 1
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for layer, (inputs, outputs) in enumerate(pairwise(self.widths)):
+            shapes |= _linear(str(layer), inputs, outputs)
+            if self.norm and layer < self.layers:
+                shapes |= _norm(f"{layer}_norm", outputs)
+        return shapes
+
+    def operations(self, training: bool) -> float:
+        """Floating-point operations in the products for one sample. The inputs need no gradient."""
+        forward = _product_operations(self.shapes())
+        return 3 * forward - 2 * self.inputs * self.widths[1] if training else forward
+
+    def activations(self, training: bool) -> int:
+        """Roughly how many numbers are live at once for one sample."""
+        return 3 * (sum(self.widths) if training else max(self.widths))
+
+
+@dataclass(frozen=True)
+class TransformerNetwork:
+    """A post-norm encoder-decoder with ReLU, sinusoidal positions, separate embeddings and no dropout."""
+
+    vocabulary: int
+    width: int
+    heads: int
+    layers: int
+    feed_forward: int
+    length: int
+
+    def __post_init__(self) -> None:
+        require_integer("The vocabulary", self.vocabulary, least=2)
+        for name in ("width", "heads", "layers", "feed_forward", "length"):
+            require_integer(f"The Transformer's {name}", getattr(self, name))
+        if self.width % self.heads or self.width % 2:
+            raise InputError(f"The width must be even and a multiple of the {self.heads} heads, got {self.width}.")
+
+    def __str__(self) -> str:
+        return (
+            f"width {self.width}, {self.heads} heads, feed-forward {self.feed_forward}, {self.layers}+{self.layers} "
+            f"layers, vocabulary {self.vocabulary:,}, {self.length} tokens a side"
+        )
+
+    @property
+    def binary(self) -> bool:
+        return False
+
+    def shapes(self) -> Shapes:
+        width = self.width
+        shapes: Shapes = {f"{side}_embedding.weight": (self.vocabulary, width) for side in ("source", "target")}
+        encoder = {
+            "attention": {"qkv": (width, 3 * width), "output": (width, width)},
+            "feed_forward": {"0": (width, self.feed_forward), "1": (self.feed_forward, width)},
+        }
+        cross = {"query": (width, width), "key_value": (width, 2 * width), "output": (width, width)}
+        for stack, parts in {"encoder": encoder, "decoder": encoder | {"cross_attention": cross}}.items():
+            for layer in range(self.layers):
+                for part, products in parts.items():
+                    prefix = f"{stack}.{layer}.{part}"
+                    for name, shape in products.items():
+                        shapes |= _linear(f"{prefix}.{name}", *shape)
+                    shapes |= _norm(f"{prefix}_norm", width)
+        return shapes | _linear("output", width, self.vocabulary)
+
+    def positions(self) -> NDArray[np.float64]:
+        """(length, width): sines in the even columns and cosines in the odd."""
+        angles = np.arange(self.length)[:, None] / 10000 ** (np.arange(0, self.width, 2) / self.width)
+        return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(self.length, self.width)
+
+    def operations(self, training: bool) -> float:
+        """Floating-point operations in the products for one sample. Causal attention counts as half."""
+        attention = 2.5 * self.layers * 4 * self.length * self.width
+        return self.length * (_product_operations(self.shapes()) + attention) * (3 if training else 1)
+
+    def activations(self, training: bool) -> int:
+        """Roughly how many numbers are live at once for one sample."""
+        layer = 22 * self.width + 2 * self.feed_forward
+        return self.length * (layer * (self.layers if training else 1) + 2 * self.vocabulary)
+
+
+Network: TypeAlias = DenseNetwork | TransformerNetwork
+
+
+def parameter_count(network: Network) -> int:
+    return sum(map(math.prod, network.shapes().values()))
+
+
+def initial_weights(network: Network, seed: int) -> Weights:
+    """Uniform within ±1/sqrt(inputs), as PyTorch's layers start. Embeddings have a deviation of 1/sqrt(width).
+
+    Gains and biases are random too, so that an engine that leaves one out gives other outputs.
+    """
+    random, shapes = np.random.default_rng(seed), network.shapes()
+    weights = {}
+    for name, shape in shapes.items():
+        layer = name.rpartition(".")[0]
+        if layer.endswith("embedding"):
+            bound = math.sqrt(3 / shape[1])
+        else:
+            bound = 0.1 if layer.endswith("norm") else shapes[f"{layer}.weight"][0] ** -0.5
+        values = random.random(shape, dtype=np.float32)
+        values *= 2 * bound
+        values += name.endswith("gain") - bound
+        weights[name] = values
+    return weights
+
+
+def _linear(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}.weight": (inputs, outputs), f"{name}.bias": (outputs,)}
+
+
+def _norm(name: str, width: int) -> Shapes:
+    return {f"{name}.gain": (width,), f"{name}.bias": (width,)}
+
+
+def _product_operations(shapes: Shapes) -> int:
+    return sum(2 * math.prod(shape) for name, shape in shapes.items() if len(shape) == 2 and "embedding" not in name)

@@ -1,0 +1,69 @@
+"""How a run is made, checked before anything starts."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hotloop.backends import DEVICES
+from hotloop.backends.cuda import discovery
+from hotloop.bench.engine import ENGINES, EngineEntry
+from hotloop.bench.machine import cores
+from hotloop.errors import DeviceError, InputError, require_choice, require_integer, require_number
+
+
+@dataclass(frozen=True)
+class Options:
+    """jobs: processes that compile at once. timeout: seconds without progress after which a process counts as hung.
+
+    strict: also measures each cell's outputs against hotloop's in `fp32-strict`.
+    """
+
+    engines: Sequence[EngineEntry]
+    precisions: Sequence[str]
+    device: str
+    folder: Path
+    jobs: int = field(default_factory=cores)
+    timeout: float = 600
+    quick: bool = False
+    strict: bool = False
+    command: str = ""
+
+    def __post_init__(self) -> None:
+        require_integer("--jobs", self.jobs)
+        require_number("--timeout", self.timeout, positive=True)
+
+
+def listed(flag: str, text: str, choices: Collection[str]) -> list[str]:
+    """The names between the commas, each once."""
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        require_choice(f"Each of {flag}", name, choices)
+    return names
+
+
+def chosen_engines(text: str) -> list[EngineEntry]:
+    names = ENGINES if text == "all" else listed("--engines", text, ENGINES)
+    return [entry for name, entry in ENGINES.items() if name in names]
+
+
+def chosen_device(device: str) -> str:
+    require_choice("--device", device, DEVICES)
+    if device == "auto":
+        device = os.environ.get("HOTLOOP_DEVICE") or "auto"
+        require_choice("HOTLOOP_DEVICE", device, DEVICES)
+    if device != "cpu" and discovery.gpu_is_present():
+        return "cuda"
+    if device == "cuda":
+        raise DeviceError("No NVIDIA GPU was found: check the driver with nvidia-smi, or use --device cpu.")
+    return "cpu"
+
+
+def chosen_precisions(precision: str, device: str) -> list[str]:
+    """A CPU has only fp32, which is then all that "both" and "auto" mean."""
+    require_choice("--precision", precision, ("bf16", "fp32", "both", "auto"))
+    if device == "cuda":
+        return {"both": ["bf16", "fp32"], "auto": ["bf16"]}.get(precision, [precision])
+    if precision == "bf16":
+        raise InputError("--precision bf16 needs a GPU. Use fp32 on the CPU.")
+    return ["fp32"]

@@ -1,0 +1,289 @@
+"""`hotloop bench`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from hotloop.cli.options import Device, Json
+from hotloop.cli.terminal import say
+
+if TYPE_CHECKING:
+    from hotloop.bench.options import Options
+    from hotloop.bench.recording import Recording
+
+app = Typer(
+    help="Time hotloop beside PyTorch, JAX and TensorFlow, on work that is checked to be the same.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+RESULTS = Path("benchmarks/results")
+TIMEOUT = 600.0
+
+Engines = Annotated[str, Option(metavar="NAME,...", help="Of hotloop, torch-tuned, jax, tensorflow and torch-eager.")]
+Precision = Annotated[str, Option(metavar="bf16|fp32|both|auto", help="auto is bf16. A CPU has only fp32.")]
+Workloads = Annotated[str | None, Option(metavar="NAME,...", help="Only these workloads.")]
+Passes = Annotated[int | None, Option(help="Timed passes of each cell. [default: 5, and 9 for transformer-train]")]
+Seeds = Annotated[int, Option(help="Whole trainings, each from its own seed.")]
+MaxLoss = Annotated[float | None, Option(help="Fail a cell whose loss ends above this.")]
+Quick = Annotated[bool, Option("--quick", help="Small shapes, which only show that everything runs and agrees.")]
+Out = Annotated[Path, Option(metavar="FOLDER", help="Where the result file goes.")]
+Jobs = Annotated[int | None, Option(help="Processes that compile at once. [default: the cores]")]
+Timeout = Annotated[float, Option(help="Seconds without progress after which an engine counts as hung.")]
+
+
+@app.command("all")
+def everything(
+    workloads: Workloads = None,
+    runs: Passes = None,
+    engines: Engines = "all",
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Run the six standard workloads.
+
+    They are higgs-train, transformer-train, base-train, base-infer, dense-train and dense-infer.
+    """
+    from hotloop.bench.experiments import select
+    from hotloop.bench.runner import Run
+    from hotloop.bench.workloads import STANDARD
+
+    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
+
+
+@app.command()
+def higgs(
+    train: Annotated[Path | None, Option(metavar="FILE", help="CSV rows. [default: synthetic rows]")] = None,
+    test: Annotated[Path | None, Option(metavar="FILE", help="[default: the last rows of --train]")] = None,
+    target: Annotated[str, Option(metavar="first|last", help="The label's column.")] = "first",
+    rows: Annotated[int, Option(help="How many synthetic rows.")] = 10_500_000,
+    epochs: int = 5,
+    batch: int = 7000,
+    hidden: int = 1024,
+    hidden_layers: int = 2,
+    activation: Annotated[str, Option(metavar="relu|gelu|silu|tanh|sigmoid")] = "relu",
+    shuffle: Annotated[str, Option(metavar="shuffle|none")] = "shuffle",
+    runs: Seeds = 1,
+    min_auc: Annotated[float | None, Option(help="Fail a cell whose held-out AUC ends below this.")] = None,
+    max_loss: MaxLoss = None,
+    target_auc: Annotated[float | None, Option(help="Report the time to this held-out AUC.")] = None,
+    engines: Engines = "all",
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train a dense classifier, and score it on held-out rows."""
+    from hotloop.bench import experiments
+    from hotloop.bench.runner import Run
+    from hotloop.bench.workloads import Quality
+
+    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    workload, data = experiments.higgs(
+        train,
+        test,
+        target,
+        rows=rows,
+        epochs=epochs,
+        batch=batch,
+        hidden=hidden,
+        hidden_layers=hidden_layers,
+        activation=activation,
+        shuffle=shuffle,
+        quality=Quality(runs, min_auc, max_loss, target_auc),
+        small=quick,
+    )
+    _execute(Run([workload], options, data), as_json)
+
+
+@app.command()
+def transformer(
+    batch: int = 32,
+    epochs: Annotated[int, Option(help="Timed epochs, after one of warm-up.")] = 9,
+    samples: int = 4096,
+    vocab_size: int = 260,
+    width: int = 256,
+    heads: int = 8,
+    layers: Annotated[int, Option(help="In the encoder, and again in the decoder.")] = 2,
+    feed_forward: int = 1024,
+    length: Annotated[int, Option(help="Tokens a side.")] = 256,
+    runs: Seeds = 1,
+    max_loss: MaxLoss = None,
+    engines: Engines = "all",
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train an encoder-decoder on synthetic sequences."""
+    from hotloop.bench import experiments
+    from hotloop.bench.networks import TransformerNetwork
+    from hotloop.bench.runner import Run
+    from hotloop.bench.workloads import Quality
+
+    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    network = TransformerNetwork(vocab_size, width, heads, layers, feed_forward, length)
+    workload = experiments.transformer(network, samples, epochs, batch, Quality(runs, max_loss=max_loss), quick)
+    _execute(Run([workload], options), as_json)
+
+
+@app.command()
+def sweep(
+    workloads: Annotated[str, Option(metavar="NAME,...")] = "transformer,dense",
+    modes: Annotated[str, Option(metavar="NAME,...")] = "inference,training",
+    runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
+    engines: Engines = "all",
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Compare bf16 with fp32, in speed and in error."""
+    from hotloop.bench import experiments
+    from hotloop.bench.runner import Run
+
+    options = _options(engines, precision, device, quick, out, jobs, timeout, strict=True)
+    _execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
+
+
+@app.command()
+def shapes(
+    workloads: Workloads = None,
+    runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
+    engines: Engines = "hotloop,torch-tuned",
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train six shapes that hotloop was not tuned on.
+
+    They are small-batch, deep-norm, many-classes, odd-widths, long-sequences and wide-heads.
+    """
+    from hotloop.bench.experiments import select
+    from hotloop.bench.runner import Run
+    from hotloop.bench.workloads import SHAPES
+
+    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    _execute(Run(select(SHAPES, workloads, runs, quick), options), as_json)
+
+
+@app.command()
+def startup(
+    workloads: Workloads = None,
+    estimator: Annotated[bool, Option(help="Also time MLPClassifier's fit and a one-row predict.")] = True,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Time hotloop's start, with an empty and a warm cache."""
+    from hotloop.bench.experiments import select
+    from hotloop.bench.startup import Startup
+    from hotloop.bench.workloads import STANDARD
+
+    options = _options("hotloop", precision, device, quick, out, 1, timeout)
+    _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
+
+
+@app.command()
+def profile(
+    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all` or `shapes`.")],
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+) -> None:
+    """Show hotloop's kernels for a workload, with their times."""
+    from hotloop.bench.profile import profiles
+
+    for table in profiles(workloads, precision, device, quick):
+        print(table, end="\n\n", flush=True)
+
+
+@app.command()
+def report(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Result files.")],
+    chart: Annotated[Path | None, Option(metavar="FILE", help="[default: a PNG beside the result]")] = None,
+    page: Annotated[Path | None, Option(metavar="FILE.md", help="Write a page, with the method and charts.")] = None,
+) -> None:
+    """Make the tables and the chart of a result."""
+    from hotloop.bench import report
+
+    if page:
+        report.write_page(files, page)
+        written = [page]
+    else:
+        text, written = report.report(files, chart)
+        print(text)
+    for path in written:
+        say(f"wrote {path}")
+
+
+@app.command()
+def compare(a: Annotated[Path, Argument(metavar="A")], b: Annotated[Path, Argument(metavar="B")]) -> None:
+    """Show which changes from result A to B exceed the noise."""
+    from hotloop.bench import report, results
+
+    print(report.compare(results.read(a), results.read(b)))
+
+
+def _options(
+    engines: str,
+    precision: str,
+    device: str,
+    quick: bool,
+    out: Path,
+    jobs: int | None,
+    timeout: float,
+    strict: bool = False,
+) -> "Options":
+    from hotloop.bench.machine import cores
+    from hotloop.bench.options import Options, chosen_device, chosen_engines, chosen_precisions
+
+    device = chosen_device(device)
+    precisions = chosen_precisions(precision, device)
+    jobs, strict = cores() if jobs is None else jobs, strict and "bf16" in precisions
+    return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, strict, _command())
+
+
+def _command() -> str:
+    """As it was typed, less the folder of the results and the folders of the data, which are this machine's own."""
+    words = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    kept = [
+        Path(word).name if flag in ("--train", "--test") else word
+        for flag, word in zip(["", *words], words, strict=False)
+        if "--out" not in (flag, word)
+    ]
+    return shlex.join(["hotloop", *kept])
+
+
+def _execute(run: "Recording", as_json: bool) -> None:
+    from hotloop.bench import report, results
+
+    run.execute()
+    print(results.to_json(run.result) if as_json else report.summary(run.result))
+    say(f"wrote {run.path}")
+    raise Exit(130 if run.interrupted else 0 if run.succeeded else 1)
