@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from hotloop import nn, ops, optim
     from hotloop.models.estimators import MLPClassifier, MLPRegressor
     from hotloop.models.loading import load
+    from hotloop.models.translator import Translator
     from hotloop.training.trainer import Trainer
 
 __version__ = "0.1.0"
-__all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "load", "nn", "ops", "optim"]
+__all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translator", "load", "nn", "ops", "optim"]
 
 # Names load on first use, so that `import hotloop` does not wait for scikit-learn.
 _HOMES = {
     "MLPClassifier": "hotloop.models.estimators",
     "MLPRegressor": "hotloop.models.estimators",
     "Trainer": "hotloop.training.trainer",
+    "Translator": "hotloop.models.translator",
     "load": "hotloop.models.loading",
 }
 

@@ -5,18 +5,26 @@ import warnings
 
 import typer
 
-from hotloop.cli import bench, demo, evaluate, info, predict, train
+from hotloop.cli import bench, demo, evaluate, info, predict, train, train_text, translate
 from hotloop.cli.terminal import say
 from hotloop.errors import HotloopError
 
 app = typer.Typer(
-    help="Trains and runs dense networks, on an NVIDIA GPU if there is one and on the CPU if not.",
+    help="Trains and runs dense networks and translators, on an NVIDIA GPU if there is one and on the CPU if not.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, predict.predict, evaluate.evaluate, info.info, demo.demo):
+for command in (
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    train_text.train_text,
+    translate.translate,
+    info.info,
+    demo.demo,
+):
     app.command()(command)
 app.add_typer(bench.app, name="bench")
 

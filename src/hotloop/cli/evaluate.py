@@ -4,25 +4,45 @@ from typing import Annotated
 
 from typer import Option
 
-from hotloop.cli.options import Data, Device, Header, Json, Model, Precision
-from hotloop.cli.terminal import metrics_line, print_json
+from hotloop.cli.options import Data, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
+from hotloop.cli.terminal import metrics_line, print_json, say
 
 
 def evaluate(
     model: Model,
     data: Data,
     target: Annotated[
-        str | None, Option(metavar="NAME|first|last", help="The column to score on. [default: as in training]")
+        str | None,
+        Option(
+            metavar="NAME|first|last",
+            help="The column to score on, or a translator's file of targets. [default: as in training]",
+        ),
     ] = None,
     header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    skip_lines: SkipLines = None,
+    beam: Annotated[int, Option(metavar="N", min=1, help="The hypotheses that a translator keeps.")] = 4,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of DATA, such as utf-16 or cp1252.")] = None,
     device: Device = "auto",
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a model on a CSV file that holds its target."""
-    from hotloop.models import table_files
+    """Score a model on a table that holds its target, or a translator on sentence pairs."""
+    from hotloop.storage.model_file import kind_of
 
-    metrics = table_files.evaluate(model, data, target=target, header=header, device=device, precision=precision)
+    if kind_of(model) == "translator":
+        from hotloop.models import translator_files
+
+        metrics = translator_files.evaluate(
+            model, (data, target), encoding=encoding or "utf-8", beam=beam, device=device, precision=precision
+        )
+    else:
+        from hotloop.data.csv_reader import CsvOptions
+        from hotloop.models import table_files
+
+        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+        metrics = table_files.evaluate(table_files.load_estimator(model, device, precision), data, options, target, say)
     if as_json:
         print_json(metrics)
     else:

@@ -29,6 +29,14 @@ class Flat:
     def offsets(self) -> NDArray[np.int32]:
         return offsets_of(self.lengths)
 
+    def select(self, chosen: NDArray[Any], most: int | None = None) -> "Flat":
+        """The sequences at these places, on the host, and each cut to `most` tokens if that is given."""
+        values = self.values.get() if is_on_gpu(self.values) else self.values
+        lengths = self.lengths[chosen].clip(0, most)
+        places = np.repeat(self.offsets[chosen] - offsets_of(lengths)[:-1], lengths)
+        places += np.arange(len(places), dtype=np.int32)
+        return Flat(values[places], lengths, False)
+
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
     """Where each sequence starts, and then where the last one ends."""
@@ -37,8 +45,10 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
 
 def holds_sequences(X: Any) -> bool:
     """Whether X is a tuple with the sequences of each input, and not the rows of a table."""
-    if not isinstance(X, tuple) or not X or not _is_sized(X[0]):
+    if not isinstance(X, tuple) or not X:
         return False
+    if not _is_sized(X[0]):
+        return isinstance(X[0], Flat)
     return len(getattr(X[0], "shape", ())) > 1 or all(map(_is_sized, islice(X[0], 1)))
 
 
@@ -48,11 +58,15 @@ def _is_sized(item: Any) -> bool:
 
 def flatten(sequences: Any, name: str) -> Flat:
     """From an array of shape (sequences, length, ...), or from a list of sequences of any lengths."""
-    if is_on_gpu(sequences) or (hasattr(sequences, "shape") and len(sequences.shape) > 1):
+    if isinstance(sequences, Flat):
+        flat = sequences
+    elif is_on_gpu(sequences) or (hasattr(sequences, "shape") and len(sequences.shape) > 1):
         array = as_array(sequences, name)
         if array.ndim < 2:
             raise InputError(f"{name} must have a row for each sequence, got shape {array.shape}.")
-        flat = Flat(array.reshape(len(array) * array.shape[1], *array.shape[2:]), np.full(len(array), array.shape[1]), True)
+        flat = Flat(
+            array.reshape(len(array) * array.shape[1], *array.shape[2:]), np.full(len(array), array.shape[1]), True
+        )
     else:
         try:
             lengths = np.fromiter(map(len, sequences), np.int64)

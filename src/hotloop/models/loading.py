@@ -14,6 +14,7 @@ _LOADERS = {
     "trainer": "hotloop.training.saving:load_trainer",
     "classifier": "hotloop.models.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.models.estimators:MLPRegressor._from_file",
+    "translator": "hotloop.models.translator:Translator._from_file",
 }
 
 
@@ -27,12 +28,14 @@ def load(
     loss: str | Loss | None = None,
     optimizer: Optimizer | None = None,
 ) -> Any:
-    """The Trainer or estimator that was saved at `path`. Loading runs no code from the file.
+    """The Trainer, estimator or Translator that was saved at `path`. Loading runs no code from the file.
 
     device, precision, deterministic: how it runs from now on, wherever it was trained.
     model, loss, optimizer: replace a Trainer's saved ones. They are required where the saved one held your own code.
     """
     file = read_model(path)
+    if file.kind == "checkpoint":
+        raise FileError(f"{file.path} is the checkpoint of a run, not a model. Resume the run, and save its model.")
     if file.kind not in _LOADERS:
         raise FileError(f"{file.path} holds a {file.kind!r}, which this release cannot open. Upgrade hotloop.")
     placement = {"device": device, "precision": precision, "deterministic": deterministic}

@@ -87,6 +87,15 @@ def read_model(path: PathLike) -> ModelFile:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
+def kind_of(path: PathLike) -> str | None:
+    """The kind of model in a file, without reading its weights. None if `read_model` would refuse the file."""
+    try:
+        with safetensors.safe_open(os.fspath(path), "numpy") as file, interpreting(os.fspath(path)):
+            return str(_envelope(os.fspath(path), file.metadata() or {})["kind"])
+    except (OSError, safetensors.SafetensorError):
+        return None
+
+
 def _envelope(path: str, metadata: Mapping[str, str]) -> dict[str, Any]:
     if _KEY not in metadata:
         raise FileError(f"{path} is not a hotloop model: it is a safetensors file that another program wrote.")

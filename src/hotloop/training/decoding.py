@@ -95,11 +95,13 @@ def _incremental(
         return kept.setdefault(value, buffer(f"kept {len(kept)}", value.rows, value.width, dtype))
 
     def rule(value: Tensor) -> Tensor:
-        if value.op != "attention" or value.inputs[0].rows != rows and value.inputs[1].rows != rows:
+        if value.op != "attention" or (value.inputs[0].rows != rows and value.inputs[1].rows != rows):
             return value
         pattern, (queries, memory, *rest) = value.attributes["pattern"], value.inputs
         if memory.rows != rows:
-            return Tensor(value.op, (queries, *map(keep, (memory, *rest))), rows, value.width, value.dtype, value.attributes)
+            return Tensor(
+                value.op, (queries, *map(keep, (memory, *rest))), rows, value.width, value.dtype, value.attributes
+            )
         if not pattern.causal:
             raise InputError("To generate, all attention to the target must be causal.")
         slots = Rows(rows.size * ancestry.width, "cache")

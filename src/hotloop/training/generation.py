@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends.protocol import Memory, PlanTooLargeError
-from hotloop.data.arrays import as_indices, is_on_gpu
-from hotloop.data.sequences import Flat, offsets_of, pack
+from hotloop.data.arrays import as_indices
+from hotloop.data.sequences import Flat, pack
 from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ir import DType
 from hotloop.ops.random import mix_bits
@@ -74,7 +74,9 @@ class _Decoder:
             if not name.startswith("parameter/"):
                 self.buffers[name] = backend.zeros((value.rows.size, backend.padded(value.width)), _TYPES[value.dtype])
         try:
-            self._encode, *step = (backend.compile(x, self.buffers) for x in (graphs.encode, graphs.choose, graphs.commit))
+            self._encode, *step = (
+                backend.compile(x, self.buffers) for x in (graphs.encode, graphs.choose, graphs.commit)
+            )
         except PlanTooLargeError as error:
             raise error.advice(shape.beam, "beams") from None
         self._programs = step  # they own the memory that the replay works in
@@ -125,7 +127,7 @@ class Generator:
             return []
         # Sources of like length share a batch, since their outputs end at about the same step.
         order = np.argsort(sources.lengths, kind="stable")
-        limits, ordered = np.broadcast_to(limits, count)[order], _reordered(sources, order)
+        limits, ordered = np.broadcast_to(limits, count)[order], sources.select(order)
         shape = self._shape(ordered, search, int(limits.max()))
         decoder = self._decoders.get(shape, partial(_Decoder, network, shape))
         tables = resident_tables(network, [ordered], even=False)
@@ -146,15 +148,11 @@ class Generator:
 
     def _shape(self, sources: Flat, search: Search, limit: int) -> DecodingShape:
         network, length, longest = self._network, max(64, power_of_two(limit + 1)), power_of_two(sources.longest)
-        rows = min(_MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width)
+        rows = min(
+            _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
+        )
         wanted = 4 ** -(-(len(sources.lengths) - 1).bit_length() // 2)
         count = min(wanted, power_of_two(rows // search.beam))
         longest = max(64, longest)
         source = BatchShape(count, (max(longest, 32 * count),), (longest,))
         return DecodingShape(source, search.beam, length, bool(search.temperature), search.filtered)
-
-
-def _reordered(sources: Flat, order: NDArray[Any]) -> Flat:
-    values, lengths = sources.values.get() if is_on_gpu(sources.values) else sources.values, sources.lengths[order]
-    shifts = np.repeat(sources.offsets[order] - offsets_of(lengths)[:-1], lengths)
-    return Flat(values[np.arange(len(values)) + shifts], lengths, False)

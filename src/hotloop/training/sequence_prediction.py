@@ -17,7 +17,7 @@ from hotloop.ops.tensor import row_index
 from hotloop.training.capacities import power_of_two
 from hotloop.training.corpus import BatchShape, draw, even_shape, packed_shape, resident_tables
 from hotloop.training.network import Network
-from hotloop.training.prediction import LARGEST_OUTPUT, Recent, compile_inference, output_array
+from hotloop.training.prediction import LARGEST_OUTPUT, Recent, Runner, compile_inference, output_array
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 8192
 
@@ -35,7 +35,7 @@ class SequencePredictor:
         self._programs: Recent[Program] = Recent()
         self.last_program: Program | None = None
 
-    def __call__(self, inputs: list[Flat], out: Any) -> Any:
+    def __call__(self, inputs: list[Flat], out: Any, run: Runner) -> Any:
         network, side, examples = self._network, self._network.output_side, len(inputs[0].lengths)
         backend, width = network.backend, network.output_width
         on_gpu = all(is_on_gpu(flat.values) for flat in inputs) and backend.device == "cuda"
@@ -55,7 +55,7 @@ class SequencePredictor:
             network.set("first", first)
             network.set("stop", stop)
             self.last_program = self._programs.get(shape, partial(self._compile, shape, memory))
-            self.last_program.run(memory)
+            run(self.last_program, memory)
             if not on_gpu:
                 part[...] = backend.read(memory["outputs"])
         return result if side is None or stacked else [rows[start:stop] for start, stop in pairwise(starts)]

@@ -10,19 +10,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
+from hotloop.backends.protocol import Memory, Program, Timing
 from hotloop.data.arrays import as_matrix
 from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.errors import InputError, require_integer
-from hotloop.nn import Layer, Loss
+from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
 from hotloop.nn.losses import as_loss
 from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
+from hotloop.team import world
+from hotloop.training.checkpoint import run_seed
 from hotloop.training.examples import Examples, TableExamples
+from hotloop.training.fitting import Fitting
 from hotloop.training.generation import Generator, Search
 from hotloop.training.loop import Loop
+from hotloop.training.mean_loss import MeanLoss
 from hotloop.training.network import Network
-from hotloop.training.prediction import TablePredictor
-from hotloop.training.progress import Epoch, Progress
+from hotloop.training.prediction import Runner, TablePredictor, run_once
+from hotloop.training.profiling import Profile, against_floors, restored
+from hotloop.training.progress import Epoch
 from hotloop.training.sequence_examples import SequenceExamples
 from hotloop.training.sequence_prediction import SequencePredictor
 
@@ -69,7 +75,7 @@ class Trainer:
             require_integer("seed", seed, least=0)
         self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
-        self.seed = secrets.randbits(31) if seed is None else int(seed)
+        self.seed, self._seed_is_drawn = world().draw_seed() if seed is None else int(seed), seed is None
         self._optimizer = optimizer or Adam()
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
         self.device, self.precision = self._backend.device, self._backend.precision
@@ -79,16 +85,17 @@ class Trainer:
         self._predictors: dict[bool, TablePredictor | SequencePredictor] = {}
         self._last_predictor: TablePredictor | SequencePredictor | None = None
         self._generator: Generator | None = None
+        self._mean_loss: MeanLoss | None = None
         self._early_parameters: dict[str, Any] = {}
 
     @property
     def optimizer(self) -> Optimizer:
-        return self._optimizer
+        return self._optimizer if self._loop is None else self._loop.optimizer
 
     @property
     def learning_rate(self) -> float:
         """The optimizer's peak rate. A new value, set between fits or from `on_epoch`, holds from the next step."""
-        return self._optimizer.learning_rate
+        return self.optimizer.learning_rate
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
@@ -116,22 +123,37 @@ class Trainer:
         self,
         X: Any,
         y: Any,
-        epochs: int = 1,
+        epochs: int | None = None,
         *,
         sample_weight: Any = None,
         shuffle: bool = True,
         verbose: bool = False,
         on_epoch: Callable[[Epoch], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        max_seconds: float | None = None,
+        target_loss: float | None = None,
     ) -> list[Epoch]:
         """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
 
         y holds a class number a row for cross-entropy, and otherwise a number for each output. A model that scores
-        each token needs a sequence of those for each of its sequences. `on_epoch` gets each epoch's record, and ends
-        the training by returning True.
+        each token needs a sequence of those for each of its sequences.
+
+        epochs: the length of the run. By default 1, or with `resume`, the length that was planned.
+        on_epoch: gets each epoch's record, and ends the training by returning True. If it has the methods
+            `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too.
+        checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C or SIGTERM.
+        resume: goes on with the run in `checkpoint`. The result includes its earlier epochs.
+        max_seconds: stops about so long after this call began, within an epoch if need be.
+        target_loss: stops after the first epoch whose loss is at most this.
         """
-        require_integer("epochs", epochs)
+        fitting = Fitting(epochs, bool(shuffle), bool(verbose), on_epoch, checkpoint, resume, max_seconds, target_loss)
+        seed = run_seed(None, checkpoint, resume) if resume and self._seed_is_drawn else self.seed
         loop, examples = self._training(X, y, sample_weight)
-        return loop.fit(examples, epochs, shuffle, Progress(epochs, bool(verbose)), on_epoch)
+        if seed != self.seed:
+            self.seed = seed
+            loop.network.reseed(seed)
+        return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
 
     def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
@@ -143,6 +165,12 @@ class Trainer:
         loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
         step.clear()
         return loss, gradients
+
+    def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+        """The loss of any number of examples, without dropout and without training. It is summed on the device."""
+        network, examples = self._examples(X, y, sample_weight)
+        self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
+        return self._mean_loss(examples)
 
     def predict(self, X: Any, *, out: Any = None) -> Any:
         """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
@@ -208,6 +236,25 @@ class Trainer:
             lines += [f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1)]
         return "\n".join(lines) or "Nothing is compiled before the first fit or predict."
 
+    def profile(self, X: Any, y: Any = None) -> Profile:
+        """Times each kernel of the training step on X and y, or with no y, of a prediction. It changes no weight.
+
+        The kernels are those that `fit` or `predict_proba` last chose for this shape, so call that first to tune them.
+        """
+        measured: list[Timing] = []
+
+        def time_first_batch(program: Program, tables: Memory) -> None:
+            measured.extend([] if measured else program.timings(tables))
+
+        if y is None:
+            self._predict(X, None, isinstance(self.loss, BinaryCrossEntropy | CrossEntropy), time_first_batch)
+        else:
+            loop, examples = self._training(X, y, None)
+            step = loop.prepare(examples, epochs=1)
+            with restored(self._built()):
+                measured += [*step.gradient.timings(examples.tables), *step.update.timings(examples.tables)]
+        return against_floors(self._backend, measured)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file, which `hl.load` opens."""
         from hotloop.training.saving import save_trainer
@@ -229,7 +276,7 @@ class Trainer:
             raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
         return network, inputs
 
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
+    def _examples(self, X: Any, y: Any, sample_weight: Any) -> tuple[Network, Examples]:
         network, inputs = self._inputs(X)
         examples: Examples
         if self.input_width is None:
@@ -237,10 +284,14 @@ class Trainer:
             examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight)
         else:
             examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight)
+        return network, examples
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
+        network, examples = self._examples(X, y, sample_weight)
         self._loop = self._loop or Loop(network, self.loss, self._optimizer)
         return self._loop, examples
 
-    def _predict(self, X: Any, out: Any, probabilities: bool) -> Any:
+    def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
         network, inputs = self._inputs(X)
         if probabilities not in self._predictors:
             finish = self._probabilities if probabilities else _unchanged
@@ -250,7 +301,7 @@ class Trainer:
                 else TablePredictor(network, self.input_width, finish, self.batch_size)
             )
         self._last_predictor = self._predictors[probabilities]
-        return self._last_predictor(inputs, out)
+        return self._last_predictor(inputs, out, run)
 
     def _probabilities(self, outputs: Tensor) -> Tensor:
         probabilities = self.loss.probabilities(outputs)

@@ -1,0 +1,82 @@
+"""`hotloop train-text`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from hotloop.cli.options import Device, Json, Precision
+from hotloop.cli.terminal import metrics_line, print_json, say
+from hotloop.cli.translate import Encoding
+from hotloop.errors import InputError
+
+
+def _file(text: str) -> Any:
+    return Option(metavar="FILE", help=text)
+
+
+def _size(text: str, default: str = "by the corpus") -> Any:
+    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")
+
+
+def train_text(
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    pairs: Annotated[
+        Path | None, Argument(metavar="[PAIRS]", help="Lines of a source, a tab and a target; gzipped if named .gz.")
+    ] = None,
+    source: Annotated[Path | None, _file("Sources, one a line, in place of PAIRS.")] = None,
+    target: Annotated[Path | None, _file("The target of each line of --source.")] = None,
+    validation: Annotated[Path | None, _file("Pairs that pick the best epoch. [default: keep the last]")] = None,
+    validation_target: Annotated[Path | None, _file("The targets, if --validation holds sources alone.")] = None,
+    test: Annotated[Path | None, _file("Pairs to score the model on.")] = None,
+    test_target: Annotated[Path | None, _file("The targets, if --test holds sources alone.")] = None,
+    encoding: Encoding = "utf-8",
+    width: Annotated[int | None, _size("Of each token's vector.")] = None,
+    heads: Annotated[int | None, _size("Of attention.", "width / 64, and at least 4")] = None,
+    layers: Annotated[int | None, _size("In the encoder, and in the decoder.")] = None,
+    feed_forward: Annotated[int | None, _size("Hidden units in each layer.", "4 x width")] = None,
+    vocab_size: Annotated[int | None, _size("The most subwords.")] = None,
+    dropout: Annotated[float | None, Option(metavar="RATE", help="Of dropout. [default: by the corpus]")] = None,
+    epochs: Annotated[int | None, _size("Passes over the pairs.")] = None,
+    batch_tokens: Annotated[int | None, _size("Tokens of the longer side in each step.")] = None,
+    learning_rate: Annotated[float | None, Option(metavar="RATE", help="At its peak. [default: by the width]")] = None,
+    max_length: Annotated[int, Option(metavar="N", min=1, help="The most tokens in a line.")] = 256,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the weights, shuffles and dropout.")] = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a translator on sentence pairs, save it, and score it."""
+    from hotloop.models import translator_files
+
+    first = pairs or source
+    if first is None or (pairs and (source or target)) or (source and not target):
+        raise InputError("Give either a file of pairs, or both --source and --target.")
+    files = {"training": (first, target)}
+    for purpose, path, targets in (("validation", validation, validation_target), ("test", test, test_target)):
+        if path:
+            files[purpose] = path, targets
+        elif targets:
+            raise InputError(f"--{purpose}-target needs --{purpose}, with the sources.")
+    settings = {
+        "width": width,
+        "heads": heads,
+        "layers": layers,
+        "feed_forward": feed_forward,
+        "vocab_size": vocab_size,
+        "dropout": dropout,
+        "epochs": epochs,
+        "batch_tokens": batch_tokens,
+        "learning_rate": learning_rate,
+        "max_length": max_length,
+        "random_state": seed,
+        "device": device,
+        "precision": precision,
+        "deterministic": deterministic,
+    }
+    result = translator_files.train(files, out, encoding=encoding, settings=settings, say=say)
+    if as_json:
+        print_json(result)
+    elif result["test"]:
+        print(f"test: {metrics_line(result['test'])}")

@@ -1,0 +1,40 @@
+"""`hotloop translate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hotloop.cli.options import Device, Precision
+
+Encoding = Annotated[str, Option(metavar="NAME", help="Of the text that is read, such as utf-16 or cp1252.")]
+
+
+def translate(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train-text`.")],
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="Sentences, one a line. [default: standard input]")
+    ] = None,
+    beam: Annotated[
+        int | None, Option(metavar="N", min=1, help="Hypotheses kept; 1 is greedy. [default: 4, or 1 to sample]")
+    ] = None,
+    length_penalty: Annotated[float, Option(metavar="POWER", help="Higher favours longer lines.")] = 1.0,
+    temperature: Annotated[float, Option(metavar="T", help="Above 0, sample in place of searching.")] = 0.0,
+    top_k: Annotated[int | None, Option(metavar="N", min=1, help="Sample from so many best tokens.")] = None,
+    top_p: Annotated[float, Option(metavar="SHARE", help="Sample from the best tokens with this share.")] = 1.0,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the samples.")] = 0,
+    encoding: Encoding = "utf-8",
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Translate text, with a line of UTF-8 out for each line in."""
+    from hotloop.models import translator_files
+
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    search = {"beam": beam, "length_penalty": length_penalty, **sampling}
+    lines = translator_files.translate(
+        model, file, encoding=encoding, search=search, device=device, precision=precision
+    )
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
+    sys.stdout.buffer.flush()
