@@ -7,7 +7,7 @@ INSTALL = $(BIN)/python -m pip install --quiet
 GPU_EXTRA = from hotloop.backends.cuda.discovery import driver_cuda_version as version; \
 	print("" if version() is None else "cuda12" if version() < 13000 else "cuda13")
 
-.PHONY: demo test kernels lint
+.PHONY: demo test kernels lint bench-quick benchmarks-page
 
 demo: $(VENV)/.installed
 	$(BIN)/hotloop demo
@@ -24,6 +24,13 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every engine on small shapes, through the same-work check.
+bench-quick: $(VENV)/.installed-with-peers
+	$(BIN)/hotloop bench all --quick --device cpu --out build/bench
+
+benchmarks-page: $(VENV)/.installed-for-tests
+	$(BIN)/hotloop bench report benchmarks/results/*.json --page docs/benchmarks.md
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -35,4 +42,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 # PyTorch is the tests' outside oracle. hotloop itself never needs it.
 $(VENV)/.installed-for-tests: $(VENV)/.installed
 	$(INSTALL) torch==2.13.0 --editable ".[test]"
+	touch $@
+
+$(VENV)/.installed-with-peers: $(VENV)/.installed-for-tests
+	$(INSTALL) --editable ".[bench,jax]" \
+		"tensorflow-cpu; platform_machine == 'x86_64'" "tensorflow; platform_machine != 'x86_64'"
 	touch $@

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.bench.datasets import Arrays
 from hotloop.bench.networks import Weights
 from hotloop.bench.workloads import Workload
 
@@ -35,6 +36,12 @@ class Observation:
 def checked_rows(workload: Workload) -> NDArray[np.int32]:
     """(steps, batch): the samples of each checked step, in the data's own order."""
     return (np.arange(CHECKED_STEPS * workload.batch, dtype=np.int32) % workload.samples).reshape(CHECKED_STEPS, -1)
+
+
+def checked_inputs(workload: Workload, data: Arrays) -> Arrays:
+    """The first batch. Training a Transformer needs no outputs, so there two samples keep them out of its memory."""
+    count = min(2, workload.batch) if workload.training and workload.tokens else workload.batch
+    return tuple(array[:count] for array in data[:-1])
 
 
 def thinned(array: NDArray[Any]) -> NDArray[np.float32]:

@@ -82,16 +82,22 @@ def from_files(train: Path, test: Path | None, target: str) -> Dataset:
 
 
 def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    from hotloop.data.csv_reader import CsvFile
+    from hotloop.data.csv_reader import CsvOptions
+    from hotloop.data.table_reader import read_table
+    from hotloop.data.values import as_numbers
 
-    file = CsvFile(path)
-    if len(file.names) < 2:
+    table, _ = read_table(path, CsvOptions())
+    if len(table.names) < 2:
         raise InputError(f"{path} must have a label and at least one feature, and has one column.")
-    table, _ = file.read(range(len(file.names)))
-    labels, features = (table[:, :1], table[:, 1:]) if target == "first" else (table[:, -1:], table[:, :-1])
+    numbers = np.empty((len(table), len(table.names)), order="F")
+    for position, column in enumerate(numbers.T):
+        column[:] = as_numbers(table, position, missing=())[None]
+        for row in np.flatnonzero(~np.isfinite(column))[:1]:
+            raise InputError(f"{path} must hold only numbers, and has none at {table.place(int(row), position)}.")
+    labels, features = (numbers[:, :1], numbers[:, 1:]) if target == "first" else (numbers[:, -1:], numbers[:, :-1])
     if not np.isin(labels, (0, 1)).all():
         raise InputError(f"The {target} column of {path} must hold labels of 0 or 1. --target says where they are.")
-    return features, labels.astype(np.float32)
+    return features, labels.astype(np.float32, order="C")
 
 
 def _rows(network: DenseNetwork, count: int, seed: int) -> Arrays:

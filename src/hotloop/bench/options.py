@@ -1,6 +1,8 @@
 """How a run is made, checked before anything starts."""
 
 import os
+import shlex
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +34,33 @@ class Options:
     def __post_init__(self) -> None:
         require_integer("--jobs", self.jobs)
         require_number("--timeout", self.timeout, positive=True)
+
+
+def from_flags(
+    engines: str,
+    precision: str,
+    device: str,
+    quick: bool,
+    out: Path,
+    jobs: int | None,
+    timeout: float,
+    strict: bool = False,
+) -> Options:
+    device = chosen_device(device)
+    precisions, command = chosen_precisions(precision, device), typed_command(sys.argv[1:])
+    jobs, strict = cores() if jobs is None else jobs, strict and "bf16" in precisions
+    return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, strict, command)
+
+
+def typed_command(arguments: Sequence[str]) -> str:
+    """As it was typed, less the folders of the results and of the data, which mean nothing on another machine."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    kept = [
+        Path(word).name if flag in ("--train", "--test") else word
+        for flag, word in zip(["", *words], words, strict=False)
+        if "--out" not in (flag, word)
+    ]
+    return shlex.join(["hotloop", *kept])
 
 
 def listed(flag: str, text: str, choices: Collection[str]) -> list[str]:

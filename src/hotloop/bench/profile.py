@@ -22,11 +22,13 @@ def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> 
 
 def _profile(setup: Setup) -> str:
     workload = setup.workload
-    engine = Hotloop(setup, synthetic(workload).train)
+    data = synthetic(workload).train
+    engine = Hotloop(setup, data)
     engine.start(initial_weights(workload.network, seed=0), seed=0)
     if workload.training:
         engine.fit(workload.samples, 1, lambda loss, seconds: None)
     else:
         engine.infer()
     title = f"{workload.name} in {setup.precision}: {workload.network}, batch {workload.batch:,}"
-    return f"{title}\n{engine.trainer.profile()}"
+    *inputs, labels = (array[: workload.batch] for array in data)
+    return f"{title}\n{engine.trainer.profile(as_argument(tuple(inputs)), labels if workload.training else None)}"

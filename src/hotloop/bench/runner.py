@@ -176,7 +176,7 @@ def _compile_effort(cell: CellTask) -> float:
     """A rank only: the slowest compiles start first, so that the others fill the time beside them."""
     workload = cell.setup.workload
     size = 2 + workload.network.layers if isinstance(workload.network, TransformerNetwork) else 1
-    compiler = {"torch-tuned": 4, "tensorflow": 4, "jax": 3, "hotloop": 1}.get(cell.entry.name, 0)
+    compiler = {"torch-tuned": 4, "tensorflow": 4, "jax": 3, "hotloop": 3}.get(cell.entry.name, 0)
     return compiler * size * (2 if workload.training else 1)
 
 

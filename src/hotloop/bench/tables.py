@@ -54,7 +54,7 @@ def sections(result: Result) -> dict[str, str]:
     """Each table that the result has rows for, under its title."""
     tables = {
         "Microseconds a step: median (minimum to maximum)": _times(result),
-        "Cells with no time": _absences(result),
+        "Cells that do not count": _absences(result),
         "Quality: median (minimum to maximum) over seeds": _quality(result),
         "bf16 over fp32": _sweep(result),
         "Rates, start-up, memory and energy": _details(result),
@@ -83,7 +83,8 @@ def _absences(result: Result) -> str:
     groups: dict[tuple[str, str, str], list[str]] = {}
     for cell in result["cells"]:
         if cell["status"] != "ok":
-            key = cell["engine"], step_time(cell), cell["reason"]
+            raw = f" (it took {statistics.median(cell['times_us']):,.1f} µs a step)" if cell["times_us"] else ""
+            key = cell["engine"], step_time(cell), cell["reason"] + raw
             groups.setdefault(key, []).append(f"{cell['workload']} {cell['precision']}")
     everything = len(by_row(result))
     rows = [

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from hotloop.bench.agreement import Observation, checked_rows, thinned
+from hotloop.bench.agreement import Observation, checked_inputs, checked_rows, thinned
 from hotloop.bench.datasets import Arrays, StoredDataset
 from hotloop.bench.engine import ENGINES, Engine, EngineEntry, Setup
 from hotloop.bench.machine import Card
@@ -51,7 +51,7 @@ class ReferenceTask:
         workload, data = self.workload, self.dataset.open("train")
         reference = Reference(workload, initial_weights(workload.network, seed=0), self.device)
         batches = [tuple(array[rows] for array in data) for rows in checked_rows(workload)]
-        count, outputs = parameter_count(workload.network), thinned(reference.predict(batches[0][:-1]))
+        count, outputs = parameter_count(workload.network), thinned(reference.predict(checked_inputs(workload, data)))
         if not workload.training:
             return Observation(count, outputs)
         loss, gradients = reference.gradients(batches[0])
@@ -77,7 +77,7 @@ class StrictTask(ReferenceTask):
         batch = tuple(array[: workload.batch] for array in self.dataset.open("train"))
         engine = ENGINES["hotloop"].load()(Setup(workload, "fp32-strict", self.device), batch)
         engine.start(initial_weights(workload.network, seed=0), seed=0)
-        return Observation(engine.parameter_count(), thinned(engine.predict(batch[:-1])))
+        return Observation(engine.parameter_count(), thinned(engine.predict(checked_inputs(workload, batch))))
 
 
 @dataclass(eq=False)
@@ -114,7 +114,7 @@ class CellTask:
         """Compiles, warms up, and computes what the same-work check compares."""
         workload, data = self.setup.workload, self.dataset.open("train")
         weights, rows = initial_weights(workload.network, seed=0), checked_rows(workload)
-        inputs = tuple(array[rows[0]] for array in data[:-1])
+        inputs = checked_inputs(workload, data)
         self._engine: Engine = self.entry.load()(self.setup, data)
         engine, self._card = self._engine, Card(self.setup.device)
         engine.start(weights, seed=0)
@@ -124,16 +124,15 @@ class CellTask:
 
         if workload.training:
             losses = engine.train(rows[: engine.steps_per_launch])
-            first_step = time.time() - began
+            self._first_step = time.time() - began
             losses += engine.train(rows[engine.steps_per_launch :])
         else:
             engine.predict(inputs)
-            first_step = time.time() - began
+            self._first_step = time.time() - began
         alive()
         warming = time.perf_counter()
         self._passes(1, lambda loss, seconds: alive())
         self._first_epoch = time.perf_counter() - warming
-        self._facts: dict[str, Any] = {"first_step_s": first_step, "samples": self._samples, "note": engine.note}
 
         # After the warm-up, so that an engine that tunes itself is checked as it is timed.
         if not workload.training:
@@ -149,7 +148,10 @@ class CellTask:
         runs = [self._run(seed, alive) for seed in range(workload.quality.runs if workload.quality else 1)]
         steps = self._samples / workload.batch
         joules = [run.pop("joules_per_epoch") for run in runs]
-        return self._facts | {
+        return {
+            "first_step_s": None if self.setup.quick else self._first_step,  # quick cells share a process
+            "samples": self._samples,
+            "note": self._engine.note,
             "times_us": [1e6 * seconds / steps for run in runs for seconds in run["epoch_seconds"]],
             "joules_per_step": statistics.median(joules) / steps if all(joules) else None,
             "runs": runs,
@@ -180,7 +182,7 @@ class CellTask:
             run["joules_per_epoch"] = (energy[1] - energy[0]) / (epochs - 1)
         if "target_epoch" in run:  # the process's very first epoch stands for this run's, as it may have compiled
             later = sum(times[1 : run["target_epoch"]])
-            run["target_s"] = self._facts["first_step_s"] + self._first_epoch + later
+            run["target_s"] = self._first_step + self._first_epoch + later
         return run | (self._held_out(test) if test else {})
 
     def _passes(self, epochs: int, after_epoch: Callable[[Any, float], None]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.2
 _TAIL_LINES = 30
+_FOLDERS = re.compile(r"(?<![\w./])/(?:[\w.@+~-]+/)+")
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,8 @@ def serve(descriptor: int, began: float) -> None:
         except UnavailableError as error:
             reply = Reply("missing", reason=str(error))
         except Exception as error:
-            first_line = str(error).strip().partition("\n")[0][:300]
-            reply = Reply("failed", None, f"{type(error).__name__}: {first_line}", _tail(traceback.format_exc()))
+            first_line = str(error).strip().partition("\n")[0]
+            reply = Reply("failed", None, _tail(f"{type(error).__name__}: {first_line}"), _tail(traceback.format_exc()))
         connection.send(reply)
         began = time.time()
 
@@ -145,4 +147,5 @@ def _die_with_parent() -> None:
 
 
 def _tail(text: str) -> str:
-    return "\n".join(line[:300] for line in text.strip().splitlines()[-_TAIL_LINES:])
+    """The last lines, cut short. They go into result files that people publish, so paths lose their folders."""
+    return "\n".join(_FOLDERS.sub("", line)[:300] for line in text.strip().splitlines()[-_TAIL_LINES:])

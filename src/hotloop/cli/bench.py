@@ -1,7 +1,5 @@
 """`hotloop bench`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +9,6 @@ from hotloop.cli.options import Device, Json
 from hotloop.cli.terminal import say
 
 if TYPE_CHECKING:
-    from hotloop.bench.options import Options
     from hotloop.bench.recording import Recording
 
 app = Typer(
@@ -53,10 +50,11 @@ def everything(
     They are higgs-train, transformer-train, base-train, base-infer, dense-train and dense-infer.
     """
     from hotloop.bench.experiments import select
+    from hotloop.bench.options import from_flags
     from hotloop.bench.runner import Run
     from hotloop.bench.workloads import STANDARD
 
-    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
 
 
@@ -87,10 +85,11 @@ def higgs(
 ) -> None:
     """Train a dense classifier, and score it on held-out rows."""
     from hotloop.bench import experiments
+    from hotloop.bench.options import from_flags
     from hotloop.bench.runner import Run
     from hotloop.bench.workloads import Quality
 
-    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     workload, data = experiments.higgs(
         train,
         test,
@@ -133,10 +132,11 @@ def transformer(
     """Train an encoder-decoder on synthetic sequences."""
     from hotloop.bench import experiments
     from hotloop.bench.networks import TransformerNetwork
+    from hotloop.bench.options import from_flags
     from hotloop.bench.runner import Run
     from hotloop.bench.workloads import Quality
 
-    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     network = TransformerNetwork(vocab_size, width, heads, layers, feed_forward, length)
     workload = experiments.transformer(network, samples, epochs, batch, Quality(runs, max_loss=max_loss), quick)
     _execute(Run([workload], options), as_json)
@@ -158,9 +158,10 @@ def sweep(
 ) -> None:
     """Compare bf16 with fp32, in speed and in error."""
     from hotloop.bench import experiments
+    from hotloop.bench.options import from_flags
     from hotloop.bench.runner import Run
 
-    options = _options(engines, precision, device, quick, out, jobs, timeout, strict=True)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout, strict=True)
     _execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
 
 
@@ -182,10 +183,11 @@ def shapes(
     They are small-batch, deep-norm, many-classes, odd-widths, long-sequences and wide-heads.
     """
     from hotloop.bench.experiments import select
+    from hotloop.bench.options import from_flags
     from hotloop.bench.runner import Run
     from hotloop.bench.workloads import SHAPES
 
-    options = _options(engines, precision, device, quick, out, jobs, timeout)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     _execute(Run(select(SHAPES, workloads, runs, quick), options), as_json)
 
 
@@ -202,10 +204,11 @@ def startup(
 ) -> None:
     """Time hotloop's start, with an empty and a warm cache."""
     from hotloop.bench.experiments import select
+    from hotloop.bench.options import from_flags
     from hotloop.bench.startup import Startup
     from hotloop.bench.workloads import STANDARD
 
-    options = _options("hotloop", precision, device, quick, out, 1, timeout)
+    options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
     _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
 
 
@@ -248,36 +251,6 @@ def compare(a: Annotated[Path, Argument(metavar="A")], b: Annotated[Path, Argume
     from hotloop.bench import report, results
 
     print(report.compare(results.read(a), results.read(b)))
-
-
-def _options(
-    engines: str,
-    precision: str,
-    device: str,
-    quick: bool,
-    out: Path,
-    jobs: int | None,
-    timeout: float,
-    strict: bool = False,
-) -> "Options":
-    from hotloop.bench.machine import cores
-    from hotloop.bench.options import Options, chosen_device, chosen_engines, chosen_precisions
-
-    device = chosen_device(device)
-    precisions = chosen_precisions(precision, device)
-    jobs, strict = cores() if jobs is None else jobs, strict and "bf16" in precisions
-    return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, strict, _command())
-
-
-def _command() -> str:
-    """As it was typed, less the folder of the results and the folders of the data, which are this machine's own."""
-    words = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    kept = [
-        Path(word).name if flag in ("--train", "--test") else word
-        for flag, word in zip(["", *words], words, strict=False)
-        if "--out" not in (flag, word)
-    ]
-    return shlex.join(["hotloop", *kept])
 
 
 def _execute(run: "Recording", as_json: bool) -> None:

@@ -20,7 +20,7 @@ from hotloop.bench.workloads import ADAM_BETAS, ADAM_EPSILON
 
 class Jax(Peer):
     def __init__(self, setup: Setup, data: Arrays) -> None:
-        if setup.device == "cuda" and jax.default_backend() != "gpu":
+        if setup.device == "cuda" and jax.default_backend() == "cpu":
             raise UnavailableError("this installation of JAX cannot use the GPU")
         super().__init__(setup, data)
         self.steps_per_launch = steps_per_launch(self.workload, setup.device)

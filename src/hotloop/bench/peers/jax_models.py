@@ -34,7 +34,7 @@ def norm(parameters: Parameters, name: str, x: Array) -> Array:
 def attend(network: TransformerNetwork, parts: list[Array], causal: bool) -> Array:
     """On a GPU the core is bf16 in either precision, which is what lets cuDNN run it."""
     size = network.width // network.heads
-    on_gpu = jax.default_backend() == "gpu"
+    on_gpu = jax.default_backend() != "cpu"
     core = jnp.bfloat16 if on_gpu else parts[0].dtype
     by_head = [x.astype(core).reshape(-1, network.length, network.heads, size) for x in parts]
     implementation = "cudnn" if on_gpu and size % 8 == 0 and size <= 128 else "xla"

@@ -87,7 +87,7 @@ class TorchEager(Peer):
         return tensor if tensor.is_floating_point() else tensor.long()
 
     def download(self, arrays: list[Tensor]) -> NDArray[Any]:
-        return torch.cat(arrays).cpu().numpy()
+        return (torch.cat(arrays) if len(arrays) > 1 else arrays[0]).cpu().numpy()
 
     def wait(self, array: Tensor) -> None:
         if array.is_cuda:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,12 +15,18 @@ from hotloop.bench.peers.torch_eager import TorchEager
 from hotloop.bench.workloads import ADAM_BETAS, ADAM_EPSILON
 
 
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    """One for all graphs, since autograd ties a parameter's gradient to the stream that first made it."""
+    return torch.cuda.Stream()
+
+
 class Graphed:
     """A function captured as a CUDA graph. Each call overwrites the result of the one before."""
 
     def __init__(self, function: Callable[..., Tensor], *examples: Tensor) -> None:
         self.inputs = [example.clone() for example in examples]
-        side = torch.cuda.Stream()
+        side = _capture_stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(3):

@@ -1,0 +1,43 @@
+"""What the benchmark's tests share."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from hotloop.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def children_find_the_tests(monkeypatch):
+    inherited = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), *inherited]))
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys, tmp_path):
+    """Runs `hotloop bench` in an empty folder, and returns its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(words, *paths):
+        monkeypatch.setattr(sys, "argv", ["hotloop", "bench", *words.split(), *map(str, paths)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def format1():
+    """A result in the first format. It is a real run's, cut down and given round times, and is never regenerated."""
+    return Path(__file__).parent / "fixtures" / "format1.json"
+
+
+@pytest.fixture
+def result(format1):
+    return json.loads(format1.read_text())

@@ -1,0 +1,99 @@
+"""`hotloop bench` as a user runs it, with hotloop as the only engine."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hotloop.bench import experiments
+from hotloop.bench.options import typed_command
+
+ALONE = "--quick --engines hotloop --json"
+
+
+def test_json_prints_the_result_file(bench, monkeypatch):
+    monkeypatch.setenv("HOTLOOP_COMMIT", "abc123")
+    status, output, _ = bench(f"all --workloads dense-infer,transformer-train --runs 3 {ALONE}")
+    (file,) = Path("benchmarks/results").iterdir()
+    result = json.loads(output)
+    assert (status, result["commit"], result["format_version"]) == (0, "abc123", 1)
+    assert result == json.loads(file.read_text())
+    assert [(cell["status"], len(cell["times_us"])) for cell in result["cells"]] == [("ok", 3)] * 2
+    assert result["cells"][1]["tokens_per_s"] == pytest.approx(1e6 * 8 * 32 / result["cells"][1]["step_us"], rel=1e-4)
+    assert result["workloads"]["dense-infer"]["data"]["source"] == "synthetic"
+    assert bench("compare", file, file)[1].count("within the noise") == 2
+
+
+def test_higgs_scores_each_seed_on_a_files_last_rows(bench):
+    features = np.random.default_rng(0).normal(100, 5, (2000, 4))
+    np.savetxt("rows.csv", np.column_stack([features, features[:, 0] > features[:, 1]]), delimiter=",", fmt="%.4f")
+    status, output, _ = bench(f"higgs --train rows.csv --target last --runs 2 --target-auc 0.95 --min-auc 0.95 {ALONE}")
+    result = json.loads(output)
+    first, second = result["cells"][0]["runs"]
+    assert status == 0
+    assert result["workloads"]["higgs-train"]["data"]["test_samples"] == 400
+    assert first["log_loss"] != second["log_loss"]
+    assert all(run["auc"] > 0.95 and run["accuracy"] > 0.9 and run["target_s"] > 0 for run in (first, second))
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [("higgs --min-auc 0.99", "below 0.99"), ("transformer --epochs 2 --max-loss 0.01", "above 0.01")],
+)
+def test_a_cell_that_misses_the_quality_fails(bench, words, reason):
+    status, output, errors = bench(f"{words} {ALONE}")
+    (cell,) = json.loads(output)["cells"]
+    assert (status, cell["status"], cell["step_us"]) == (1, "low-quality", None)
+    assert reason in cell["reason"]
+    assert "synthetic" in errors
+
+
+def test_startup_measures_an_empty_and_a_warm_cache(bench):
+    status, output, _ = bench("startup --quick --workloads base-infer --json")
+    rows = json.loads(output)["startup"]
+    assert status == 0, rows
+    assert [(row["kind"], row["cache"]) for row in rows] == [
+        (kind, cache) for kind in ("first_step", "estimator") for cache in ("empty", "warm")
+    ]
+    assert "One row, µs" in bench("report", *Path("benchmarks/results").iterdir())[1]
+
+
+def test_profile_prints_a_table_for_each_workload(bench):
+    status, output, _ = bench("profile higgs-train dense-infer --quick")
+    titles = [line.split()[0] for line in output.splitlines() if "28-64-64-1" in line]
+    assert (status, titles) == (0, ["higgs-train", "dense-infer"])
+    assert len(output.splitlines()) > 10
+
+
+def test_the_sweep_crosses_networks_with_modes():
+    chosen = experiments.sweep("transformer,dense", "inference", runs=2, small=False)
+    assert [(workload.name, workload.epochs) for workload in chosen] == [("base-infer", 2), ("dense-infer", 2)]
+
+
+def test_the_recorded_command_names_no_folder():
+    words = ["bench", "higgs", "--train=/data/a.csv", "--out", "/tmp/results", "--test", "../b.csv", "--runs", "2"]
+    assert typed_command(words) == "hotloop bench higgs --train a.csv --test b.csv --runs 2"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("all --engines hotloop,caffe", "got 'caffe'"),
+        ("shapes --workloads higgs-train", "'small-batch'"),
+        ("all --precision bf16", "needs a GPU"),
+        ("all --runs 0", "--runs must be a positive integer"),
+        ("higgs --test rows.csv", "--test needs --train"),
+        ("higgs --train absent.csv", "absent.csv"),
+        ("higgs --rows 100", "--batch must be at most"),
+        ("higgs --min-auc 80", "from 0 to 1"),
+        ("transformer --width 100", "multiple of the 8 heads"),
+        ("profile resnet", "got 'resnet'"),
+        ("report absent.json", "Cannot read absent.json"),
+    ],
+)
+def test_a_mistake_is_one_message_and_leaves_no_file(bench, tmp_path, words, message):
+    status, output, errors = bench(words)
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+    assert not list(tmp_path.iterdir())
