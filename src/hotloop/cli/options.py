@@ -6,10 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train` or an estimator's `save`.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV file of numbers, gzipped if its name ends in .gz.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV or TSV, gzipped or not, Parquet, or .npy.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row holds names. [default: recognized]")
 ]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHARACTER|tab|space", help="What separates the cells. [default: recognized]")
+]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark. [default: recognized]")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. [default: recognized]")]
+SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above the table. [default: recognized]")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
 Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

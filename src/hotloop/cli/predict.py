@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hotloop.cli.options import Data, Device, Header, Model, Precision
+from hotloop.cli.options import Data, Decimal, Delimiter, Device, Encoding, Header, Model, Precision, SkipLines
 from hotloop.cli.terminal import say
 
 
@@ -14,11 +14,19 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
     header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    skip_lines: SkipLines = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Write each row's prediction, and its probability of each class."""
+    from hotloop.data.csv_reader import CsvOptions
     from hotloop.models import table_files
+    from hotloop.storage.atomic import require_writable
 
-    rows = table_files.predict(model, data, out, header=header, device=device, precision=precision)
+    require_writable(out, model, data)
+    options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    rows = table_files.predict(table_files.load_estimator(model, device, precision), data, options, out)
     say(f"wrote {rows:,} rows to {out}")

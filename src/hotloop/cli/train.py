@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from hotloop.cli.options import Data, Device, Header, Json, Precision
+from hotloop.cli.options import Data, Decimal, Delimiter, Device, Encoding, Header, Json, Precision, SkipLines
 from hotloop.cli.terminal import metrics_line, print_json, say
 
 
@@ -18,6 +18,15 @@ def _widths(text: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def _column_types(**names_by_type: list[str] | None) -> dict[str, str] | None:
+    types: dict[str, str] = {}
+    for kind, names in names_by_type.items():
+        for name in names or ():
+            if types.setdefault(name, kind) != kind:
+                raise BadParameter(f"column {name!r} cannot be both {types[name]} and {kind}.")
+    return types or None
+
+
 def train(
     data: Data,
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column to predict.")],
@@ -26,20 +35,38 @@ def train(
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None,
+    number: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of numbers. Repeatable.")] = None,
+    category: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of categories. Repeatable.")] = None,
+    date: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of dates. Repeatable.")] = None,
+    missing: Annotated[
+        list[str] | None, Option(metavar="MARK", help="Another mark for a missing value. Repeatable.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024. [default: recognized]")
+    ] = None,
     task: Annotated[str, Option(metavar="auto|classification|regression", help="auto goes by the target.")] = "auto",
     header: Header = None,
-    hidden: Annotated[str | None, Option(metavar="N,N,...", help="The hidden layers. [default: 128,128]")] = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    skip_lines: SkipLines = None,
+    plain: Annotated[
+        bool, Option("--plain", help="Dense ReLU layers alone, with Adam at a constant 0.001 and no dropout.")
+    ] = False,
+    hidden: Annotated[str | None, Option(metavar="N,N,...", help="The hidden layers. [default: by the rows]")] = None,
     activation: Annotated[
-        str | None, Option(metavar="relu|gelu|silu|tanh|sigmoid", help="Of the hidden layers. [default: relu]")
+        str | None, Option(metavar="relu|gelu|silu|tanh|sigmoid", help="Of the hidden layers. [default: silu]")
     ] = None,
-    dropout: Annotated[float | None, Option(metavar="RATE", help="After each hidden layer. [default: 0]")] = None,
+    dropout: Annotated[float | None, Option(metavar="RATE", help="After each hidden layer. [default: 0.1]")] = None,
     epochs: Annotated[
         int | None, Option(metavar="N", min=1, help="The most passes over the rows. [default: by their number]")
     ] = None,
     batch_size: Annotated[
         int | None, Option(metavar="N", min=1, help="Rows in each step. [default: by their number]")
     ] = None,
-    learning_rate: Annotated[float | None, Option(metavar="RATE", help="Adam's rate. [default: 0.001]")] = None,
+    learning_rate: Annotated[
+        float | None, Option(metavar="RATE", help="Adam's peak rate. [default: by the width]")
+    ] = None,
     early_stopping: Annotated[
         bool | None, Option(help="Validate on a tenth of the rows, and keep the best epoch. [default: from 200 rows]")
     ] = None,
@@ -49,11 +76,16 @@ def train(
     deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a classifier or a regressor on a CSV file, save it, and score it."""
-    from hotloop.models import table_files
+    """Train a classifier or a regressor on a table, save it, and score it."""
+    from hotloop.data.csv_reader import CsvOptions
+    from hotloop.models import table_training
 
     settings = {
         "hidden_layer_sizes": None if hidden is None else _widths(hidden),
+        "column_types": _column_types(ignored=ignore, number=number, category=category, date=date),
+        "missing_values": missing,
+        "date_order": None if day_first is None else "day" if day_first else "month",
+        "plain": plain,
         "activation": activation,
         "dropout": dropout,
         "max_iter": epochs,
@@ -66,10 +98,10 @@ def train(
         "deterministic": deterministic,
     }
     given = {name: value for name, value in settings.items() if value is not None}
-    result = table_files.train(
-        data, out, target=target, test=test, ignore=ignore or [], task=task, header=header, settings=given, say=say
+    options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    result = table_training.train(
+        data, out, target=target, test=test, task=task, options=options, settings=given, say=say
     )
-    say(f"saved {out}")
     if as_json:
         print_json(result)
     else:

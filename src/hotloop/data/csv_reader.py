@@ -1,144 +1,203 @@
 """Reading a CSV file, gzipped or not. DuckDB parses it. Columns go by position, so no text of the user's enters SQL."""
 
+import array
 import glob
+import gzip
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+import warnings
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import charset_normalizer
 import duckdb
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
-from hotloop.data.frames import positions_of
+from hotloop.data.csv_dialect import SPACES, Dialect, find_dialect, with_tabs
+from hotloop.data.spelling import NO_NUMBER_MARKS, decimal_votes, is_marked, matches, parse_numbers
+from hotloop.data.table import Cells, Table, Text, numbered
 from hotloop.errors import FileError, InputError
 
-MISSING_MARKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
-_SAMPLE_ROWS = 100  # from which a header is recognized
-_DIALECT = "header = false, quote = '\"', escape = '\"', comment = '', hive_partitioning = false"
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-def as_number(text: str) -> float | None:
-    """The finite number that a cell spells, if any."""
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if np.isfinite(number) else None
+_START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_BATCH_CELLS = 1 << 21
+_FP32_REACH = 1e4  # fp32 resolves a column to a thousandth of its deviation while its values are within so many
 
 
 @dataclass(frozen=True)
-class TextColumn:
-    """A column as it was written: its distinct cells, and each row's position among them."""
+class CsvOptions:
+    """What the user has said about a file. Whatever is None is found out."""
 
-    name: str
-    values: list[str]
-    codes: NDArray[np.int32]
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_lines: int | None = None
 
-    def first_row(self, value: str) -> int:
-        return int((self.codes == self.values.index(value)).argmax())
 
+def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> tuple[Table, str]:
+    """The table, and how it was read, in words. A row of empty cells is no row.
 
-class CsvFile:
-    """A file's columns. With no header they are named column1, column2 and so on.
-
-    `header` says whether the first row holds names. By default it does if it has a word above a column of numbers, or
-    holds all the `expected` names. Rows whose cells are all empty do not count as rows.
+    `expected` names mark the header. Columns named in `as_text` keep their spelling unless most cells are distinct.
     """
-
-    def __init__(self, path: str | os.PathLike[str], header: bool | None = None, expected: Sequence[str] = ()) -> None:
-        self.path = os.fspath(path)
-        if not os.path.isfile(self.path):
-            reason = "it is not a regular file" if os.path.exists(self.path) else "there is no such file"
-            raise FileError(f"Cannot read {self.path}: {reason}.")
-        self._pattern = glob.escape(os.path.abspath(self.path))
-        with self._database() as database:
-            sniff = f"sniff_csv(?, {_DIALECT}, skip = 0, all_varchar = true, ignore_errors = true)"
-            found = database.execute(f"SELECT Delimiter, len(Columns) FROM {sniff}", [self._pattern]).fetchall()
-        self._delimiter, self._width = found[0]
-        sample = [[(cell or "").strip() for cell in row] for row in self._rows("*", 0, _SAMPLE_ROWS)]
-        if not sample:
-            raise InputError(f"{self.path} has no rows.")
-        first, *body = sample
-        named = bool(expected) and set(expected) <= set(first)
-        self.has_header = (named or _looks_like_header(first, body)) if header is None else header
-        if self.has_header and not body:
-            raise InputError(f"{self.path} has no rows below its header.")
-        self.names = [(self.has_header and cell) or f"column{number}" for number, cell in enumerate(first, 1)]
-
-    def position(self, name: str) -> int:
-        """Of the column with this name, or else of the `first` or the `last`."""
-        if name in ("first", "last") and name not in self.names:
-            return 0 if name == "first" else self._width - 1
-        return positions_of([name], self.names, self.path if self.has_header else f"{self.path}, with no header,")[0]
-
-    def read(self, numbers: Sequence[int], text: int | None = None) -> tuple[NDArray[np.float64], TextColumn | None]:
-        """In one pass, a matrix of the columns `numbers`, which must be finite throughout, and one column as text."""
-        selected = [f"coalesce(try_cast(c{position} AS DOUBLE), 'nan') AS c{position}" for position in numbers]
-        if text is not None:
-            selected.append(f"coalesce(trim(c{text}), '') AS text")
-        with self._database() as database:
-            columns = self._select(database, ", ".join(selected)).fetchnumpy()
-        skip = int(self.has_header)
-        matrix = np.empty((len(columns[f"c{numbers[0]}"]) - skip, len(numbers)), order="F")
-        for index, position in enumerate(numbers):
-            matrix[:, index] = columns.pop(f"c{position}")[skip:]
-            usable = np.abs(matrix[:, index]) <= _LARGEST
-            if not usable.all():
-                row = int(usable.argmin())
-                cell = self._rows(f"c{position}", skip + row, 1)[0][0] or ""
-                raise self.bad_cell(row, self.names[position], cell, "a number")
-        if text is None:
-            return matrix, None
-        seen: dict[str, int] = {}
-        codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in columns["text"][skip:]), np.int32)
-        return matrix, TextColumn(self.names[text], list(seen), codes)
-
-    def bad_cell(self, row: int, column: str, cell: str, wanted: str) -> InputError:
-        """`row` counts from 0, below the header."""
-        place = f"row {row + 1:,}{' below the header' if self.has_header else ''}"
-        found = f"holds {cell[:60]!r}" if cell.strip() else "is empty"
-        advice = ""
-        if re.fullmatch(r"\s*[-+]?[\d.]*\d,[\d,.]+\s*", cell):
-            advice = " Write numbers with a decimal point and no thousands separator."
-        return InputError(f"{self.path}, {place}: column {column!r} {found}, and must hold {wanted}.{advice}")
-
-    def _rows(self, selected: str, start: int, count: int) -> list[tuple[Any, ...]]:
-        with self._database() as database:
-            return self._select(database, selected, f"LIMIT {count} OFFSET {start}").fetchall()
-
-    def _select(self, database: duckdb.DuckDBPyConnection, selected: str, limit: str = "") -> duckdb.DuckDBPyConnection:
-        columns = {f"c{position}": "VARCHAR" for position in range(self._width)}
-        source = f"read_csv(?, {_DIALECT}, auto_detect = false, delim = ?, columns = ?) AS cells"
-        filled = f"coalesce({', '.join(f'cells.{column}' for column in columns)}) IS NOT NULL"
-        query = f"SELECT {selected} FROM {source} WHERE {filled} {limit}"
-        return database.execute(query, [self._pattern, self._delimiter, columns])
-
-    @contextmanager
-    def _database(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        try:
-            with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-                database.execute("SET enable_progress_bar = false")
-                yield database
-        except duckdb.Error as error:
-            raise FileError(f"Cannot read {self.path} as CSV in UTF-8: {_cause(error)}.") from error
+    with open(path, "rb") as raw:
+        opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+    with _reading(path):
+        with opener(path, "rb") as stream:
+            start = stream.read(_START_BYTES)
+        large = len(start) == _START_BYTES
+        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
+        encoding = options.encoding or _encoding(start, path)
+        text = start.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        dialect = find_dialect(text, path, options.delimiter, options.header, options.skip_lines, expected)
+        names = _names(dialect, path)
+        usual_decimal = _usual_decimal(dialect)
+        decimal = options.decimal or usual_decimal or "."
+        types = _plain_number_types(dialect, names, decimal, as_text) if large else {}
+        direct = large and encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
+        with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
+            source = path if direct else _tidy_copy(opener, path, encoding, dialect, folder)
+            arguments = {
+                "path": glob.escape(os.path.abspath(source)),
+                "delimiter": "\t" if dialect.delimiter == SPACES else dialect.delimiter,
+                "skip": dialect.lines_above if direct else 0,
+                "compression": "gzip" if direct and opener is gzip.open else "none",
+            }
+            cells = _scan(arguments, dialect.width, {at: types.get(at) for at in range(dialect.width)}, decimal)
+            if late_words := [at for at in range(dialect.width) if at not in cells]:
+                cells |= _scan(arguments, dialect.width, dict.fromkeys(late_words), decimal)
+    columns = [cells[at] for at in range(dialect.width)]
+    table = Table(columns, names, dialect.header is not None, path, options.decimal, usual_decimal)
+    return table, _described(dialect, encoding, decimal)
 
 
-def _looks_like_header(first: list[str], body: list[list[str]]) -> bool:
-    if len(first) > 3 and first == [str(position) for position in range(len(first))]:
-        return True  # what pandas writes for a frame with no names
-    for position, cell in enumerate(first):
-        is_word = as_number(cell) is None and cell.lower().lstrip("+-") not in MISSING_MARKS | {"inf", "infinity"}
-        if is_word and 2 * sum(as_number(row[position]) is not None for row in body) >= len(body):
-            return True
-    return False
+def _encoding(start: bytes, path: str) -> str:
+    match = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        raise FileError(f"Cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")
+    return match.encoding
 
 
-def _cause(error: duckdb.Error) -> str:
+def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: str) -> str:
+    """The rows alone, in UTF-8 and with one kind of line end. Other lines are left blank, so the numbering holds."""
+    copy = os.path.join(folder, "rows.csv")
+    with opener(path, "rt", encoding=encoding) as stream, open(copy, "w", encoding="utf-8", newline="") as out:
+        lines = itertools.chain([next(stream).removeprefix("\ufeff")], stream)
+        above = list(itertools.islice(lines, dialect.lines_above))
+        repeated = above[-1] if dialect.header and dialect.width > 1 else None  # files that were joined end to end
+        blank = f' \t\n\x1a"{dialect.delimiter}'
+        out.write("\n" * len(above))
+        for line in lines:
+            if line == repeated or (not line.strip(blank) and line.count('"') % 2 == 0):
+                out.write("\n")
+            else:
+                out.write(with_tabs(line) if dialect.delimiter == SPACES else line)
+    return copy
+
+
+def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for cell, default in zip(dialect.header or [""] * dialect.width, numbered(dialect.width), strict=True):
+        numbers = itertools.count(2)
+        name = cell or default
+        while name in names:
+            name = f"{cell or default}_{next(numbers)}"
+        if cell and name != cell:
+            warnings.warn(f"{path} has more than one column named {cell!r}. This one is now {name!r}.", stacklevel=1)
+        names[name] = None
+    return tuple(names)
+
+
+def _usual_decimal(dialect: Dialect) -> str | None:
+    points, commas = decimal_votes(pa.array([cell for row in dialect.sample for cell in row], pa.string()))
+    return "," if commas > 10 * points else "." if points > 10 * commas else None
+
+
+def _plain_number_types(
+    dialect: Dialect, names: tuple[str, ...], decimal: str, as_text: Collection[str]
+) -> dict[int, str]:
+    """The columns that start with plain numbers only, each with the array type that holds it."""
+    types, ends = {}, {0: "first", len(names) - 1: "last"}
+    for position, cells in enumerate(zip(*dialect.sample, strict=True)):
+        values = pa.array(cells, pa.string())
+        plain = matches(values, rf"^[+-]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[+-]?\d+)?$")
+        spelled = names[position] in as_text or ends.get(position) in as_text
+        if not plain.any() or not (plain | is_marked(values, NO_NUMBER_MARKS)).all():
+            continue
+        if not spelled or 2 * len(set(cells)) > len(cells):
+            numbers = parse_numbers(values, decimal)[plain]
+            with np.errstate(all="ignore"):
+                resolved = np.abs(numbers).max() <= min(_FP32_REACH * numbers.std(), 1e30)
+            types[position] = "f" if resolved and not spelled else "d"
+    return types
+
+
+def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], decimal: str) -> dict[int, Cells]:
+    """One pass for the columns in `types`: as text if None. A column of numbers that turns out not to be is left out."""
+    selected = [_as_number(f"c{at}", decimal) if kind else f"c{at}" for at, kind in types.items()]
+    columns = {f"c{position}": "VARCHAR" for position in range(width)}
+    query = f"""
+        SELECT {", ".join(selected)}
+        FROM read_csv($path, delim = $delimiter, skip = $skip, compression = $compression, columns = $columns,
+            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false)
+        WHERE coalesce({", ".join(columns)}) IS NOT NULL
+    """
+    parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
+        result = database.sql(query, params=arguments | {"columns": columns})
+        for batch in result.to_arrow_reader(max(2048, _BATCH_CELLS // width)):
+            for (at, kind), column in zip(types.items(), batch.columns, strict=True):
+                if not kind:
+                    parts[at].append(Text.piece(column))
+                elif column.null_count:
+                    parts.pop(at, None)
+                elif at in parts:
+                    with np.errstate(over="ignore"):
+                        parts[at].frombytes(column.to_numpy().astype(kind).tobytes())
+    return {at: np.asarray(parts.pop(at)) if types[at] else Text.join(parts.pop(at)) for at in list(parts)}
+
+
+def _as_number(cell: str, decimal: str) -> str:
+    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else."""
+    marks = ", ".join(f"'{mark}'" for mark in sorted(NO_NUMBER_MARKS))
+    digits = cell if decimal == "." else f"translate({cell}, ',.', '.,')"
+    missing = f"CASE WHEN coalesce(lower(trim({cell})), '') IN ({marks}) THEN 'nan'::DOUBLE END"
+    return f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
+
+
+def _described(dialect: Dialect, encoding: str, decimal: str) -> str:
+    names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces"}
+    facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
+    facts += ["a header" if dialect.header else "no header", *["decimal commas"] * (decimal == ",")]
+    if dialect.titles:
+        facts.append(f"{dialect.titles} title row{'s' * (dialect.titles > 1)} skipped")
+    return ", ".join(facts)
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise FileError(f"Cannot read {path}: {error}. Pass its --encoding, such as cp1252.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(f"Cannot read {path}: its gzip data is damaged or cut short ({error}).") from error
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if isinstance(error, FileError | InputError):
+            raise
+        raise FileError(f"Cannot read {path} as CSV: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
     """DuckDB's diagnosis, without its copy of the line and its advice on options that hotloop does not have."""
     diagnosis = re.split(r"\n(?:Possible|The search space)", str(error))[0].split(" Error: ", 1)[-1].strip()
     first, _, rest = diagnosis.partition("\n")
-    return ". ".join(line.rstrip(".") for line in (first, rest.rpartition("\n")[2]) if line)
+    cause = ". ".join(line.rstrip(".") for line in (first, rest.rpartition("\n")[2]) if line)
+    return cause + (". Pass its --encoding, such as cp1252" if "unicode" in cause else "")

@@ -1,62 +1,97 @@
-"""An estimator's X: an array, or a pandas, Polars or Arrow frame whose columns are matched by name."""
+"""An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as narwhals
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.table import Cells, Table, Text, numbered, require_few_columns
 from hotloop.errors import InputError
 
 
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    """Names for a message: quoted, with control characters escaped, and not too many."""
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def is_missing(cell: Any) -> bool:
+    try:
+        return cell is None or bool(cell != cell)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself
+        return True
+    except ValueError:  # a cell that holds an array
+        return False
 
 
-def positions_of(wanted: Sequence[str], present: Sequence[Any], owner: str) -> list[int]:
-    """Where each wanted column is. Other columns may be anything."""
-    counts, positions = Counter(present), {name: position for position, name in enumerate(present)}
-    if missing := [name for name in wanted if name not in positions]:
-        plural = "s" if len(missing) > 1 else ""
-        raise InputError(f"{owner} lacks the column{plural} {listed(missing)}. It has {listed(present)}.")
-    if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
-        raise InputError(f"{owner} has more than one column named {listed(repeated)}.")
-    return [positions[name] for name in wanted]
-
-
-def to_host(values: Any) -> Any:
-    """A GPU array as a NumPy one, and anything else as it is."""
-    return as_array(values, "An array").get() if is_on_gpu(values) else values
-
-
-def read_features(X: Any, wanted: Sequence[str] | None = None) -> tuple[Any, tuple[str, ...] | None]:
-    """A matrix in X's own number type and on its own device, and its column names if it has any.
-
-    A frame with names gives the `wanted` columns, in that order.
-    """
+def as_table(X: Any) -> Table:
+    """Numbers keep their type and their device, and are not copied."""
+    if isinstance(X, Table):
+        return X
     if scipy.sparse.issparse(X):
         raise InputError("X is sparse, and must be dense. Pass X.toarray().")
     try:
         frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     except narwhals.exceptions.DuplicateError as error:
         raise InputError(f"X has more than one column of the same name. {error}") from error
-    names = None
     if isinstance(frame, narwhals.DataFrame):
-        if all(isinstance(name, str) for name in frame.columns):
-            if wanted is not None:
-                frame = frame[:, positions_of(wanted, frame.columns, "X")]
-            names = tuple(frame.columns)
-        for name, dtype in frame.schema.items():
-            if not dtype.is_numeric() and dtype not in (narwhals.Boolean, narwhals.Object):
-                raise InputError(f"X must hold numbers, and its column {name!r} is of type {dtype}.")
-        X = frame.to_numpy()
-    matrix = as_array(X, "X")
-    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        _require_matrix(frame.shape)
+        require_few_columns(frame.shape[1], "X")
+        named = all(isinstance(name, str) for name in frame.columns)
+        names = tuple(frame.columns) if named else numbered(frame.shape[1])
+        return Table([_series_cells(series) for series in frame.iter_columns()], names, named)
+
+    try:
+        array = as_array(X, "X") if is_on_gpu(X) or np.ma.isMaskedArray(X) else np.asarray(X)
+    except ValueError as error:
+        raise InputError(f"X must be a matrix of rows by columns: {error}") from error
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported: X must hold real numbers.")
+    _require_matrix(array.shape)
+    if array.dtype.kind in "biuf":
+        return Table(array, numbered(array.shape[1]), named=False)
+    require_few_columns(array.shape[1], "X")
+    array = array.astype(str) if array.dtype.kind == "S" else array
+    return Table([_object_cells(column) for column in array.T], numbered(array.shape[1]), named=False)
+
+
+def arrow_cells(column: pa.Array | pa.ChunkedArray) -> Cells:
+    """A time with a zone counts as what the local clock showed."""
+    types, kind = pa.types, column.type
+    if types.is_integer(kind) or types.is_floating(kind):
+        return column.to_numpy(zero_copy_only=False)
+    if types.is_decimal(kind):
+        return arrow_cells(column.cast(pa.float64()))
+    if types.is_duration(kind):
+        return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return (pc.local_timestamp(column) if getattr(kind, "tz", None) else column).to_numpy(zero_copy_only=False)
+    if types.is_nested(kind):
+        return _object_cells(column.to_pylist())
+    if types.is_boolean(kind):
+        column = pc.if_else(column, "True", "False")
+    try:
+        return Text.join([Text.piece(chunk) for chunk in getattr(column, "chunks", [column])])
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, and types that Arrow cannot spell
+        return _object_cells(column.to_pylist())
+
+
+def _series_cells(series: Any) -> Cells:
+    if series.dtype.is_integer() or series.dtype.is_float():
+        return series.to_numpy()
+    if series.dtype in (narwhals.Object, narwhals.Unknown):
+        return _object_cells(series.to_list())
+    try:
+        return arrow_cells(series.to_arrow())
+    except pa.ArrowException:  # pandas lets a column mix words and numbers
+        return _object_cells(series.to_list())
+
+
+def _object_cells(cells: Any) -> Text:
+    return Text.join([Text.piece(pa.array(["" if is_missing(cell) else str(cell) for cell in cells], pa.string()))])
+
+
+def _require_matrix(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
         advice = " Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        raise InputError(
-            f"X must be a matrix of rows by columns, got shape {matrix.shape}.{advice if matrix.ndim == 1 else ''}"
-        )
-    return matrix, names
+        raise InputError(f"X must be a matrix of rows by columns, got shape {shape}.{advice * (len(shape) == 1)}")
+    if shape[1] == 0:
+        raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

@@ -1,11 +1,14 @@
 """All that an estimator learns, as plain data that is on no device, and its form in a model file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from hotloop import nn
+from hotloop.data.columns import KINDS, Column
+from hotloop.data.dates import PARTS
+from hotloop.data.preparation import Preparation
 from hotloop.data.scaling import Scaler
 from hotloop.errors import InputError
 from hotloop.models.targets import Target, read_scaler, scaler_tensors
@@ -20,55 +23,63 @@ class History:
     validation_losses: list[float]  # one for each epoch that had rows held out
     kept_epoch: int  # the epoch whose weights the model has, counted from 1
 
+    def then(self, later: "History") -> "History":
+        validation_losses = self.validation_losses + later.validation_losses
+        return History(self.losses + later.losses, validation_losses, len(self.losses) + later.kept_epoch)
+
 
 @dataclass(frozen=True)
-class Layout:
-    """The columns of the file that a model was trained on, so that a file with no header can be matched to them."""
+class TargetColumn:
+    """Where the target was in the file that a model was trained on."""
 
-    columns: list[str]
-    features: list[str]
-    target: str
+    name: str
+    position: int
 
 
 @dataclass(frozen=True)
 class Fitted:
     network: nn.Layer
     weights: dict[str, NDArray[Any]]
-    inputs: Scaler
-    names: tuple[str, ...] | None
+    preparation: Preparation
     target: Target
     batch_size: int
     seed: int
     history: History
-    layout: Layout | None = None
-
-    @property
-    def width(self) -> int:
-        return len(self.inputs.mean)
+    target_column: TargetColumn | None = None
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors. The network is described in full, so a file does not depend on any default."""
-        target, tensors = self.target.saved()
+        preparation, (target, tensors) = self.preparation, self.target.saved()
         header = {
             "model": describe(self.network, nn),
-            "input_width": self.width,
+            "input_width": preparation.width,
             "batch_size": self.batch_size,
             "seed": self.seed,
-            "names": self.names,
+            "columns": [{name: x for name, x in vars(column).items() if x != ()} for column in preparation.columns],
+            "named": preparation.named,
+            "missing": preparation.missing,
             "target": target,
             "history": asdict(self.history),
-            "layout": self.layout and asdict(self.layout),
+            "target_column": self.target_column and asdict(self.target_column),
         }
-        return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", self.inputs)
+        return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
 
 
 def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
     header, weights = file.header, file.group("parameter")
     network, (width, batch_size, seed) = read_part(header, "model"), read_sizes(header)
     target = target_type.restore(file, outputs=check_weights(network, width, weights))
-    names = None if header["names"] is None else tuple(header["names"])
-    if names is not None and len(names) != width:
-        raise InputError(f"it names {len(names):,} of its {width:,} columns.")
-    layout = header["layout"] and Layout(**header["layout"])
-    inputs, history = read_scaler(file, "input", width), History(**header["history"])
-    return Fitted(network, weights, inputs, names, target, batch_size, seed, history, layout)
+    columns, missing = tuple(map(_restored_column, header["columns"])), tuple(map(str, header["missing"]))
+    draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned())
+    if draft.width != width:
+        raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
+    preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))
+    target_column = header["target_column"] and TargetColumn(**header["target_column"])
+    return Fitted(network, weights, preparation, target, batch_size, seed, History(**header["history"]), target_column)
+
+
+def _restored_column(saved: dict[str, Any]) -> Column:
+    column = Column(**saved | {name: tuple(map(str, saved.get(name, ()))) for name in ("categories", "parts")})
+    if column.kind not in KINDS or not set(column.parts) <= set(PARTS) or not isinstance(column.name, str):
+        raise InputError(f"its column {column.name!r} is of no known type.")
+    return column

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,26 +10,24 @@ import sklearn.exceptions
 from numpy.typing import NDArray
 
 from hotloop.data import arrays
-from hotloop.data.frames import read_features, to_host
-from hotloop.data.scaling import Scaler, Selection
-from hotloop.data.splits import split_rows
+from hotloop.data.columns import summary
+from hotloop.data.frames import as_table
+from hotloop.data.table import Table, to_host
 from hotloop.errors import DivergedError, InputError
 from hotloop.models.fitted import Fitted, History, restore_fitted
-from hotloop.models.settings import Settings
+from hotloop.models.recipe import Recipe, choose_recipe, validates
+from hotloop.models.settings import Settings, is_auto, restored_settings
 from hotloop.models.stopping import Stopping
-from hotloop.models.targets import Classes, Numbers, Target
+from hotloop.models.targets import Classes, Target
+from hotloop.models.training_rows import Part, prepare_rows
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.training.saving import check_weights
 from hotloop.training.trainer import Trainer
 
 
-class NotFittedError(InputError, sklearn.exceptions.NotFittedError):
+class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
     """An estimator was used before `fit`."""
-
-
-def _rows(array: Any, rows: Selection) -> Any:
-    return array if array is None or rows is None else array[rows]
 
 
 class Perceptron(Settings):
@@ -40,59 +39,8 @@ class Perceptron(Settings):
     _running: tuple[dict[str, Any], Trainer] | None = None  # with the placement that it was asked for
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted standardization."""
-        self._check_settings()
-        earlier = self._fitted if self.warm_start else None
-        features, names = self._features(X) if earlier else read_features(X)
-        y = self._targets(y, features)
-        weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), features)
-        seed = earlier.seed if earlier else self._seed()
-
-        target: Target
-        if self._target_type is Classes:
-            target = earlier.target if earlier else Classes.learn(y)
-            encoded: NDArray[Any] = target.encode(y)
-            kept, held = self._split(len(y), seed, weights, classes=encoded)
-        else:
-            kept, held = self._split(len(y), seed, weights, classes=None)
-            target = earlier.target if earlier else Numbers.learn(y, kept, _rows(weights, kept))
-            encoded = target.encode(y)
-        inputs = earlier.inputs if earlier else Scaler.learn(features, "X", kept, _rows(weights, kept))
-        training = inputs.apply(features, "X", kept)
-        validation = None if held is None else inputs.apply(features, "X", held)
-
-        trainer = self._trainer_to_fit(target, len(training), seed, earlier)
-        watch = None
-        if validation is not None:
-            watch = _validation_loss(trainer, target, validation, encoded[held], _rows(weights, held))
-        stopping = Stopping(trainer, self.n_iter_no_change, self.tol, watch)
-        epochs = trainer.fit(
-            training,
-            _rows(encoded, kept),
-            self._epochs(len(training)),
-            sample_weight=_rows(weights, kept),
-            shuffle=bool(self.shuffle),
-            verbose=self.verbose,
-            on_epoch=stopping,
-        )
-        stopping.restore_best()
-        learned = trainer.parameters()
-        if not all(np.isfinite(array).all() for array in learned.values()):
-            raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
-        if self.verbose and stopping.kept_epoch and watch:
-            loss = stopping.validation_losses[stopping.kept_epoch - 1]
-            print(f"kept epoch {stopping.kept_epoch}, with a validation loss of {loss:.4f}", file=sys.stderr)
-
-        past = earlier.history if earlier else History([], [], 0)
-        history = History(
-            past.losses + [epoch.loss for epoch in epochs],
-            past.validation_losses + stopping.validation_losses,
-            len(past.losses) + stopping.kept_epoch,
-        )
-        names, layout = (earlier.names, earlier.layout) if earlier else (names, None)
-        self._adopt(Fitted(trainer.model, learned, inputs, names, target, trainer.batch_size, seed, history, layout))
-        self._running = self._placement(), trainer
-        return self
+        """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation."""
+        return self._fit(X, y, sample_weight, self._fitted if self.warm_start else None)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label or a number for each row, as a NumPy array."""
@@ -108,19 +56,81 @@ class Perceptron(Settings):
         header, tensors = self._model().saved()
         write_model(path, self._kind, header | {"settings": self._saved_settings()}, tensors)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_running"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
         if given:
             raise InputError(f"{file.path} holds an {cls.__name__}, which takes no {' or '.join(given)}.")
         with interpreting(file.path):
-            settings = file.header["settings"]
-            estimator = cls(**settings | {"hidden_layer_sizes": tuple(settings["hidden_layer_sizes"])}, **placement)
+            estimator = cls(**restored_settings(file.header["settings"]), **placement)
             estimator._adopt(restore_fitted(file, cls._target_type))
         estimator._trainer()
         return estimator
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_running"}
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, earlier: Fitted | None, partial: bool = False, classes: Any = None
+    ) -> Self:
+        """Goes on from `earlier`, if there is one. A `partial` fit is one epoch, with no rows held out."""
+        self._check_settings()
+        table = self._table(X) if earlier else as_table(X)
+        y, seed = self._targets(y, table), earlier.seed if earlier else self._seed()
+        target = earlier.target if earlier else None
+        if target is None and self._target_type is Classes:
+            target = Classes.learn(y if classes is None else Classes.read(classes))
+        rows = prepare_rows(
+            self,
+            table,
+            y,
+            sample_weight,
+            target=target,
+            preparation=earlier.preparation if earlier else None,
+            split_seed=seed if validates(self, len(y)) and not partial else None,
+        )
+        if self.verbose and not earlier:
+            print(*summary(rows.preparation.columns), sep="\n", file=sys.stderr)
+        planned = self._as_fitted(earlier, partial) if earlier else self
+        recipe = choose_recipe(planned, rows.preparation, rows.target, len(rows.training.y), partial or self.warm_start)
+        trainer = self._trainer_to_fit(recipe, rows.target, seed, earlier)
+
+        watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
+        patience = recipe.patience if watch or not is_auto(self.n_iter_no_change) else np.inf
+        stopping = Stopping(trainer, patience, self.tol, watch)
+        epochs = trainer.fit(
+            rows.training.X,
+            rows.training.y,
+            1 if partial else recipe.epochs,
+            sample_weight=rows.training.weights,
+            shuffle=bool(self.shuffle),
+            verbose=self.verbose,
+            on_epoch=stopping,
+        )
+        stopping.restore_best()
+        weights = trainer.parameters()
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
+        history = History([epoch.loss for epoch in epochs], stopping.validation_losses, stopping.kept_epoch)
+        fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
+        if earlier:
+            fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
+        self._adopt(fitted)
+        self._running = self._placement(), trainer
+        return self
+
+    def _as_fitted(self, earlier: Fitted, partial: bool) -> Settings:
+        """The settings, with the sizes that "auto" gave at first, whatever the number of rows is now."""
+        settings = replace(self)
+        if is_auto(self.hidden_layer_sizes):
+            settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
+        if partial and is_auto(self.batch_size):
+            settings.batch_size = earlier.batch_size
+        return settings
 
     def _model(self) -> Fitted:
         if self._fitted is None:
@@ -128,25 +138,26 @@ class Perceptron(Settings):
         return self._fitted
 
     def _adopt(self, fitted: Fitted) -> None:
-        self._fitted, history = fitted, fitted.history
-        self.n_features_in_ = fitted.width
+        self._fitted, history, columns = fitted, fitted.history, fitted.preparation.columns
+        self.n_features_in_, self.columns_ = len(columns), {column.name: column.kind for column in columns}
         self.loss_curve_, self.validation_loss_curve_ = list(history.losses), list(history.validation_losses)
         self.loss_, self.n_iter_, self.kept_epoch_ = history.losses[-1], len(history.losses), history.kept_epoch
+        dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
+        self.coefs_, self.intercepts_ = ([fitted.weights[f"{at}.{x}"] for at in dense] for x in ("weight", "bias"))
         self.__dict__.pop("feature_names_in_", None)
-        if fitted.names is not None:
-            self.feature_names_in_ = np.array(fitted.names, object)
+        if fitted.preparation.named:
+            self.feature_names_in_ = np.array(list(self.columns_), object)
         if isinstance(fitted.target, Classes):
             self.classes_ = fitted.target.labels
 
-    def _features(self, X: Any) -> tuple[Any, tuple[str, ...] | None]:
-        fitted = self._model()
-        features, names = read_features(X, fitted.names)
-        if features.shape[1] != fitted.width:
+    def _table(self, X: Any) -> Table:
+        preparation, table = self._model().preparation, as_table(X)
+        if not preparation.matches_by_name(table) and len(table.names) != len(preparation.columns):
             raise InputError(
-                f"X has {features.shape[1]} features, but {type(self).__name__} is expecting {fitted.width} features "
-                "as input."
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{len(preparation.columns)} features as input."
             )
-        return features, names
+        return table
 
     def _targets(self, y: Any, features: Any) -> NDArray[Any]:
         if y is None:
@@ -157,35 +168,21 @@ class Perceptron(Settings):
             raise InputError("X and y have no rows.")
         return targets
 
-    def _split(self, count: int, seed: int, weights: Any, classes: Any) -> tuple[Selection, Selection]:
-        """The rows to train on, and those to validate on if there are any."""
-        if not self._stops_early(count):
-            return None, None
-        kept, held = split_rows(count, self.validation_fraction, seed, classes)
-        if len(held) and (weights is None or (weights[kept].any() and weights[held].any())):
-            return kept, held
-        if self.early_stopping == "auto":
-            return None, None
-        raise InputError(
-            f"A validation_fraction of {self.validation_fraction} of these {count:,} rows leaves none "
-            f"{'' if weights is None else 'with weight '}to validate on. Raise it, or set early_stopping=False."
-        )
-
-    def _trainer_to_fit(self, target: Target, rows: int, seed: int, earlier: Fitted | None) -> Trainer:
+    def _trainer_to_fit(self, recipe: Recipe, target: Target, seed: int, earlier: Fitted | None) -> Trainer:
         """A warm start with unchanged settings goes on with the same trainer, and so with its optimizer's state."""
-        network, batch_size = self._network(target.outputs), self._batch_size(rows)
-        optimizer = self._optimizer(target.penalty_factor / min(batch_size, rows))
         placement, last = self._running or (None, None)
         self._running = None  # training changes it, and may fail
-        wanted = (self._placement(), network, optimizer, batch_size)
-        if earlier and last and (placement, last.model, last.optimizer, last.batch_size) == wanted:
+        wanted = self._placement(), recipe.network, recipe.optimizer, recipe.batch_size
+        goes_on = earlier and recipe.optimizer.schedule == "constant"
+        if goes_on and last and (placement, last.model, last.optimizer, last.batch_size) == wanted:
             return last
-        trainer = Trainer(network, target.loss, optimizer, batch_size=batch_size, seed=seed, **self._placement())
+        sizes = {"batch_size": recipe.batch_size, "seed": seed + (len(earlier.history.losses) if earlier else 0)}
+        trainer = Trainer(recipe.network, target.loss, recipe.optimizer, **sizes, **self._placement())
         if earlier:
             try:
-                check_weights(network, earlier.width, earlier.weights)
+                check_weights(recipe.network, earlier.preparation.width, earlier.weights)
             except InputError:
-                raise InputError("warm_start needs the hidden_layer_sizes that the model was fitted with.") from None
+                raise InputError("To go on training, hidden_layer_sizes and plain must stay as they were.") from None
             trainer.set_parameters(earlier.weights)
         return trainer
 
@@ -195,21 +192,18 @@ class Perceptron(Settings):
         if self._running is None or self._running[0] != placement:
             trainer = Trainer(fitted.network, fitted.target.loss, batch_size=fitted.batch_size, seed=0, **placement)
             trainer.set_parameters(fitted.weights)
-            self._running = placement, trainer.build(fitted.width)
+            self._running = placement, trainer.build(fitted.preparation.width)
         return self._running[1]
 
     def _outputs(self, X: Any) -> NDArray[np.float32]:
-        features, _ = self._features(X)
-        return to_host(self._trainer().predict(self._model().inputs.apply(features, "X")))
+        return to_host(self._trainer().predict(self._model().preparation.apply(self._table(X))))
 
 
-def _validation_loss(
-    trainer: Trainer, target: Target, X: Any, encoded: NDArray[Any], weights: NDArray[Any] | None
-) -> Callable[[], float]:
-    X = trainer._backend.adopt(X)  # uploaded once for all epochs
+def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:
+    X = trainer._backend.adopt(rows.X)  # uploaded once for all epochs
 
     def loss() -> float:
-        losses = target.row_losses(to_host(trainer.predict(X)), encoded)
-        return float(np.average(losses, weights=None if weights is None else weights[:, 0]))
+        losses = target.row_losses(to_host(trainer.predict(X)), rows.y)
+        return float(np.average(losses, weights=None if rows.weights is None else rows.weights[:, 0]))
 
     return loss

@@ -1,6 +1,7 @@
 """What an estimator predicts: classes or numbers. Each knows its loss, its encoding, its metrics and its saved form."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -8,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_softmax, softmax
 from sklearn import metrics
+from sklearn.exceptions import DataConversionWarning
 
 from hotloop.data.arrays import as_array, require_finite
-from hotloop.data.frames import listed, to_host
-from hotloop.data.scaling import Scaler, Selection
+from hotloop.data.frames import is_missing
+from hotloop.data.scaling import NotFiniteError, Scaler
+from hotloop.data.table import Selection, listed, to_host
+from hotloop.data.target_column import MAX_CLASSES
 from hotloop.errors import InputError
 from hotloop.storage.model_file import ModelFile, grouped
-
-MAX_CLASSES = 65_536
 
 
 def scaler_tensors(prefix: str, scaler: Scaler) -> dict[str, NDArray[Any]]:
@@ -45,11 +47,14 @@ class Classes:
             raise InputError(f"y must hold one label a row: {error}") from error
         if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
             raise InputError(f"y must hold one label a row, got shape {labels.shape}.")
+        if labels.ndim == 2:
+            message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
+            warnings.warn(message, DataConversionWarning, stacklevel=1)
         labels = labels.reshape(-1)
         if labels.dtype.kind == "f":
             wrong, rule = ~np.isfinite(labels) | (labels != np.floor(labels)), "class labels, not continuous values"
         elif labels.dtype.kind == "O":
-            wrong, rule = np.fromiter(map(_is_missing, labels), bool, len(labels)), "a label in every row"
+            wrong, rule = np.fromiter(map(is_missing, labels), bool, len(labels)), "a label in every row"
         else:
             return labels
         if wrong.any():
@@ -139,13 +144,6 @@ class Classes:
         return (outputs[:, 0] > 0).astype(np.intp) if self.outputs == 1 else outputs.argmax(axis=1)
 
 
-def _is_missing(label: Any) -> bool:
-    try:
-        return label is None or bool(label != label)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself
-        return True
-
-
 @dataclass(frozen=True)
 class Numbers:
     """One or more columns of numbers, which the network learns in standardized form."""
@@ -166,7 +164,7 @@ class Numbers:
 
     @classmethod
     def learn(cls, y: NDArray[Any], rows: Selection, weights: NDArray[Any] | None) -> Self:
-        return cls(Scaler.learn(y, "y", rows, weights))
+        return cls(Scaler.learn(y, rows, weights)[0])
 
     @property
     def outputs(self) -> int:
@@ -174,7 +172,12 @@ class Numbers:
 
     def encode(self, y: NDArray[Any]) -> NDArray[np.float32]:
         self._require_width(y)
-        return self.scaler.apply(y, "y")
+        encoded = np.empty(y.shape, np.float32)
+        try:
+            self.scaler.apply(y, None, encoded)
+        except NotFiniteError:
+            raise InputError("y must hold numbers that fit in fp32 once standardized.") from None
+        return encoded
 
     def decode(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         values = self.scaler.undo(outputs)

@@ -1,0 +1,196 @@
+"""What each column of a table is: a number, a category, a date, or something to leave out."""
+
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hotloop.data import dates
+from hotloop.data.table import Table, Text, folded, listed
+from hotloop.data.values import Values, as_categories, as_numbers, as_seconds, is_dates
+from hotloop.errors import InputError
+
+KINDS = ("number", "category", "date", "ignored")
+MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
+MAX_ALL_CATEGORIES = 20_000
+_STRAY_SHARE = 0.05
+_ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|uuid|guid)$|^id[\W_]|^(index|row|unnamed: 0|column1)$)|[a-z](Id|ID)$")
+
+
+@dataclass(frozen=True)
+class Column:
+    """
+    note: what was done with it, in words.
+    categories: most frequent first. "" stands for a missing value.
+    pooled: whether training had rarer categories, which the network sees as none of these.
+    parts, order: of a date, from `dates.PARTS`, and whether 01/02/2024 starts with the "day" or the "month".
+    flagged: whether training had missing numbers or dates, so that the network is told where they are.
+    """
+
+    name: str
+    kind: str
+    note: str = ""
+    categories: tuple[str, ...] = ()
+    pooled: bool = False
+    parts: tuple[str, ...] = ()
+    order: str | None = None
+    flagged: bool = False
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said: kinds by name or position, marks for missing values, and the order within dates."""
+
+    kinds: Mapping[Any, str] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    order: str | None = None
+
+
+def infer_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
+    """Judges by the rows of `table`, and warns of stray words in those of `whole`. A matrix is all numbers."""
+    given = {}
+    for key, kind in hints.kinds.items():
+        if not isinstance(key, str) and not 0 <= key < len(table.names):
+            raise InputError(f"column_types names column {key}, and X has {len(table.names):,}, counted from 0.")
+        given[table.position(key) if isinstance(key, str) else int(key)] = kind
+    columns = [
+        Column(name, "number")
+        if table.is_matrix and given.get(position, "number") == "number"
+        else _infer(table, whole, position, given.get(position), hints)
+        for position, name in enumerate(table.names)
+    ]
+    if all(column.kind == "ignored" for column in columns):
+        reasons = "; ".join(f"{listed([column.name])}: {column.note}" for column in columns[:5])
+        raise InputError(f"{table.source} has no column to learn from ({reasons}). Give a column's type to keep it.")
+    if (total := sum(len(column.categories) for column in columns)) > MAX_ALL_CATEGORIES:
+        raise InputError(f"{table.source} has {total:,} categories in all, and the limit is {MAX_ALL_CATEGORIES:,}.")
+    return columns
+
+
+def summary(columns: Sequence[Column]) -> list[str]:
+    """What was done with each column. Those that were treated alike share a line."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in sorted(columns, key=lambda column: KINDS.index(column.kind)):
+        groups.setdefault((column.kind, column.note), []).append(column.name)
+    return [f"  {kind:9}{listed(names, 40)}" + f": {note}" * bool(note) for (kind, note), names in groups.items()]
+
+
+def _infer(table: Table, whole: Table, position: int, given: str | None, hints: Hints) -> Column:
+    name, cells = table.names[position], table.column(position)
+    if given == "ignored":
+        return Column(name, "ignored", "as asked")
+    if given == "category":
+        return _categories(table, position, hints.missing, forced=True)
+    if given != "date" and (given == "number" or not is_dates(cells)):
+        values = as_numbers(table, position, hints.missing)
+        if given or _mostly_values(values, table):
+            warn_of_words(values, whole, position, "number")
+            reason = None if given else _useless_numbers(values[table.rows], table, position)
+            return Column(name, "ignored", reason) if reason else Column(name, "number")
+    if given or is_dates(cells) or (isinstance(cells, Text) and dates.look_like_dates(cells.values[:50]).any()):
+        seconds, orders = as_seconds(table, position, hints.missing, hints.order)
+        if given or _mostly_values(seconds, table):
+            warn_of_words(seconds, whole, position, "date")
+            return _dates(table, position, seconds, orders, hints.order)
+    column = _categories(table, position, hints.missing, forced=False)
+    words, example = values.stray_words(table, position)
+    if column.kind == "category" and words <= np.count_nonzero(~np.isnan(values[table.rows])):
+        warnings.warn(
+            f"{table.source}: numbers are mixed with words, such as {example}, so that column is read as categories. "
+            "If it is not, give its type as number, or name the words as marks for missing values.",
+            stacklevel=1,
+        )
+    return column
+
+
+def _mostly_values(values: Values, table: Table) -> bool:
+    """Whether any words in a column are strays: few in all, or a few marks such as "<LOD" among many values."""
+    if values.text is None or values.words is None:
+        return True
+    counts = values.text.counts(table.rows)
+    good, words = counts[~np.isnan(values.numbers)], counts[values.words]
+    if words.sum() <= max(_STRAY_SHARE * counts.sum(), 1) and words.sum() <= good.sum() / 2:
+        return True
+    return np.count_nonzero(words) <= 5 and np.count_nonzero(good) > 20
+
+
+def warn_of_words(values: Values, table: Table, position: int, kind: str) -> None:
+    count, example = values.stray_words(table, position)
+    if count > max(1, np.count_nonzero(~np.isnan(values[table.rows])) if count else 0) and not _mostly_values(
+        values, table
+    ):
+        raise InputError(f"{table.source}: {example} is not a {kind}, nor are most other cells of that column.")
+    if count:
+        others = f", like {count - 1:,} more in that column" * (count > 1)
+        warnings.warn(f"{table.source}: {example} is not a {kind} and is read as missing{others}.", stacklevel=1)
+
+
+def _useless_numbers(numbers: NDArray[Any], table: Table, position: int) -> str | None:
+    start = numbers[:1000]
+    if not start.min() < start.max():  # settles most columns without a pass over them
+        present = numbers[~np.isnan(numbers)]
+        if len(present) == 0:
+            return "empty"
+        if len(present) == len(numbers) and present.min() == present.max():
+            return "constant"
+    if len(numbers) < 20 or len(table.names) == 1 or not (start == np.floor(start)).all():
+        return None
+    sample = numbers[:100_000].astype(np.float64)
+    distinct, steps = len(np.unique(sample)) / len(sample), np.diff(sample)
+    if position == 0 and 0 <= sample[0] <= 10 and steps.min() >= 1 and steps.mean() < 1.6:
+        return "row numbers"
+    # With no header, a first column of long numbers that hardly repeat is taken for ids.
+    suspect = _ID_NAME.search(table.names[position]) if table.named else position == 0 and np.median(sample) >= 1e4
+    return "ids" if suspect and distinct > (0.5 if table.named else 0.9) else None
+
+
+def _dates(table: Table, position: int, seconds: Values, orders: list[str], asked: str | None) -> Column:
+    name, order = table.names[position], next(iter(orders), asked)
+    if asked and order not in (asked, "hour"):
+        raise InputError(f"{table.source}: the dates in column {name!r} do not have the {asked} first.")
+    parts = dates.varying_parts(seconds[table.rows])
+    if not parts:
+        return Column(name, "ignored", "constant")
+    if len(orders) > 1 and not asked:
+        advice = "Pass --day-first or --month-first." if table.path else "Convert the column to dates to be sure."
+        warnings.warn(
+            f"{table.source}: the dates in column {name!r} may have the day or the month first, and are read with the "
+            f"{order} first. {advice}",
+            stacklevel=1,
+        )
+    note = f"{order} first: " * (bool(orders) and order != "hour") + ", ".join(parts)
+    return Column(name, "date", note, parts=parts, order=order)
+
+
+def _categories(table: Table, position: int, missing: Collection[str], forced: bool) -> Column:
+    name, (text, marked) = table.names[position], as_categories(table, position, missing)
+    counts = text.counts(table.rows)
+    absent, seen = int(counts[marked].sum()), np.flatnonzero((counts > 0) & ~marked)
+    if not forced and (reason := _useless_text(name, text, seen, counts[seen], absent)):
+        return Column(name, "ignored", reason)
+    # Ties go by spelling, so that the result does not depend on the order of the rows or on the kind of file.
+    seen = seen[pc.sort_indices(text.values.take(seen)).to_numpy()]
+    kept = seen[np.argsort(-counts[seen], kind="stable")[: MAX_CATEGORIES - bool(absent)]]
+    categories = (*text.values.take(kept).to_pylist(), *[""] * bool(absent))
+    note = f"{len(seen):,} categories" + f", of which the {len(kept):,} most frequent are kept" * (
+        len(kept) < len(seen)
+    )
+    if len({folded(category) for category in categories}) < len(categories):
+        note += ", some differing only in case or spacing"
+    return Column(name, "category", note + f", {absent:,} missing" * bool(absent), categories, len(kept) < len(seen))
+
+
+def _useless_text(name: str, text: Text, seen: NDArray[np.intp], counts: NDArray[np.intp], absent: int) -> str | None:
+    if len(seen) + bool(absent) <= 1:
+        return "constant" if len(seen) else "empty"
+    words = np.mean([len(value.split()) for value in text.values.take(seen[:1000]).to_pylist()])
+    if words >= 5 and len(seen) >= 5 and (counts == 1).mean() >= 0.4:
+        return "free text"
+    if (len(seen) > 20 and len(seen) > counts.sum() / 2) or (len(seen) >= 8 and counts.max() == 1):
+        return "free text" if words >= 3 and not _ID_NAME.search(name) else "ids or names"
+    return None

@@ -1,0 +1,152 @@
+"""A table in memory, wherever it came from: columns of numbers, dates or text, and a choice of their rows."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.errors import InputError
+
+MAX_COLUMNS = 10_000  # of a file or a frame
+
+Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
+
+
+def listed(names: Sequence[Any], most: int = 12) -> str:
+    """Names for a message: quoted, with control characters escaped, and neither too many nor too long."""
+    shown = (f"{name[:60]}..." if isinstance(name, str) and len(name) > 63 else name for name in names[:most])
+    return ", ".join(map(repr, shown)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def folded(text: str) -> str:
+    """What is left of a name or a category when case, spacing and the encoding of accents are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def to_host(values: Any) -> Any:
+    """A GPU array as a NumPy one, and anything else as it is."""
+    return as_array(values, "An array").get() if is_on_gpu(values) else values
+
+
+def require_few_columns(count: int, source: str) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"{source} has {count:,} columns, and the limit is {MAX_COLUMNS:,}.")
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of columns that have none."""
+    return tuple(f"column{number}" for number in range(1, count + 1))
+
+
+@dataclass(frozen=True)
+class Text:
+    """A column as it was written: its distinct cells, trimmed, and each row's position among them."""
+
+    values: pa.Array
+    codes: NDArray[np.int32]
+
+    @staticmethod
+    def piece(cells: pa.Array) -> pa.DictionaryArray:
+        return pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null("")).dictionary_encode()
+
+    @classmethod
+    def join(cls, pieces: Sequence[pa.DictionaryArray]) -> Self:
+        whole = pa.chunked_array(pieces, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
+        return cls(whole.dictionary, whole.indices.to_numpy())
+
+    @classmethod
+    def of(cls, cells: "Cells") -> Self:
+        """Numbers are spelled as a file would spell them, and a missing one is empty."""
+        if isinstance(cells, cls):
+            return cells
+        distinct, codes = np.unique(to_host(cells), return_inverse=True)
+        spelled = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
+        return cls(pa.array(spelled, pa.large_string()), codes.astype(np.int32))
+
+    def counts(self, rows: Selection = None) -> NDArray[np.intp]:
+        return np.bincount(self.codes if rows is None else self.codes[rows], minlength=len(self.values))
+
+
+Cells: TypeAlias = Text | NDArray[Any]  # an array holds numbers, with NaN for a missing one, or datetime64
+
+
+@dataclass(frozen=True)
+class Table:
+    """
+    data: a list of columns, or a matrix of numbers on either device.
+    named: whether the names are the user's. If not, columns are matched by position.
+    path: the file that it was read from, if any.
+    decimal: the decimal mark of numbers in text, if the user said so; `usual_decimal` is for cells that leave it open.
+    rows: the rows of `data` that the table has. Choosing rows copies nothing.
+    """
+
+    data: Any
+    names: tuple[str, ...]
+    named: bool
+    path: str = ""
+    decimal: str | None = None
+    usual_decimal: str | None = None
+    rows: Selection = None
+
+    @property
+    def source(self) -> str:
+        return self.path or "X"
+
+    @property
+    def is_matrix(self) -> bool:
+        return not isinstance(self.data, list)
+
+    def __len__(self) -> int:
+        if self.rows is not None:
+            return len(self.rows)
+        first = self.data if self.is_matrix else self.data[0]
+        return len(first.codes if isinstance(first, Text) else first)
+
+    def column(self, position: int) -> Cells:
+        """All of a column, whichever rows are chosen."""
+        return to_host(self.data[:, position]) if self.is_matrix else self.data[position]
+
+    def chosen(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The chosen rows of an array that is as long as a column."""
+        return values if self.rows is None else values[self.rows]
+
+    def take(self, rows: Selection) -> Self:
+        return self if rows is None else replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def select(self, positions: Sequence[int]) -> Self:
+        return replace(self, data=list(map(self.column, positions)), names=tuple(self.names[x] for x in positions))
+
+    def without(self, position: int) -> Self:
+        return self.select([other for other in range(len(self.names)) if other != position])
+
+    def place(self, row: int, position: int) -> str:
+        """A cell, for a message. `row` is a row of `data`."""
+        if self.path:
+            return f"row {row + 1:,}{' below the header' if self.named else ''}, column {self.names[position]!r}"
+        return f"row {row}, column {repr(self.names[position]) if self.named else position} (counting from 0)"
+
+    def positions(self, wanted: Sequence[str]) -> list[int]:
+        """Where each wanted column is: under its name or, failing that, under the only name that folds to the same."""
+        exact = {name: position for position, name in enumerate(self.names)}
+        if any(name not in exact for name in wanted):
+            counts, taken = Counter(map(folded, self.names)), set(wanted)
+            loose = {folded(name): at for name, at in exact.items() if counts[folded(name)] == 1 and name not in taken}
+            exact |= {name: loose[folded(name)] for name in wanted if name not in exact and folded(name) in loose}
+        if missing := [name for name in wanted if name not in exact]:
+            owner = self.source if self.named else f"{self.source}, with no header,"
+            plural = "s" if len(missing) > 1 else ""
+            raise InputError(f"{owner} lacks the column{plural} {listed(missing)}. It has {listed(self.names)}.")
+        return [exact[name] for name in wanted]
+
+    def position(self, name: str) -> int:
+        """Of the column with this name, or else of the `first` or the `last`."""
+        if name in ("first", "last") and name not in self.names:
+            return 0 if name == "first" else len(self.names) - 1
+        return self.positions([name])[0]
