@@ -44,6 +44,7 @@ class CompilingGpu:
         launch()
         return lambda: None
 
+    aside = capture
     empty = zeros = staticmethod(np.zeros)
     adopt = read = staticmethod(np.asarray)
     write = fill = launch_product = staticmethod(lambda *_: None)

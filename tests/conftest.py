@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from dataclasses import replace
 
 import pytest
 
@@ -20,6 +21,18 @@ if not discovery.gpu_is_present():
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.settings import settings  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--portable", action="store_true", help="keep the GPU to what an RTX 4080 has")
+
+
+def pytest_configure(config):
+    if config.getoption("--portable") and discovery.gpu_is_present():
+        os.environ["DISABLE_MMA_V3"] = "1"  # Triton then leaves out Hopper's tensor-core instructions
+        os.environ["HOTLOOP_CACHE"] = os.path.join(os.environ["HOTLOOP_CACHE"], "portable")
+        gpu = discovery.open_gpu()
+        gpu.card = replace(gpu.card, hopper_features=False, shared_memory=min(gpu.card.shared_memory, 99 << 10))
 
 
 def pytest_collection_modifyitems(items):
@@ -50,4 +63,22 @@ def default_setting(request, monkeypatch):
 @pytest.fixture(params=settings("bf16", cpu=False))
 def cuda_setting(request, monkeypatch):
     """The CUDA backend in its default precision."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("bf16", "fp32", "fp32-strict", interpreted=()))
+def native_setting(request, monkeypatch):
+    """As `setting`, for work that is too large for the interpreter."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("fp32-strict", interpreted=()))
+def native_exact_setting(request, monkeypatch):
+    """As `exact_setting`, for work that is too large for the interpreter."""
+    return request.param.activate(monkeypatch)
+
+
+@pytest.fixture(params=settings("bf16", interpreted=()))
+def native_default_setting(request, monkeypatch):
+    """As `default_setting`, for work that is too large for the interpreter."""
     return request.param.activate(monkeypatch)

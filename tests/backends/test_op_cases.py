@@ -10,7 +10,7 @@ from hotloop.ir import ordered
 from hotloop.ops.registry import OPS
 from tests.support.bounds import assert_close, bound
 from tests.support.models import Traced
-from tests.support.op_cases import CASES, shifted
+from tests.support.op_cases import CASES, SEQUENCE_OPS, shifted
 from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
 
@@ -58,9 +58,9 @@ if not gpu_is_present():  # a GPU runs every case in fp32
 
 def test_the_cases_hold_every_op():
     graphs = [check(case, CPU)._loop.step.graph for case in CASES]
-    assert {value.op for graph in graphs for value in ordered(graph)} == set(OPS)
+    assert {value.op for graph in graphs for value in ordered(graph)} == set(OPS) - SEQUENCE_OPS
     compiled = {value.op for graph in graphs for value in ordered(simplify(graph))}
-    assert compiled == set(OPS) - {"stop_gradient"}
+    assert compiled == set(OPS) - SEQUENCE_OPS - {"stop_gradient"}
 
 
 def test_a_prediction_writes_its_rows_and_no_others(default_setting):

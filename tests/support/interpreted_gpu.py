@@ -85,7 +85,7 @@ class InterpretedGpu:
         _mend_interpreter()
         self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, hopper_features=False)
         self.versions = {"Triton": "interpreter"}
-        self.compiled = set()
+        self.compiled, self._side = set(), []
 
     def free_bytes(self):
         return self.card.memory
@@ -162,5 +162,16 @@ class InterpretedGpu:
             del self.launch_kernel, self.launch_product
         return lambda: [method(*arguments) for method, arguments in recorded]
 
-    def microseconds(self, launch, rounds=3):
+    def aside(self, launch):
+        """A side launch runs as late as it may, which is when the order matters most."""
+        self._side.append(launch)
+
+        def wait():
+            while launch in self._side:
+                self._side.pop(0)()
+
+        return wait
+
+    def microseconds(self, launch, repeats=4):
+        launch()
         return 1.0

@@ -40,6 +40,8 @@ class Case:
 
 
 CASES = []
+# These take offsets or a cache, and have their cases in backends/test_sequence_ops.py.
+SEQUENCE_OPS = {"attention", "attention_gradient", "cached_attention", "best", "cutoff", "search", "quotient"}
 
 
 def case(rows, width, **options):

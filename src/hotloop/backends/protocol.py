@@ -1,6 +1,7 @@
 """What the engine asks of a backend."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
@@ -26,6 +27,16 @@ class PlanTooLargeError(OutOfMemoryError):
         return OutOfMemoryError(f"A batch of {batch:,} {unit} needs {sizes}. {mend}")
 
 
+@dataclass(frozen=True)
+class Timing:
+    """One kernel: its time, the operations in its products, and the bytes of what it reads and writes."""
+
+    summary: str
+    microseconds: float
+    operations: int
+    bytes: int
+
+
 class Program(Protocol):
     """A compiled graph with its arena."""
 
@@ -36,6 +47,9 @@ class Program(Protocol):
 
     def describe(self) -> list[str]:
         """A line for each kernel, in order."""
+
+    def timings(self, tables: Memory) -> list[Timing]:
+        """Runs each kernel in turn, several times over, which leaves nonsense in the buffers that they write."""
 
 
 class Backend(Protocol):

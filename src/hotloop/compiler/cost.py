@@ -1,6 +1,6 @@
 """How much work a graph holds, for decisions that must not depend on a clock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hotloop.ir import Value, ordered
@@ -14,9 +14,12 @@ class Work:
     elements: int  # in the operands and results of products, which any implementation must move
 
 
+def product_operations(values: Iterable[Value]) -> int:
+    return sum(2 * x.rows.size * x.width * depth_of(x) for x in values if kind_of(x) is Kind.PRODUCT)
+
+
 def work_of(roots: Sequence[Value]) -> Work:
     values = ordered(roots)
     products = [x for x in values if kind_of(x) is Kind.PRODUCT]
-    operations = sum(2 * x.rows.size * x.width * depth_of(x) for x in products)
     elements = sum(x.rows.size * x.width for product in products for x in (product, *product.inputs))
-    return Work(operations + sum(x.rows.size * x.width for x in values), elements)
+    return Work(product_operations(products) + sum(x.rows.size * x.width for x in values), elements)

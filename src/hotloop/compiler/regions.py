@@ -7,6 +7,8 @@ from enum import Enum, auto
 from hotloop.ir import DType, Rows, Value, consumers, ordered
 from hotloop.ops.registry import Kind, kind_of
 
+_COSTLY = ("sin", "cos")  # computing one again takes longer than reading it
+
 
 @dataclass(frozen=True)
 class FusionRules:
@@ -98,6 +100,8 @@ class PinnedGraph:
             if self._must_pin(value, len(anchors)):
                 self.pinned[value] = None
                 anchors = {value}
+            elif value.op in _COSTLY and not anchors:
+                anchors = {value}  # counts as a matrix, so that its sum with another is stored
             hangs_from[value] = anchors
         self._alone = {value: self._close([value]) for value in self.pinned}
         self.readers: dict[Value, list[Value]] = {value: [] for value in self.values}

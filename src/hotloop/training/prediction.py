@@ -1,7 +1,7 @@
 """Batched inference, from a caller's array to a caller's array."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,11 @@ _UPLOAD_ELEMENTS = 1 << 26  # host rows pass through the device in pieces of thi
 _SHAPES_KEPT = 6
 
 T = TypeVar("T")
+Runner: TypeAlias = Callable[[Program, Memory], None]  # what is done with each batch's program
+
+
+def run_once(program: Program, tables: Memory) -> None:
+    program.run(tables)
 
 
 class Recent(Generic[T]):
@@ -59,23 +64,23 @@ class TablePredictor:
         self._programs: dict[int, Program] = {}
         self.last_program: Program | None = None
 
-    def __call__(self, features: Any, out: Any) -> Any:
+    def __call__(self, features: Any, out: Any, run: Runner) -> Any:
         backend, outputs = self._network.backend, self._network.output_width
         on_gpu = arrays.is_on_gpu(features) and backend.device == "cuda"
         result = output_array(self._network, (len(features), outputs), on_gpu, out)
         if on_gpu:
-            self._run(backend.adopt(features), result)
+            self._run(backend.adopt(features), result, run)
             return result
         arrays.require_finite(features, "X")
         piece = self._capacities[-1] * max(1, _UPLOAD_ELEMENTS // (self._capacities[-1] * (self._width + outputs)))
         for start in range(0, len(features), piece):
             rows = backend.adopt(features[start : start + piece])
             resident = backend.empty((len(rows), outputs), np.float32)
-            self._run(rows, resident)
+            self._run(rows, resident, run)
             result[start : start + piece] = backend.read(resident)
         return result
 
-    def _run(self, features: Array, result: Array) -> None:
+    def _run(self, features: Array, result: Array, run: Runner) -> None:
         start = 0
         while start < len(features):
             left = len(features) - start
@@ -85,7 +90,7 @@ class TablePredictor:
             if capacity not in self._programs:
                 self._programs[capacity] = self._compile(capacity, tables)
             self.last_program = self._programs[capacity]
-            self.last_program.run(tables)
+            run(self.last_program, tables)
             start += capacity
 
     def _compile(self, capacity: int, tables: Memory) -> Program:

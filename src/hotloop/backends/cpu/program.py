@@ -1,14 +1,18 @@
 """A graph as a list of CPU kernels over one arena."""
 
 import os
+import statistics
+import timeit
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, OpaqueKernel, ProductKernel
-from hotloop.backends.protocol import Memory, PlanTooLargeError
+from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
+from hotloop.compiler.cost import product_operations
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.memory_plan import plan_memory
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role
@@ -48,6 +52,17 @@ class CpuProgram:
         with np.errstate(all="ignore"):  # a loss that is not finite is reported by the trainer
             for kernel in self._kernels:
                 kernel.run(arrays)
+
+    def timings(self, tables: Memory) -> list[Timing]:
+        arrays, found = self._arrays | {value: tables[name_of(value)] for value in self._tables}, []
+        for kernel in self._kernels:
+            region = kernel.region
+            with np.errstate(all="ignore"):
+                seconds = statistics.median(timeit.repeat(partial(kernel.run, arrays), number=1, repeat=3))
+            stored = [x for x in (*region.inputs, *region.outputs, *region.stores) if x in self._arrays]
+            size = sum(self._arrays[x].nbytes for x in stored)
+            found.append(Timing(region.summary(), seconds * 1e6, product_operations(region.members), size))
+        return found
 
     def describe(self) -> list[str]:
         def place(value: Value) -> str:

@@ -3,7 +3,7 @@
 The library is column-major. A row-major `out = a @ b` is its `outᵀ = bᵀ @ aᵀ`, so its A is our b and its B our a.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -29,7 +29,7 @@ class Library:
     def __init__(self) -> None:
         self.handle = lt.create()
         self.version = lt.get_version()
-        self.workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
+        self.workspaces = list(cupy.empty((2, _WORKSPACE_BYTES), np.uint8))  # one for each branch of a program
 
 
 class Product:
@@ -44,7 +44,7 @@ class Product:
             name = "RELU_BIAS" if shape.bias and shape.relu else "BIAS" if shape.bias else "RELU"
             self._describe(lt.MatmulDescAttribute.EPILOGUE, lt.Epilogue[name])
         if shape.bias:  # the suggestions depend on the pointer's alignment
-            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspace.data.ptr, "uint64")
+            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspaces[0].data.ptr, "uint64")
         operand = "bf16" if shape.precision == "bf16" else "fp32"
         self._b, self._a, self._out = (
             lt.matrix_layout_create(_DATA_TYPES[dtype], pitch, rows, pitch)
@@ -68,11 +68,11 @@ class Product:
             lt.matmul_preference_destroy(preference)
         self.algorithms = int(count[0])
 
-    def launch(self, algorithm: int, a: int, b: int, out: int, bias: int, addend: int, stream: int) -> None:
-        """The pointers `bias` and `addend` are 0 where there is none."""
+    def launch(self, algorithm: int, pointers: Sequence[int], stream: int, workspace: Any) -> None:
+        a, b, out, bias, addend = pointers  # the last two are 0 where there is none
         if bias:
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, bias, "uint64")
-        one, workspace = _ONE_AND_ZERO.ctypes.data, self._library.workspace
+        one = _ONE_AND_ZERO.ctypes.data
         lt.matmul(
             self._library.handle,
             self._description,

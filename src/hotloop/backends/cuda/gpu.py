@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import cupy
@@ -34,7 +35,7 @@ class Gpu:
             shared_memory=properties["sharedMemPerBlockOptin"],
             memory=properties["totalGlobalMem"],
         )
-        self._library = Library()
+        self._library, self._side = Library(), cupy.cuda.Stream(non_blocking=True)
         self.versions = {
             "CUDA driver": str(cupy.cuda.runtime.driverGetVersion()),
             "CuPy": cupy.__version__,
@@ -101,8 +102,8 @@ class Gpu:
         return self._products[shape]
 
     def launch_product(self, shape: ProductShape, algorithm: int, pointers: Sequence[int]) -> None:
-        a, b, out, bias, addend = pointers
-        self.product(shape).launch(algorithm, a, b, out, bias, addend, self._stream())
+        stream = self._stream()
+        self.product(shape).launch(algorithm, pointers, stream, self._library.workspaces[int(stream == self._side.ptr)])
 
     def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int]) -> None:
         """`arguments` are addresses and 32-bit integers."""
@@ -131,6 +132,14 @@ class Gpu:
             self._functions[kernel] = function
         return self._functions[kernel]
 
+    def aside(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """Queues `launch` on the side stream, after all that is queued so far. Returns a function that queues a wait."""
+        main = cupy.cuda.get_current_stream()
+        self._side.wait_event(main.record(cupy.cuda.Event(disable_timing=True)))
+        with self._side:
+            launch()
+        return partial(main.wait_event, self._side.record(cupy.cuda.Event(disable_timing=True)))
+
     def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
         """Records what `launch` queues, without running it, and returns a function that queues it as one graph."""
         with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -142,9 +151,9 @@ class Gpu:
         graph.upload()
         return graph.launch
 
-    def microseconds(self, launch: Callable[[], None], rounds: int = 3) -> float:
+    def microseconds(self, launch: Callable[[], None], repeats: int = 4) -> float:
         """The median time of what `launch` queues, when it is replayed back to back."""
-        repeats = 4
+        rounds = 3
 
         def several() -> None:
             for _ in range(repeats):

@@ -1,6 +1,7 @@
 """The lowered form of a program: launches over buffers. Plain data."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -19,6 +20,7 @@ class Buffer:
     pitch: int
     dtype: str
     home: Literal["arena", "buffer", "table"] = "arena"
+    scratch: bool = False  # holds no value of the graph, and belongs to one implementation of a region
 
     @property
     def size(self) -> int:
@@ -41,6 +43,14 @@ class Buffer:
 def kernel_file(name: str) -> str:
     """The text of a file in `kernels/`. Kernels travel as text, so that a warm start never imports Triton."""
     return (resources.files(__package__) / "kernels" / f"{name}.py").read_text(encoding="utf-8")
+
+
+def specialized(source: str, settings: Mapping[str, object]) -> str:
+    """A kernel file with other values for its module-level constants."""
+    for name, setting in settings.items():
+        source, found = re.subn(rf"^{name} = .*", f"{name} = tl.constexpr({setting!r})", source, flags=re.MULTILINE)
+        assert found == 1, name
+    return source
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,7 @@ class KernelLaunch:
     arguments: tuple[Buffer | int, ...]
     writes: tuple[Buffer, ...]
     summary: str
+    operations: int = 0  # in its products
     may_overwrite: Mapping[Buffer, list[Buffer]] = field(default_factory=dict)
 
     @property
@@ -94,6 +105,7 @@ def kernel_launch(
     warps: int = 4,
     stages: int = 1,
     constants: Mapping[str, object] | None = None,
+    operations: int = 0,
 ) -> KernelLaunch:
     """A launch of the function `name` in `source`. Its run-time arguments come first, in this order."""
     typed = tuple(
@@ -101,7 +113,7 @@ def kernel_launch(
         for key, x in arguments.items()
     )
     kernel = Kernel(source, name, typed, tuple((constants or {}).items()), warps, stages, overlaps)
-    return KernelLaunch(kernel, grid, tuple(arguments.values()), writes, summary or name)
+    return KernelLaunch(kernel, grid, tuple(arguments.values()), writes, summary or name, operations)
 
 
 @dataclass(frozen=True)
@@ -142,6 +154,10 @@ class ProductLaunch:
     @property
     def writes(self) -> tuple[Buffer, ...]:
         return (self.out,)
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.out.rows * self.out.pitch * self.shape.depth
 
     @property
     def may_overwrite(self) -> Mapping[Buffer, list[Buffer]]:

@@ -1,13 +1,16 @@
 """Where each stored value lives, and in which type."""
 
+from dataclasses import replace
+
 from hotloop.backends.cuda.launches import Buffer
 from hotloop.backends.cuda.target import Target, padded
-from hotloop.compiler.regions import PinnedGraph, Role
+from hotloop.compiler.regions import PinnedGraph, Region, Role
 from hotloop.ir import DType, Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.registry import Kind, kind_of
 
 _TYPES = {DType.REAL: "fp32", DType.BF16: "bf16", DType.INT: "i32", DType.BOOL: "i1"}
+_RANKINGS = ("best", "cutoff")  # rounding their input would make ties
 
 
 def stored_rows(value: Value) -> int:
@@ -43,13 +46,22 @@ class Layout:
             Buffer(master.name.replace("parameter", "mirror", 1), master.rows, master.pitch, "bf16", "buffer")
         )
 
+    def beside(self, value: Value, wanted: Buffer) -> Buffer:
+        """Memory that belongs with a value and is no part of the graph, such as what attention keeps for its gradient."""
+        return self._buffers.setdefault(f"{wanted.name} {value.serial}", wanted)
+
+    def result(self, region: Region, place: int, like: Value) -> Buffer:
+        """The memory of one result of an op that has several. Its kernel writes even those that nothing reads."""
+        found = (self.buffer(x) for x in region.members if x.attributes["result"] == place)
+        return next(found, None) or self.beside(region.members[0], replace(self.buffer(like), name=f"unused {place}"))
+
     def _named(self, buffer: Buffer) -> Buffer:
         return self._buffers.setdefault(f"{buffer.home} {buffer.name}", buffer)
 
     def _is_halved(self, value: Value) -> bool:
         """Wide activations and the operands of large products. Statistics, targets and a few logits stay in fp32."""
         graph = self.graph
-        if not self._halves or value.dtype is not DType.REAL:
+        if not self._halves or value.dtype is not DType.REAL or any(x.op in _RANKINGS for x in graph.consumers[value]):
             return False
         products = [x for x in graph.consumers[value] if kind_of(x) is Kind.PRODUCT]
         if any(graph.role(x) is Role.PRODUCT for x in products):

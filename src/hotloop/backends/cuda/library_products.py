@@ -70,7 +70,7 @@ def _launches(layout: Layout, epilogue: Epilogue, flips: tuple[bool, bool], algo
     operands = [layout.operand(x) for x in product.inputs]
     for side, source in enumerate(operands):
         if flips[side]:
-            operands[side] = Buffer("transposed", source.pitch, padded(source.rows), source.dtype)
+            operands[side] = Buffer("transposed", source.pitch, padded(source.rows), source.dtype, scratch=True)
             launches.append(_transpose(source, operands[side], target.card.overlaps_launches))
     (a, b), out = operands, layout.buffer(epilogue.members[-1])
     shape = ProductShape(
@@ -88,7 +88,7 @@ def _launches(layout: Layout, epilogue: Epilogue, flips: tuple[bool, bool], algo
     # cuBLASLt reads the bias in the type of its output.
     bias = None if epilogue.bias is None else (layout.operand if out.dtype == "bf16" else layout.buffer)(epilogue.bias)
     addend = None if epilogue.addend is None else layout.buffer(epilogue.addend)
-    summary = f"{' '.join(x.op for x in epilogue.members)} (algorithm {algorithm})"
+    summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.pitch}x{shape.depth} (algorithm {algorithm})"
     return [*launches, ProductLaunch(shape, algorithm, a, b, out, bias, addend, summary)]
 
 

@@ -9,6 +9,7 @@ from hotloop.backends.cuda.generator.tilings import outline, tilings
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.library_products import Epilogue, library_stage, longest_epilogue
 from hotloop.backends.cuda.options import Plan, Stage
+from hotloop.backends.cuda.own_kernels import PLANS
 from hotloop.compiler.regions import PinnedGraph, Region, Role, sums_rows
 from hotloop.ir import Value
 from hotloop.ops.products import depth_of
@@ -19,6 +20,8 @@ _DEEPEST_FUSED_BY_DEFAULT = 1024  # beyond, the library's faster main loop outwe
 
 def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
     graph, product = layout.graph, region.members[0]
+    if graph.role(product) is Role.OPAQUE:
+        return PLANS[product.op](layout, region)
     if graph.role(product) is not Role.PRODUCT:
         return {"fused": _generated(layout, region.members), "apart": _apart(layout, region.members)}
 

@@ -1,14 +1,16 @@
 """A list of launches, given memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hotloop.backends.cuda.branches import side_branches
 from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch
-from hotloop.backends.protocol import Memory, PlanTooLargeError
+from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
 
 if TYPE_CHECKING:
@@ -16,10 +18,14 @@ if TYPE_CHECKING:
 
 
 def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
-    """The plan of the launches' temporaries, if it fits."""
-    plan = plan_memory(
-        [Usage({x: x.size for x in launch.buffers if x.home == "arena"}, launch.may_overwrite) for launch in launches]
-    )
+    """The plan of the launches' temporaries, if it fits. Those of a side launch are kept until it is waited for."""
+
+    def sizes(launch: Launch) -> dict[Hashable, int]:
+        return {x: x.size for x in launch.buffers if x.home == "arena"}
+
+    times = [((position, 1), Usage(sizes(x), x.may_overwrite)) for position, x in enumerate(launches)]
+    times += [((join, 0), Usage(sizes(launches[position]))) for position, join in side_branches(launches).items()]
+    plan = plan_memory([usage for _, usage in sorted(times, key=itemgetter(0))])
     if plan.size > gpu.free_bytes():
         raise PlanTooLargeError(plan.size, gpu.free_bytes())
     return plan
@@ -38,7 +44,7 @@ def queue(gpu: "Gpu", launches: Sequence[Launch], address: Callable[[Buffer], in
 class CudaProgram:
     def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool) -> None:
         self._gpu, self.launches, self._capture = gpu, launches, capture
-        self._plan = plan_arena(gpu, launches)
+        self._plan, self._joins = plan_arena(gpu, launches), side_branches(launches)
         self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
         self._buffers = {x: buffers[x.name] for launch in launches for x in launch.buffers if x.home == "buffer"}
         self._addresses: dict[object, int] = {x: gpu.address(array) for x, array in self._buffers.items()}
@@ -46,10 +52,31 @@ class CudaProgram:
         self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
         self._segments: list[Callable[[Memory], None]] = []
 
-    def queue(self, tables: Memory, launches: Sequence[Launch] | None = None) -> None:
-        """Queues the launches one by one."""
+    def queue(self, tables: Memory) -> None:
+        """Queues the launches one by one, each on its branch."""
+        waits: dict[int, list[Callable[[], None]]] = {}
+        for position, launch in enumerate(self.launches):
+            if position in self._joins:
+                waits.setdefault(self._joins[position], []).append(self._gpu.aside(self._launcher(launch, tables)))
+            else:
+                self._launcher(launch, tables)()
+            for wait in waits.pop(position + 1, []):
+                wait()
+
+    def _launcher(self, launch: Launch, tables: Memory) -> Callable[[], None]:
         gpu = self._gpu
-        queue(gpu, launches or self.launches, lambda x: self._addresses.get(x) or gpu.address(tables[x.name]))
+        return partial(queue, gpu, [launch], lambda x: self._addresses.get(x) or gpu.address(tables[x.name]))
+
+    def timings(self, tables: Memory) -> list[Timing]:
+        return [
+            Timing(
+                "aside: " * (position in self._joins) + launch.summary,
+                self._gpu.microseconds(self._launcher(launch, tables), repeats=16),
+                launch.operations,
+                sum(x.size for x in set(launch.buffers)),
+            )
+            for position, launch in enumerate(self.launches)
+        ]
 
     def run(self, tables: Memory) -> None:
         """A graph holds addresses, so launches that touch a table go one by one, and each run between them as a graph."""

@@ -128,9 +128,7 @@ class Selector:
             for label, option in stage.items():
                 launches = option()
                 if self._can_run(launches):
-                    scratch |= {
-                        x for launch in launches[:-1] for x in launch.writes if x.name in ("partials", "transposed")
-                    }
+                    scratch |= {x for launch in launches for x in launch.writes if x.scratch}
                     queue(self._gpu, launches, address)  # allocates, which a capture must not
                     time = self._gpu.microseconds(lambda launches=launches: queue(self._gpu, launches, address))
                     self.timings[(*place, label)] = time

@@ -7,6 +7,7 @@ from hotloop.backends.cuda.generator.tilings import Tiling, outline
 from hotloop.backends.cuda.generator.values import TileValues
 from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.compiler.cost import product_operations
 from hotloop.compiler.memory_plan import overwritable
 from hotloop.compiler.regions import Region, sums_rows
 from hotloop.ir import ONE, Value
@@ -65,6 +66,7 @@ class _Writer:
             summary=f"{region.summary()} ({tiling})",
             warps=tiling.warps,
             stages=tiling.stages,
+            operations=product_operations(region.members),
         )
         # In a tile with fewer elements than threads, several threads load each, and one could see another's store.
         if not frame.shape.is_wide or tiling.rows * tiling.columns < 32 * tiling.warps:
@@ -138,7 +140,7 @@ class _Writer:
         adds, size = sink.op == "add_to", buffer.rows * buffer.pitch
         in_parts = frame.row_programs > 1 and (target.deterministic or not adds)
         if in_parts:
-            buffer = Buffer("partials", frame.row_programs, size, "fp32")
+            buffer = Buffer("partials", frame.row_programs, size, "fp32", scratch=True)
             self._finishers.append(_sum_partials(buffer, destination, adds, target.card.overlaps_launches))
         self._writes.append(buffer)
         pointer = frame.argument(buffer) + (f" + {frame.row_offset(buffer, 'row_program')}" if in_parts else "")

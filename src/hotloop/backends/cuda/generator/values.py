@@ -96,7 +96,7 @@ class TileValues:
         if kind is Kind.POINTWISE:
             return OPS[value.op].device.format(*map(self.name, value.inputs))
         if kind is Kind.LOOKUP:
-            return self._lookup(value)
+            return self._search(value) if value.op == "search" else self._lookup(value)
         if kind is Kind.ROW_REDUCTION:
             return _along_row(value, self._row_terms(value))
         a, b = value.inputs
@@ -118,6 +118,11 @@ class TileValues:
         if index.rows != ONE:
             conditions += frame.row.below(index.rows.size, DOWN)
         return _widened(load(f"{pointer} + {frame.row_offset(buffer, self.name(index))}", conditions), buffer)
+
+    def _search(self, value: Value) -> str:
+        offsets, row = value.inputs
+        pointer = self._frame.argument(self._layout.buffer(offsets))
+        return f"search({pointer}, {self.name(row)}, {offsets.rows.size}, {(offsets.rows.size - 1).bit_length()})"
 
     def _row_terms(self, value: Value) -> str:
         """What a row reduction, or a product with one column, reduces."""

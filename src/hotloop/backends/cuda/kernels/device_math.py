@@ -37,6 +37,16 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def search(offsets: tl.tensor, row: tl.tensor, count: tl.constexpr, bits: tl.constexpr) -> tl.tensor:
+    """`ops.sequences.search` in offsets[count], one bit of the answer at a time."""
+    place = row * 0
+    for bit in tl.static_range(bits):
+        later = tl.minimum(place + (1 << (bits - 1 - bit)), count - 1)
+        place = tl.where(tl.load(offsets + later) <= row, later, place)
+    return place
+
+
+@triton.jit
 def mix(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
     """`ops.random.mix_bits`."""
     bits = tl.cast(key, tl.uint32) + tl.cast(counter, tl.uint32) * 0x9E3779B9

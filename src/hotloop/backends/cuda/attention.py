@@ -1,0 +1,158 @@
+"""The ways to run attention and its gradient."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from hotloop.backends.cuda.launches import Buffer, Launch, kernel_file, kernel_launch, specialized
+from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.options import Plan
+from hotloop.backends.cuda.target import padded
+from hotloop.compiler.regions import Region, tile_width
+from hotloop.ir import Value
+from hotloop.ops.attention import Pattern
+from hotloop.ops.random import keep_from
+
+_MOST_RESIDENT = 256 * 64  # elements of one head's keys, whose gradients and those of the values stay in registers
+_PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
+_SHORT = 128  # packed sequences of at most this length are mostly far shorter
+
+
+@dataclass(frozen=True)
+class Tiles:
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+
+    def __str__(self) -> str:
+        return f"{self.queries} queries, {self.keys} keys, {self.warps} warps, {self.stages} stages"
+
+
+# For each kernel, the default first. Small tiles suit short sequences, and IEEE products, which are unrolled.
+_LARGE = {
+    "attend": [(64, 64, 4, 2), (64, 128, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3), (64, 256, 4, 1), (64, 32, 4, 3)],
+    "query_gradients": [(64, 64, 4, 2), (128, 32, 4, 3), (128, 64, 8, 3), (64, 32, 4, 3)],
+    "key_gradients": [(64, 64, 4, 2), (32, 128, 4, 3), (64, 128, 8, 2), (32, 64, 4, 3)],
+}
+_SMALL = [(16, 16, 1, 1), (32, 32, 2, 1), (16, 32, 1, 1)]
+_IEEE = [(32, 32, 4, 1), (16, 16, 4, 1)]
+
+
+class Attention:
+    """One attention of a graph, as its forward and its backward kernels both see it."""
+
+    def __init__(self, layout: Layout, forward: Value) -> None:
+        self._layout, self._forward = layout, forward
+        self._pattern: Pattern = forward.attributes["pattern"]
+        self._head_tile = max(16, tile_width(self._pattern.head_size))
+        self._is_ieee = layout.target.precision == "fp32-strict"
+        self._is_even = [offsets.op == "constant" for offsets in forward.inputs[2:4]]
+        # An input that is a constant is not read, so any pointer stands for it.
+        names = ("queries", "memory", "query_offsets", "key_offsets", "seed")
+        given = (forward.inputs[0] if x.op == "constant" else x for x in forward.inputs)
+        self._inputs = dict(zip(names, map(layout.buffer, given), strict=True))
+        self._log_sums = layout.beside(
+            forward, Buffer("log_sums", self._pattern.heads, padded(forward.rows.size), "fp32")
+        )
+
+    def forward_plans(self) -> dict[str, Plan]:
+        keeps = any(x.op == "attention_gradient" for x in self._layout.graph.consumers[self._forward])
+        result = self._layout.buffer(self._forward)
+        buffers = self._inputs | {"result": result, "log_sums": self._log_sums if keeps else result}
+        writes = (result, self._log_sums) if keeps else (result,)
+        return {"fused": [self._stage("attend", self._tiles("attend"), buffers, writes, keeps_sums=keeps)]}
+
+    def backward_plans(self, region: Region) -> dict[str, Plan]:
+        layout, pattern, (queries, memory) = self._layout, self._pattern, self._forward.inputs[:2]
+        of_queries = layout.result(region, 0, like=queries)
+        of_memory = of_queries if memory is queries else layout.result(region, 1, like=memory)
+        deltas = layout.beside(region.members[0], Buffer("deltas", pattern.heads, self._log_sums.pitch, "fp32"))
+        buffers = {"gradient": layout.buffer(region.members[0].inputs[0]), "result": layout.buffer(self._forward)}
+        buffers |= self._inputs | {"log_sums": self._log_sums, "deltas": deltas, "of_queries": of_queries}
+        both, writes = buffers | {"of_memory": of_memory}, (of_queries, of_memory)
+        plans = {
+            "each side": [
+                self._stage("query_gradients", self._tiles("query_gradients"), buffers, (of_queries, deltas)),
+                self._stage("key_gradients", self._tiles("key_gradients"), both, writes, alone=False),
+            ]
+        }
+        keys = max(16, tile_width(pattern.key_length))
+        if keys * self._head_tile <= _MOST_RESIDENT and keys <= 256 and not self._is_ieee:
+            options = [(16, 2, 1), (16, 4, 1), (32, 4, 1)] if keys <= 64 else [(64, 8, 2), (32, 8, 2), (64, 16, 2)]
+            tiles = [Tiles(rows, keys, warps, stages) for rows, warps, stages in options]
+            plans["keys resident"] = [self._stage("key_gradients", tiles, both, writes, alone=True)]
+        return plans
+
+    def _tiles(self, kernel: str) -> list[Tiles]:
+        lengths = self._pattern.query_length, self._pattern.key_length
+        is_short = max(lengths) <= (32 if all(self._is_even) else _SHORT)
+        options = _IEEE if self._is_ieee else _SMALL if is_short else _LARGE[kernel] + _SMALL[1:2]
+        most = [max(16, tile_width(length)) for length in lengths]
+        return list(dict.fromkeys(Tiles(min(q, most[0]), min(k, most[1]), *rest) for q, k, *rest in options))
+
+    def _stage(
+        self, name: str, choices: list[Tiles], buffers: dict[str, Buffer], writes: tuple[Buffer, ...], **constants: bool
+    ) -> dict[str, partial[list[Launch]]]:
+        return {str(tiles): partial(self._launches, name, tiles, buffers, writes, constants) for tiles in choices}
+
+    def _launches(
+        self,
+        name: str,
+        tiles: Tiles,
+        buffers: dict[str, Buffer],
+        writes: tuple[Buffer, ...],
+        constants: dict[str, bool],
+    ) -> list[Launch]:
+        pattern = self._pattern
+        length, tile = (
+            (pattern.key_length, tiles.keys) if name == "key_gradients" else (pattern.query_length, tiles.queries)
+        )
+        launch = kernel_launch(
+            specialized(kernel_file("attention"), self._settings(tiles)),
+            name,
+            (pattern.count * pattern.heads * -(-length // tile),),
+            buffers,
+            writes=writes,
+            overlaps=self._layout.target.card.overlaps_launches,
+            summary=f"{'causal ' * pattern.causal}{name} ({tiles})",
+            warps=tiles.warps,
+            stages=tiles.stages,
+            constants=constants,
+            operations=self._operations_of_a_product() * (_PRODUCTS[name] + constants.get("alone", False)),
+        )
+        return [launch]
+
+    def _operations_of_a_product(self) -> int:
+        """As if all sequences had the mean length."""
+        pattern, (queries, memory) = self._pattern, self._forward.inputs[:2]
+        return 2 * queries.rows.size * memory.rows.size // pattern.count * pattern.width // (1 + pattern.causal)
+
+    def _settings(self, tiles: Tiles) -> dict[str, object]:
+        pattern, queries, memory = self._pattern, self._inputs["queries"], self._inputs["memory"]
+        return {
+            "WIDTH": pattern.width,
+            "HEADS": pattern.heads,
+            "HEAD": pattern.head_size,
+            "HEAD_TILE": self._head_tile,
+            "SCALE": pattern.head_size**-0.5,
+            "COUNT": pattern.count,
+            "CAUSAL": pattern.causal,
+            "IEEE": self._is_ieee,
+            "KEEP_FROM": keep_from(pattern.dropout),
+            "KEEP_SCALE": 1 / (1 - pattern.dropout),
+            "QUERY_ROWS": queries.rows,
+            "QUERY_PITCH": queries.pitch,
+            "QUERY_LENGTH": pattern.query_length,
+            "QUERY_TILE": tiles.queries,
+            "EVEN_QUERIES": self._is_even[0],
+            "WHOLE_QUERIES": self._is_even[0] and pattern.query_length % tiles.queries == 0,
+            "KEY_ROWS": memory.rows,
+            "KEY_PITCH": memory.pitch,
+            "KEY_LENGTH": pattern.key_length,
+            "KEY_TILE": tiles.keys,
+            "EVEN_KEYS": self._is_even[1],
+            "WHOLE_KEYS": self._is_even[1] and pattern.key_length % tiles.keys == 0,
+            "KEY_COLUMN": self._forward.inputs[1].width - 2 * pattern.width,
+            "RESULT_PITCH": padded(pattern.width),
+            "SUMS_PITCH": self._log_sums.pitch,
+        }

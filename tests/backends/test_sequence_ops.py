@@ -1,0 +1,165 @@
+"""The ops of sequence models on every backend against float64, with NaN in all memory that is not written first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from hotloop.ir import DType, Rows, ordered
+from hotloop.ops.attention import attention, cached_attention
+from hotloop.ops.memory import buffer
+from hotloop.ops.oracle import evaluate
+from hotloop.ops.pointwise import quotient
+from hotloop.ops.ranking import best, cutoff
+from hotloop.ops.registry import OPS
+from hotloop.ops.sequences import Sequences, search
+from hotloop.ops.tensor import row_index
+from tests.support.bounds import BOUNDS, assert_close, bound
+from tests.support.graphs import choose_candidate, run_graph
+from tests.support.op_cases import SEQUENCE_OPS
+from tests.support.settings import Setting
+
+
+def whole(name, rows=None, width=1):
+    return buffer(name, rows or Rows(1), width, DType.INT)
+
+
+def sixteenths(*shape):
+    """Numbers that bf16 holds exactly."""
+    return np.random.default_rng(shape).integers(-24, 25, shape) / 16
+
+
+@dataclass(frozen=True)
+class AttentionCase:
+    """Lengths are a list for packed sequences, and (count, length) for even ones. No keys means self-attention."""
+
+    heads: int
+    size: int
+    queries: list | tuple
+    keys: list | tuple | None = None
+    causal: bool = False
+    dropout: float = 0.0
+
+    def graph(self):
+        width, arrays = self.heads * self.size, {"seed": np.array([[-77]])}
+
+        def side(name, lengths, columns):
+            if isinstance(lengths, tuple):
+                rows = Rows(lengths[0] * lengths[1], name)
+                sequences = Sequences(row_index(rows), row_index(rows), *lengths)
+            else:
+                rows, arrays[f"{name} offsets"] = Rows(sum(lengths) + 11, name), np.cumsum([0, *lengths])[:, None]
+                offsets = whole(f"{name} offsets", Rows(len(lengths) + 1, "bounds"))
+                sequences = Sequences(row_index(rows), row_index(rows), len(lengths), max(lengths), offsets)
+            arrays[name] = sixteenths(rows.size, columns)
+            return buffer(name, rows, columns), sequences
+
+        asking = side("queries", self.queries, width if self.keys else 3 * width)
+        asked = side("memory", self.keys, 2 * width) if self.keys else asking
+        y = attention(*asking, *asked, self.heads, causal=self.causal, dropout=self.dropout, key=whole("seed"))
+        arrays["gradient"] = sixteenths(*y.shape)[::-1]
+        gradients = OPS["attention"].gradient(buffer("gradient", y.rows, width), y, *y.inputs)
+        return [y, *(x for x in gradients if x is not None)], arrays
+
+
+ATTENTION = {
+    "packed": AttentionCase(2, 16, [5, 0, 33, 1]),
+    "packed_causal_with_dropout": AttentionCase(1, 20, [17, 35, 0], causal=True, dropout=0.25),
+    "cross_with_empty_sides": AttentionCase(3, 7, [3, 0, 18], [0, 4, 33], dropout=0.5),
+    "even_queries_on_packed_keys": AttentionCase(1, 128, (2, 3), [19, 2]),
+    "even_in_whole_tiles": AttentionCase(1, 32, (1, 128)),
+    "even_causal": AttentionCase(1, 64, (1, 130), causal=True),
+    "even_cross": AttentionCase(2, 16, (1, 65), (1, 100)),
+    "long_packed_causal": AttentionCase(1, 16, [131, 3], causal=True),
+}
+
+
+def check_attention(case, setting):
+    values, arrays = case.graph()
+    has_bf16_core = setting.device == "cuda" and setting.precision != "fp32-strict"
+    limit = BOUNDS["bf16"]["op"] if has_bf16_core else bound(setting)
+    actual, _ = run_graph(setting.backend(), values, arrays)
+    assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), limit)
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_attention_and_its_gradient(name, setting):
+    check_attention(ATTENTION[name], setting)
+
+
+@pytest.mark.parametrize(("plan", "option"), [(1, 0), (0, 1), (0, 2)])
+@pytest.mark.parametrize("name", ["cross_with_empty_sides", "even_causal"])
+def test_attention_in_other_tilings(name, plan, option, cuda_setting, monkeypatch):
+    choose_candidate(monkeypatch, plan, option)
+    check_attention(ATTENTION[name], cuda_setting)
+
+
+@pytest.mark.parametrize("name", ["packed_causal_with_dropout", "cross_with_empty_sides"])
+def test_attention_gradient_against_finite_differences(name):
+    (y, *gradients), arrays = ATTENTION[name].graph()
+    for leaf, gradient in zip(("queries", "memory"), evaluate(gradients, arrays), strict=False):
+        direction = np.random.default_rng(0).standard_normal(gradient.shape)
+        ahead, behind = (evaluate([y], arrays | {leaf: arrays[leaf] + step * direction})[0] for step in (1e-5, -1e-5))
+        slope = ((ahead - behind) * arrays["gradient"]).sum() / 2e-5
+        assert_close((gradient * direction).sum(), slope, BOUNDS["float64"]["finite differences"])
+
+
+def cached_graph(position):
+    rows, length, width = Rows(3, "rows"), 20, 18
+    arrays = {"merged": sixteenths(3, 3 * width), "cache": sixteenths(3 * length, 2 * width)}
+    arrays |= {"ancestry": np.random.default_rng(0).integers(3, size=(3, length)), "position": np.array([[position]])}
+    merged, cache = buffer("merged", rows, 3 * width), buffer("cache", Rows(3 * length, "cache"), 2 * width)
+    return [cached_attention(merged, cache, whole("ancestry", rows, length), whole("position"), 2)], arrays
+
+
+@pytest.mark.parametrize("position", [0, 19])
+def test_cached_attention_attends_to_its_ancestors_and_adds_to_the_cache(position, exact_setting):
+    values, arrays = cached_graph(position)
+    (actual,), after = run_graph(exact_setting.backend(), values, arrays)
+    assert_close(actual, evaluate(values, arrays)[0], bound(exact_setting))
+    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, 18:]
+    assert_close(after["cache"], arrays["cache"], 0)
+
+
+def best_graph(group, width):
+    return best(buffer("scores", Rows(2 * group, "rows"), width), group), {"scores": sixteenths(2 * group, width) - 2}
+
+
+def cutoff_graph(count, share, width):
+    arrays = {"weights": sixteenths(3, width) ** 2, "count": np.array([[count]]), "share": np.array([[share]])}
+    return [cutoff(buffer("weights", Rows(3, "rows"), width), whole("count"), buffer("share"))], arrays
+
+
+def search_graph(*offsets):
+    row = quotient(row_index(Rows(3 * offsets[-1] + 7, "rows")), 3)
+    return [search(whole("offsets", Rows(len(offsets), "bounds")), row)], {"offsets": np.array(offsets)[:, None]}
+
+
+EXACT = {
+    "best_of_one": best_graph(1, 33),
+    "best_with_many_ties": best_graph(5, 2051),
+    "best_of_fewer_columns_than_rows": best_graph(4, 3),
+    "cutoff_by_count": cutoff_graph(5, 1.0, 33),
+    "cutoff_by_both": cutoff_graph(1500, 0.7, 2051),
+    "search": search_graph(0, 0, 3, 4, 4, 4, 9, 30, 30),
+    "search_in_one_sequence": search_graph(0, 5),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_choices_are_exact(name, default_setting):
+    values, arrays = EXACT[name]
+    actual, _ = run_graph(default_setting.backend(), values, arrays)
+    assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), 0)
+
+
+def test_these_cases_hold_every_sequence_op():
+    graphs = [ATTENTION["packed"].graph(), cached_graph(0), *EXACT.values()]
+    assert {value.op for values, _ in graphs for value in ordered(values)} >= SEQUENCE_OPS
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+@pytest.mark.parametrize("case", [AttentionCase(2, 128, (2, 1024), causal=True), AttentionCase(4, 64, [700, 0, 257])])
+def test_attention_in_long_sequences(case, precision, monkeypatch):
+    check_attention(case, Setting("gpu", precision).activate(monkeypatch))
