@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from hotloop.cli import bench, demo, evaluate, info, predict, train, train_text, translate
+from hotloop.cli import bench, demo, evaluate, export, info, predict, train, train_text, translate
 from hotloop.cli.terminal import say
 from hotloop.errors import HotloopError
 
@@ -22,6 +22,7 @@ for command in (
     evaluate.evaluate,
     train_text.train_text,
     translate.translate,
+    export.export,
     info.info,
     demo.demo,
 ):

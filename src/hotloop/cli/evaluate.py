@@ -34,8 +34,9 @@ def evaluate(
     if kind_of(model) == "translator":
         from hotloop.models import translator_files
 
+        reading = {"encoding": encoding or "utf-8", "header": header}
         metrics = translator_files.evaluate(
-            model, (data, target), encoding=encoding or "utf-8", beam=beam, device=device, precision=precision
+            model, (data, target), reading=reading, beam=beam, device=device, precision=precision
         )
     else:
         from hotloop.data.csv_reader import CsvOptions

@@ -139,7 +139,7 @@ def _plain_number_types(
 
 
 def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], decimal: str) -> dict[int, Cells]:
-    """One pass for the columns in `types`: as text if None. A column of numbers that turns out not to be is left out."""
+    """One pass for the columns in `types`: as text if None. A column of numbers that has a word is left out."""
     selected = [_as_number(f"c{at}", decimal) if kind else f"c{at}" for at, kind in types.items()]
     columns = {f"c{position}": "VARCHAR" for position in range(width)}
     query = f"""

@@ -1,0 +1,16 @@
+"""`hotloop export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from hotloop.cli.options import Model
+from hotloop.cli.terminal import say
+
+
+def export(model: Model, out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
+    """Write a model as ONNX, with the preparation of a table's columns inside."""
+    from hotloop.models import exporting
+
+    say(f"wrote {out}: {exporting.export(model, out)}")
