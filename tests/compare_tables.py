@@ -18,7 +18,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from hotloop.data.csv_reader import CsvOptions
 from hotloop.data.preparation import Preparation
 from hotloop.models.settings import Settings
-from hotloop.models.table_training import ESTIMATORS, read_problem
+from hotloop.models.table_problem import read_problem
+from hotloop.models.table_training import ESTIMATORS
 
 # Each file's target, metric and extra marks for a missing value.
 TABLES = {

@@ -34,6 +34,7 @@ def train(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="A page of scores and charts to write.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None,
     number: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of numbers. Repeatable.")] = None,
     category: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of categories. Repeatable.")] = None,
@@ -100,7 +101,7 @@ def train(
     given = {name: value for name, value in settings.items() if value is not None}
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
     result = table_training.train(
-        data, out, target=target, test=test, task=task, options=options, settings=given, say=say
+        data, out, target=target, test=test, report=report, task=task, options=options, settings=given, say=say
     )
     if as_json:
         print_json(result)

@@ -86,6 +86,8 @@ def _infer(table: Table, whole: Table, position: int, given: str | None, hints: 
         return Column(name, "ignored", "as asked")
     if given == "category":
         return _categories(table, position, hints.missing, forced=True)
+    if given is None and isinstance(cells, Text) and cells.categorical:
+        return _categories(table, position, hints.missing, forced=False)
     if given != "date" and (given == "number" or not is_dates(cells)):
         values = as_numbers(table, position, hints.missing)
         if given or _mostly_values(values, table):

@@ -69,7 +69,7 @@ def arrow_cells(column: pa.Array | pa.ChunkedArray) -> Cells:
     if types.is_boolean(kind):
         column = pc.if_else(column, "True", "False")
     try:
-        return Text.join([Text.piece(chunk) for chunk in getattr(column, "chunks", [column])])
+        return Text.join([Text.piece(x) for x in getattr(column, "chunks", [column])], types.is_dictionary(kind))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, and types that Arrow cannot spell
         return _object_cells(column.to_pylist())
 

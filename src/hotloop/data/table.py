@@ -47,19 +47,23 @@ def numbered(count: int) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Text:
-    """A column as it was written: its distinct cells, trimmed, and each row's position among them."""
+    """A column as it was written: its distinct cells, trimmed, and each row's position among them.
+
+    categorical: whether a frame's type says that these are categories, even if they read as numbers.
+    """
 
     values: pa.Array
     codes: NDArray[np.int32]
+    categorical: bool = False
 
     @staticmethod
     def piece(cells: pa.Array) -> pa.DictionaryArray:
         return pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null("")).dictionary_encode()
 
     @classmethod
-    def join(cls, pieces: Sequence[pa.DictionaryArray]) -> Self:
+    def join(cls, pieces: Sequence[pa.DictionaryArray], categorical: bool = False) -> Self:
         whole = pa.chunked_array(pieces, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
-        return cls(whole.dictionary, whole.indices.to_numpy())
+        return cls(whole.dictionary, whole.indices.to_numpy(), categorical)
 
     @classmethod
     def of(cls, cells: "Cells") -> Self:

@@ -1,0 +1,85 @@
+"""What a table file sets a model to do: its task, its rows to train on, and its rows to test on."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hotloop.data.columns import infer_columns
+from hotloop.data.csv_reader import CsvOptions
+from hotloop.data.splits import split_rows
+from hotloop.data.table import Table, listed
+from hotloop.data.table_reader import read_table, without_padding
+from hotloop.data.target_column import infer_task, target_labels
+from hotloop.errors import InputError
+from hotloop.models.fitted import TargetColumn
+from hotloop.models.settings import Settings
+from hotloop.models.table_files import labelled_rows, with_width
+from hotloop.models.targets import Classes
+
+_TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The rows of a file that have a target, parted into those to train on and those to test on."""
+
+    task: str
+    target: TargetColumn
+    rows: int
+    X: Table
+    y: NDArray[Any]
+    X_test: Table
+    y_test: NDArray[Any]
+
+
+def read_problem(
+    data: Path,
+    target: str,
+    settings: Settings,
+    options: CsvOptions,
+    say: Callable[[str], None],
+    task: str = "auto",
+    test: Path | None = None,
+) -> Problem:
+    """With no `test` file, a fifth of the rows is held out."""
+    hints = settings._hints()
+    spelled = [target, *(name for name, kind in hints.kinds.items() if kind in ("category", "date"))]
+    whole, how = read_table(data, options, [] if target in ("first", "last") else [target], spelled)
+    whole = without_padding(whole)
+    say(f"{data}: {len(whole):,} rows of {len(whole.names):,} columns ({how})")
+    position = whole.position(target)
+    name, table, column = whole.names[position], whole.without(position), whole.select([position])
+    if not table.names:
+        raise InputError(f"{data} has no column besides the target {name!r}. If it should have, pass --delimiter.")
+    if position in map(whole.position, hints.kinds):
+        raise InputError(f"Column {name!r} is the target, and can be neither ignored nor given a type. See --task.")
+
+    task, classes = infer_task(column, 0, hints.missing) if task == "auto" else task, None
+    if task == "classification":
+        classes = Classes.learn(target_labels(column, 0, hints.missing)[1])
+    labels = classes and classes.labels
+    X, y = labelled_rows(table, column, hints.missing, labels, say)
+    say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
+    if test is None:
+        kept, held = split_rows(len(y), _TEST_SHARE, settings._seed(), classes and classes.encode(y))
+        return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held])
+
+    other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])
+    if whole.named and other.named:
+        at = other.position(name)
+        if set(table.names) - set(other.names):  # it may lack the columns that training will leave out, and no others
+            with warnings.catch_warnings(action="ignore"):
+                other.positions([column.name for column in infer_columns(X, X, hints) if column.kind != "ignored"])
+    else:
+        other, at = with_width(other, len(whole.names)), position
+        if len(other.names) != len(whole.names):
+            raise InputError(
+                f"{test} has {len(other.names):,} columns, and {data} has {len(whole.names):,}. Columns are matched by "
+                "position unless both files have a header."
+            )
+    X_test, y_test = labelled_rows(other.without(at), other.select([at]), hints.missing, labels, say)
+    return Problem(task, TargetColumn(name, position), len(y), X, y, X_test, y_test)
