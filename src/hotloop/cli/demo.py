@@ -5,10 +5,15 @@ from hotloop.cli.terminal import metrics_line, say
 
 
 def demo(device: Device = "auto", precision: Precision = "auto") -> None:
-    """Train on synthetic data in the shape of HIGGS, and print the rate and the held-out quality."""
+    """Train a classifier and a tiny translator on synthetic data, and print the rate and the held-out quality."""
     from hotloop.models.demo import run_demo
+    from hotloop.models.translator_demo import run_translator_demo
 
     result = run_demo(device, precision, say)
     print("{rate:,.0f} samples/s on {device} in {precision}, in batches of {batch_size:,}".format_map(result))
     print(f"held-out synthetic rows:  {metrics_line(result['test'])}")
     print(f"the best that any model can expect:  {metrics_line(result['ceiling'])}")
+    dates = run_translator_demo(device, precision, say)
+    for source, output in dates["examples"]:
+        print(f"{source:>24}  ->  {output}")
+    print(f"held-out synthetic dates:  {dates['exact']:.1%} exact")

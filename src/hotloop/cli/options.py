@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train` or an estimator's `save`.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train`, `train-text` or `save`.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV or TSV, gzipped or not, Parquet, or .npy.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row holds names. [default: recognized]")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hotloop.cli.options import Device, Json, Precision
+from hotloop.cli.options import Device, Header, Json, Precision
 from hotloop.cli.terminal import metrics_line, print_json, say
 from hotloop.cli.translate import Encoding
 from hotloop.errors import InputError
@@ -31,6 +31,7 @@ def train_text(
     test: Annotated[Path | None, _file("Pairs to score the model on.")] = None,
     test_target: Annotated[Path | None, _file("The targets, if --test holds sources alone.")] = None,
     encoding: Encoding = "utf-8",
+    header: Header = None,
     width: Annotated[int | None, _size("Of each token's vector.")] = None,
     heads: Annotated[int | None, _size("Of attention.", "width / 64, and at least 4")] = None,
     layers: Annotated[int | None, _size("In the encoder, and in the decoder.")] = None,
@@ -75,7 +76,8 @@ def train_text(
         "precision": precision,
         "deterministic": deterministic,
     }
-    result = translator_files.train(files, out, encoding=encoding, settings=settings, say=say)
+    reading = {"encoding": encoding, "header": header}
+    result = translator_files.train(files, out, reading=reading, settings=settings, say=say)
     if as_json:
         print_json(result)
     elif result["test"]:

@@ -2,13 +2,23 @@
 
 import gzip
 import os
+import re
 import sys
+import warnings
 import zlib
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from hotloop.errors import FileError, InputError
 
 Path = str | os.PathLike[str]
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_COLUMN_NAME = re.compile(
+    r"(?i:(source|target|src|tgt|trg|input|output|original|translation|text|sentence)([ _]?(text|sentence|[12]))?"
+    r"|english|german|french|spanish|italian|portuguese|dutch|russian|chinese|japanese|korean|arabic|hindi)"
+    r"|[a-z]{2}([-_][A-Z]{2})?|[A-Z]{2}"  # a language code
+)
 
 
 @dataclass(frozen=True)
@@ -43,22 +53,56 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     return lines if lines[-1] else lines[:-1]
 
 
-def read_pairs(path: Path, target_path: Path | None = None, encoding: str = "utf-8") -> Pairs:
-    """From lines of a source, a tab and a target, or from two files whose lines match. Empty lines stay."""
+def read_pairs(
+    path: Path, target_path: Path | None = None, encoding: str = "utf-8", header: bool | None = None
+) -> Pairs:
+    """From lines of a source, a tab and a target, or from two files whose lines match.
+
+    An empty line, and a header, become empty pairs, so that a pair's place is still its line.
+    """
     lines = read_lines(path, encoding)
-    if target_path is not None:
-        targets = read_lines(target_path, encoding)
-        if len(lines) != len(targets):
-            counts = f"{os.fspath(path)} has {len(lines):,} lines and {os.fspath(target_path)} has {len(targets):,}"
+    if target_path is None:
+        pairs = _unquoted(_split(lines, os.fspath(path)))
+    else:
+        pairs = Pairs(lines, read_lines(target_path, encoding))
+        if len(lines) != len(pairs.targets):
+            counts = (
+                f"{os.fspath(path)} has {len(lines):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
+            )
             raise InputError(f"{counts}. Each source needs its target on the line of the same number.")
-        return Pairs(lines, targets)
+    for first in islice((place for place, line in enumerate(lines) if line.strip()), 1):
+        names = pairs.sources[first].strip(), pairs.targets[first].strip()
+        if header is None and names[0] != names[1] and all(map(_COLUMN_NAME.fullmatch, names)):
+            header, taken = True, f"Line {first + 1} of {os.fspath(path)} is taken for a header"
+            warnings.warn(f"{taken}: {names[0]}, {names[1]}. If it is a pair, pass --no-header.", stacklevel=2)
+        if header:
+            pairs.sources[first] = pairs.targets[first] = ""
+    return pairs
+
+
+def _split(lines: list[str], name: str) -> Pairs:
     pairs = Pairs([], [])
     for number, line in enumerate(lines, 1):
         source, tab, target = line.partition("\t")
-        if line.strip() and (not tab or "\t" in target.rstrip()):
-            found = f"{line.count(chr(9))} tabs" if tab else "no tab"
+        target = target.rstrip()  # of a spreadsheet's empty columns too
+        if line.strip() and (not tab or "\t" in target):
+            tabs = line.count("\t")
+            found = f"{tabs} tabs" if tabs else "no tab"
             rule = "Each line needs a source, one tab and a target."
-            raise InputError(f"Line {number:,} of {os.fspath(path)} has {found}: {line[:60]!r}. {rule}")
+            raise InputError(f"Line {number:,} of {name} has {found}: {line[:60]!r}. {rule}")
         pairs.sources.append(source)
         pairs.targets.append(target)
     return pairs
+
+
+def _unquoted(pairs: Pairs) -> Pairs:
+    """Without the quotes that a spreadsheet or a CSV writer put around cells. The text's own quotes stay."""
+    marked = [cell for cell in chain(pairs.sources, pairs.targets) if '"' in cell]
+    if not marked or not all(map(_QUOTED.fullmatch, marked)):
+        return pairs
+    doubled = any('""' in cell[1:-1] for cell in marked)
+    everywhere = len(marked) >= sum(map(bool, chain(pairs.sources, pairs.targets)))
+    if not (doubled or everywhere or all("," in cell for cell in marked)):
+        return pairs
+    sides = pairs.sources, pairs.targets
+    return Pairs(*([cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in side] for side in sides))

@@ -5,13 +5,20 @@ from pathlib import Path
 from hotloop.models.loading import load
 from hotloop.models.perceptron import Perceptron
 from hotloop.models.table_export import export_estimator, export_trainer
+from hotloop.models.translator import Translator
+from hotloop.models.translator_export import export_translator, translator_paths
 from hotloop.storage.atomic import require_writable
 
 
 def export(path: Path, out: Path) -> str:
-    """Writes `out`, and returns its inputs and outputs in words."""
+    """Writes `out`, or for a translator three files named after it, and returns what was written in words."""
     require_writable(out, path)
     model = load(path, device="cpu", precision="fp32")
-    if isinstance(model, Perceptron):
-        return export_estimator(model._model(), out)
-    return export_trainer(model, out)
+    if isinstance(model, Translator):
+        paths = translator_paths(out)
+        for part in paths.values():
+            require_writable(part, path)
+        export_translator(model._require_fitted(), paths)
+        return ", ".join(map(str, paths.values()))
+    ends = export_estimator(model._model(), out) if isinstance(model, Perceptron) else export_trainer(model, out)
+    return f"{out}: {ends}"

@@ -15,7 +15,7 @@ from hotloop.backends import choose_backend
 from hotloop.data.text_subwords import Subwords, as_lines
 from hotloop.errors import InputError, require_integer
 from hotloop.models.stopping import Stopping
-from hotloop.models.translator_corpus import Corpus, as_pairs, corpus_of, encode, learn_subwords, line_numbers
+from hotloop.models.translator_corpus import Corpus, as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
 from hotloop.models.translator_recipe import LONGEST_LINE, Recipe, Settings, recipe_for
 from hotloop.nn.description import describe
 from hotloop.storage.atomic import PathLike
@@ -27,11 +27,12 @@ from hotloop.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Fitted:
-    """A translation has at most `slack` tokens more than twice its source's."""
+    """A translation has at most `slack` tokens more than twice its source's, and at most `max_length`."""
 
     trainer: Trainer
     subwords: Subwords
     slack: int
+    max_length: int
 
 
 class Translator:
@@ -112,7 +113,7 @@ class Translator:
         course = self._train(trainer, recipe.epochs, corpus, checked)
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
         self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
-        self._fitted = Fitted(trainer, subwords, corpus.slack)
+        self._fitted = Fitted(trainer, subwords, corpus.slack, limit)
         return self
 
     def translate(
@@ -130,14 +131,14 @@ class Translator:
 
         `beam` is 4 by default, and 1 with a temperature above 0, which samples.
         """
-        fitted, limit = self._require_fitted(), self._settings.max_length
-        subwords = fitted.subwords
+        fitted = self._require_fitted()
+        subwords, limit = fitted.subwords, fitted.max_length
         encoded = encode(subwords, as_lines(sources, "sources"), limit)
         if encoded.longest > limit:
             lines = line_numbers(encoded.lengths > limit)
             warnings.warn(f"Only the first {limit} tokens are translated of {lines}.", stacklevel=2)
-        filled = np.flatnonzero(encoded.lengths)
-        inputs = subwords.closed(encoded.select(filled, limit))
+        places = np.flatnonzero(encoded.lengths)
+        inputs = subwords.closed(encoded.select(places, limit))
         outputs = fitted.trainer.generate(
             inputs,
             start_id=subwords.boundary,
@@ -151,7 +152,7 @@ class Translator:
             seed=seed,
         )
         translations = [""] * len(encoded.lengths)
-        for place, text in zip(filled, subwords.decode(outputs), strict=True):
+        for place, text in zip(places, subwords.decode(outputs), strict=True):
             translations[place] = " ".join(text.splitlines())
         return translations
 
@@ -162,20 +163,34 @@ class Translator:
         from sacrebleu.metrics import BLEU, CHRF
 
         pairs = as_pairs(sources, targets)
-        scored = [(x, normalize("NFC", y).strip()) for x, y in zip(pairs.sources, pairs.targets, strict=True)]
-        filled = [place for place, (source, target) in enumerate(scored) if source.strip() or target]
-        if not filled:
-            raise InputError("There are no pairs to evaluate on.")
+        scored = np.flatnonzero(filled(pairs, "test")[0])
+        if not len(scored):
+            raise InputError("There are no pairs with text on both sides to evaluate on.")
         translations = self.translate(pairs.sources, beam=beam, length_penalty=length_penalty)
-        outputs, references = [translations[place] for place in filled], [scored[place][1] for place in filled]
+        outputs = [translations[place] for place in scored]
+        references = [normalize("NFC", pairs.targets[place]).strip() for place in scored]
         return {
             "bleu": BLEU(force=True).corpus_score(outputs, [references]).score,
             "chrf": CHRF().corpus_score(outputs, [references]).score,
-            "exact": sum(map(str.__eq__, outputs, references)) / len(filled),
+            "exact": sum(map(str.__eq__, outputs, references)) / len(scored),
         }
 
     def save(self, path: PathLike) -> None:
         """Writes the vocabulary, the settings and the weights to one file, which `hl.load` opens."""
+        file = self._as_file()
+        write_model(path, file.kind, file.header, file.tensors)
+
+    def __repr__(self) -> str:
+        given = {name: value for name, value in asdict(self._settings).items() if value != getattr(Settings, name)}
+        return f"Translator({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what a file would, and opens on whatever device is there."""
+        if self._fitted is None:
+            return object.__new__, (type(self),), self.__dict__
+        return type(self)._from_file, (self._as_file(), {}, {})
+
+    def _as_file(self) -> ModelFile:
         fitted = self._require_fitted()
         header = {
             "settings": asdict(self._settings),
@@ -185,11 +200,7 @@ class Translator:
             "slack": fitted.slack,
             "summary": self.summary_,
         }
-        write_model(path, "translator", header, grouped("parameter", fitted.trainer.parameters()))
-
-    def __repr__(self) -> str:
-        given = {name: value for name, value in asdict(self._settings).items() if value != getattr(Settings, name)}
-        return f"Translator({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+        return ModelFile("The pickle", "translator", header, grouped("parameter", fitted.trainer.parameters()))
 
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Translator":
@@ -206,7 +217,8 @@ class Translator:
         translator = cls(**asdict(settings), random_state=seed, **placement)
         trainer = Trainer(model, "cross_entropy", seed=0, **translator._placement)
         trainer.set_parameters(weights)
-        translator._fitted, translator.summary_ = Fitted(trainer.build(), subwords, min(slack, LONGEST_LINE)), summary
+        translator._fitted = Fitted(trainer.build(), subwords, min(slack, LONGEST_LINE), settings.max_length)
+        translator.summary_ = summary
         return translator
 
     def _train(self, trainer: Trainer, epochs: int, corpus: Corpus, checked: Corpus | None) -> dict[str, Any]:

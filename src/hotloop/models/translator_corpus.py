@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.data.sequences import Flat
 from hotloop.data.text_files import Pairs
@@ -51,7 +52,8 @@ def as_pairs(sources: Any, targets: Any, purpose: str = "") -> Pairs:
 def learn_subwords(pairs: Pairs, settings: Settings) -> Subwords:
     """One vocabulary for both sides, from an even sample of the pairs."""
     stride, longest = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1, settings.max_length * _CHARACTERS_PER_TOKEN
-    lines = [line for side in (pairs.sources, pairs.targets) for line in side[::stride] if len(line) <= longest]
+    sample = (line.strip() for side in (pairs.sources, pairs.targets) for line in side[::stride])
+    lines = [line for line in sample if len(line) <= longest]
     return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines))))
 
 
@@ -62,22 +64,31 @@ def encode(subwords: Subwords, lines: list[str], max_length: int) -> Flat:
 def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -> Corpus:
     sides = [encode(subwords, lines, max_length) for lines in (pairs.sources, pairs.targets)]
     lengths = np.stack([side.lengths for side in sides])
-    empty = lengths.min(0) == 0
-    too_long = ~empty & (lengths.max(0) > max_length)
-    reasons = (empty & lengths.any(0), "an empty side"), (too_long, f"a side of more than {max_length} tokens")
-    for skipped, reason in reasons:
-        if skipped.any():
-            count = f"{skipped.sum():,} of the {len(skipped):,} {purpose} pairs"
-            warnings.warn(f"Skipped {count} for {reason}: {line_numbers(skipped)}.", stacklevel=3)
-    kept = np.flatnonzero(~(empty | too_long))
+    whole, half_empty = filled(pairs, purpose)
+    too_long = whole & (lengths.max(0) > max_length)
+    _report(too_long, purpose, f"a side of more than {max_length} tokens")
+    kept = np.flatnonzero(whole & ~too_long)
     if not len(kept):
         raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
     sources, targets = (side.select(kept) for side in sides)
     inputs = subwords.closed(sources), subwords.opened(targets)
-    return Corpus(inputs, subwords.closed(targets), int(empty.sum()), int(too_long.sum()))
+    return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()))
 
 
-def line_numbers(marked: Any, most: int = 10) -> str:
+def filled(pairs: Pairs, purpose: str) -> tuple[NDArray[np.bool_], int]:
+    """Which pairs have text on both sides, and how many have it on one. Those are reported; an empty line is not."""
+    sources, targets = (np.array([bool(x.strip()) for x in side], bool) for side in (pairs.sources, pairs.targets))
+    _report(sources != targets, purpose, "an empty side")
+    return sources & targets, int((sources != targets).sum())
+
+
+def _report(skipped: NDArray[np.bool_], purpose: str, reason: str) -> None:
+    if count := skipped.sum():
+        pairs = f"{count:,} {purpose} pair{'s' * int(count > 1)}"
+        warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=4)
+
+
+def line_numbers(marked: NDArray[np.bool_], most: int = 10) -> str:
     """The first few marked places, counted from 1."""
     numbers = np.flatnonzero(marked) + 1
     more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""

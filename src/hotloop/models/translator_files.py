@@ -17,15 +17,15 @@ def train(
     files: Mapping[str, PairFiles],
     out: PathLike,
     *,
-    encoding: str,
+    reading: Mapping[str, Any],
     settings: Mapping[str, Any],
     say: Callable[[str], None],
 ) -> dict[str, Any]:
-    """`files` has the "training" pairs, and may have "validation" and "test" pairs."""
+    """`files` has the "training" pairs, and may have "validation" and "test". `reading` is for `read_pairs`."""
     began = time.perf_counter()
     require_writable(out, *(path for paths in files.values() for path in paths))
     translator = Translator(**settings, verbose=True)
-    pairs = {purpose: _read(paths, encoding) for purpose, paths in files.items()}
+    pairs = {purpose: _read(paths, reading) for purpose, paths in files.items()}
     training, validation, test = pairs["training"], pairs.get("validation"), pairs.get("test")
     held_out = (validation.sources, validation.targets) if validation else None
     translator.fit(training.sources, training.targets, validation=held_out).save(out)
@@ -43,16 +43,16 @@ def translate(
 
 
 def evaluate(
-    model: PathLike, paths: PairFiles, *, encoding: str, beam: int, device: str, precision: str
+    model: PathLike, paths: PairFiles, *, reading: Mapping[str, Any], beam: int, device: str, precision: str
 ) -> dict[str, float]:
-    pairs = _read(paths, encoding)
+    pairs = _read(paths, reading)
     return _open(model, device, precision).evaluate(pairs.sources, pairs.targets, beam=beam)
 
 
-def _read(paths: PairFiles, encoding: str) -> Pairs:
-    pairs = read_pairs(*paths, encoding)
-    if not any(map(str.strip, pairs.sources)):
-        raise InputError(f"{paths[0]} holds no sentences.")
+def _read(paths: PairFiles, reading: Mapping[str, Any]) -> Pairs:
+    pairs = read_pairs(*paths, **reading)
+    if not any(source.strip() and target.strip() for source, target in zip(pairs.sources, pairs.targets, strict=True)):
+        raise InputError(f"{paths[0]} holds no sentence pairs.")
     return pairs
 
 

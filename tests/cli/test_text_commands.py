@@ -1,0 +1,101 @@
+"""`hotloop train-text`, `translate`, and `evaluate` and `export` for a translator."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hotloop as hl
+from hotloop.models.translator_demo import synthetic_dates
+from tests.support.text import DATES, ROOT, SAVED, hotloop, write_pairs  # noqa: F401
+
+pytestmark = pytest.mark.filterwarnings("always::UserWarning")
+SOURCES, TARGETS = synthetic_dates(40)
+SMALL = ("--width", 16, "--heads", 2, "--layers", 1, "--feed-forward", 24, "--epochs", 2, "--out", "model.safetensors")
+
+
+@pytest.fixture
+def run(hotloop):  # noqa: F811
+    write_pairs("pairs.tsv", SOURCES, TARGETS)
+    write_pairs("dates.tsv", DATES, DATES.values())
+    for name, lines in {"de": SOURCES, "en": TARGETS, "dates.de": DATES, "dates.en": DATES.values()}.items():
+        Path(name).write_text("\n".join(lines))
+    return hotloop
+
+
+def test_one_file_and_two_files_train_the_same_model(run):
+    options = (*SMALL, "--dropout", 0.05, "--learning-rate", 0.01, "--batch-tokens", 64, "--vocab-size", 270, "--json")
+    joined = ("pairs.tsv", "--validation", "dates.tsv", "--test", "dates.tsv")
+    apart = ("--source", "de", "--target", "en", "--validation", "dates.de", "--validation-target", "dates.en")
+    results = []
+    for files in (joined, (*apart, "--test", "dates.de", "--test-target", "dates.en")):
+        status, output, messages = run("train-text", *files, *options)
+        assert status == 0 and "epoch 2/2" in messages and "validation loss" in messages
+        results.append(result := json.loads(output))
+        assert result.pop("whole_seconds") > result.pop("training_seconds") > result.pop("step_seconds") > 0
+    assert results[0] == results[1]
+    shape = {"width": 16, "heads": 2, "layers": 1, "feed_forward": 24, "vocab_size": 270, "dropout": 0.05}
+    assert result["settings"] == shape | {"epochs": 2, "batch_tokens": 64, "learning_rate": 0.01, "max_length": 256}
+    assert result["test"] == hl.load("model.safetensors").evaluate(DATES, DATES.values())
+    assert (result["pairs"], result["device"], len(result["validation_loss"])) == (40, "cpu", 2)
+
+
+def test_translate_gives_a_line_for_each_line(run):
+    status, output, messages = run(
+        "translate", SAVED, stdin=b"\xef\xbb\xbf3 May 1999\r\n\r\n" + b"9" * 99 + b"\n25.12.2004"
+    )
+    lines = output.split("\n")
+    assert (status, lines[:2], lines[3:]) == (0, ["1999-05-03", ""], ["2004-12-25", ""])
+    assert "warning: Only the first 32 tokens" in messages and "line 3" in messages
+    assert run("translate", SAVED, "dates.de", "--beam", 1) == (0, "".join(f"{x}\n" for x in DATES.values()), "")
+    assert run("translate", SAVED) == (0, "", "")
+
+
+def test_translate_in_a_process_of_its_own_reads_utf8_in_any_locale():
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src"), "LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "hotloop", "translate", SAVED]
+    done = subprocess.run(
+        command, input="März\n3 May 1999\n".encode(), env=environment, capture_output=True, check=True
+    )
+    assert done.stdout.decode().splitlines() == hl.load(SAVED).translate(["März", "3 May 1999"])
+
+
+def test_evaluate_gives_the_same_metrics_however_the_pairs_were_saved(run):
+    write_pairs("wrong.tsv", DATES, [*list(DATES.values())[:3], "2004-12-26"])
+    clean = json.loads(run("evaluate", SAVED, "wrong.tsv", "--json")[1])
+    assert clean["exact"] == 0.75 and 50 < clean["bleu"] < 100 and 50 < clean["chrf"] < 100
+    text = "Source\tTarget\n\n" + Path("wrong.tsv").read_text() + "A note\t\n"
+    Path("excel.txt").write_bytes(text.replace("\n", "\t\r\n").encode("utf-16"))
+    status, output, messages = run("evaluate", SAVED, "excel.txt", "--encoding", "utf-16", "--json")
+    assert (status, json.loads(output)) == (0, clean)
+    assert "taken for a header" in messages and "empty side: line 7" in messages
+    assert run("evaluate", SAVED, "dates.de", "--target", "dates.en")[1].startswith("bleu 100.0000  chrf 100.0000")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("train-text", *SMALL), "either a file of pairs, or both --source and --target"),
+        (("train-text", "--source", "de", *SMALL), "both --source and --target"),
+        (("train-text", "pairs.tsv", "--target", "en", *SMALL), "either a file of pairs"),
+        (("train-text", "--source", "de", "--target", "dates.en", *SMALL), "de has 40 lines and dates.en has 4"),
+        (("train-text", "de", *SMALL), "Line 1 of de has no tab"),
+        (("train-text", "pairs.tsv", "--test", "absent", *SMALL), "Cannot read absent"),
+        (("train-text", "pairs.tsv", "--test", os.devnull, *SMALL), "holds no sentence pairs"),
+        (("train-text", "pairs.tsv", "--test-target", "en", *SMALL), "--test-target needs --test"),
+        (("train-text", "pairs.tsv", "--out", "nowhere/model"), "Cannot write nowhere/model"),
+        (("train-text", "pairs.tsv", "--out", "pairs.tsv"), "also an input"),
+        (("train-text", "pairs.tsv", *SMALL, "--precision", "bf16"), "bf16 needs a GPU"),
+        (("translate", "pairs.tsv"), "not a hotloop model"),
+        (("translate", SAVED.with_name("format1-trainer.safetensors")), "not a translator"),
+        (("translate", SAVED, "de", "--top-k", 3), "Give a temperature above 0"),
+        (("predict", SAVED, "de", "--out", "out.csv"), "Translator"),
+    ],
+)
+def test_a_mistake_is_one_message_before_any_training(arguments, message, run):
+    status, output, messages = run(*arguments)
+    assert (status, output, len(messages.splitlines())) == (2, "", 1)
+    assert message in messages

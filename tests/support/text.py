@@ -1,0 +1,39 @@
+"""A translator that an earlier release saved, and the command line within the test's own process."""
+
+import io
+import sys
+from pathlib import Path
+
+import pytest
+
+from hotloop.cli import main
+
+ROOT = Path(__file__).parents[2]
+# It was trained on the first 3,000 of `synthetic_dates`, with a limit of 32 tokens a line.
+SAVED = ROOT / "tests" / "storage" / "fixtures" / "format1-translator.safetensors"
+DATES = {
+    "3 May 1999": "1999-05-03",
+    "October 14, 2031": "2031-10-14",
+    "Friday, 7 Feb 1964": "1964-02-07",
+    "25.12.2004": "2004-12-25",
+}
+TINY = {"width": 16, "heads": 2, "layers": 1, "feed_forward": 16, "random_state": 0}
+
+
+@pytest.fixture
+def hotloop(capsys, monkeypatch, tmp_path):
+    """Runs a command in `tmp_path`, and returns its exit status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "argv", ["hotloop", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def write_pairs(path, sources, targets):
+    Path(path).write_text("".join(f"{x}\t{y}\n" for x, y in zip(sources, targets, strict=True)), "utf-8")

@@ -1,0 +1,21 @@
+"""The programs in examples/. The one for ONNX is run beside the tests of the export."""
+
+import runpy
+
+import pytest
+
+from tests.support.text import ROOT
+
+
+@pytest.fixture
+def run(native_default_setting, monkeypatch):
+    monkeypatch.setenv("HOTLOOP_DEVICE", native_default_setting.device)
+    return lambda name: runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_the_sequence_classifier_learns_the_order_of_two_tokens(run):
+    assert run("sequence_classifier.py")["accuracy"] > 0.95
+
+
+def test_the_decoder_only_model_completes_a_line_that_it_never_saw(run):
+    assert run("decoder_only.py")["completion"] == "face>ecaf."
