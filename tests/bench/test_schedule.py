@@ -21,7 +21,7 @@ class Task:
 
 
 class Machine:
-    """Stands for the card, and makes workers that hold their task's memory and take three polls to prepare."""
+    """Stands for the card, and makes workers that hold their task's memory and take longer the larger it is."""
 
     def __init__(self, shows_processes):
         self.alive, self.most_alive, self.most_busy, self.shows_processes = [], 0, 0, shows_processes
@@ -45,7 +45,7 @@ class Worker:
         return self not in self.machine.alive
 
     def ask(self, phase, task):
-        self.polls = 3
+        self.polls = 1 + task.gib
         self.machine.most_busy = max(self.machine.most_busy, sum(each.polls > 0 for each in self.machine.alive))
 
     def poll(self):

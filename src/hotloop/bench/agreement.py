@@ -15,10 +15,11 @@ CHECKED_STEPS = 20
 _KEPT_ELEMENTS = 1 << 15
 
 # Rounding flips the ReLUs whose inputs are near zero, so a gradient's error goes with the square root of an output's.
+# In bf16, PyTorch and JAX reach 0.03 in the outputs and 0.08 in a gradient. With no causal mask they are 0.12 and 0.28.
 BOUNDS = {
     "ieee": {"outputs": 1e-4, "loss": 1e-5, "gradients": 0.01, "losses": 0.02},
-    "tf32": {"outputs": 0.01, "loss": 2e-3, "gradients": 0.1, "losses": 0.15},
-    "bf16": {"outputs": 0.04, "loss": 5e-3, "gradients": 0.2, "losses": 0.25},
+    "tf32": {"outputs": 0.01, "loss": 1e-3, "gradients": 0.1, "losses": 0.05},
+    "bf16": {"outputs": 0.05, "loss": 2e-3, "gradients": 0.2, "losses": 0.1},
 }
 
 
@@ -73,7 +74,7 @@ def compare(seen: Observation, reference: Observation, bounds: dict[str, float])
         details["gradients"] = f" in {worst}"
         # Measured against the distance that training moves the loss, so that not training at all scores about 1.
         losses = np.array(reference.losses)
-        errors["losses"] = _error(seen.losses, losses, max(_norm(losses - losses[0]), 0.02 * _norm(losses)))
+        errors["losses"] = _error(seen.losses, losses, max(_norm(losses - losses[0]), 0.005 * _norm(losses)))
     faults = [
         f"error of the {name} {error:.2g}{details.get(name, '')}, above {bounds[name]:g}"
         for name, error in errors.items()

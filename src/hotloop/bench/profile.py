@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hotloop.bench.datasets import synthetic
 from hotloop.bench.engine import Setup
-from hotloop.bench.native import Hotloop
+from hotloop.bench.native import Hotloop, as_argument
 from hotloop.bench.networks import initial_weights
 from hotloop.bench.options import chosen_device, chosen_precisions
 from hotloop.bench.workloads import SHAPES, STANDARD, quick

@@ -62,7 +62,8 @@ class Reference:
 
     def _differentiate(self, batch: Arrays) -> float:
         xp = self._xp
-        self._tape = tape = []
+        tape: list[Callable[[], None]] = []
+        self._tape = tape
         logits, labels = self._logits(batch[:-1]), xp.asarray(batch[-1]).reshape(-1, 1)
         if logits.rows.shape[1] == 1:
             losses = xp.logaddexp(0.0, logits.rows) - logits.rows * labels

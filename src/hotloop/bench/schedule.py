@@ -36,7 +36,7 @@ class Schedule:
         self._crowded_out: list[Task] = []
 
     def run(self, groups: Sequence[Group]) -> None:
-        """Gives each group a process, the earliest that fits first. However this ends, no process is left."""
+        """Gives each group a process, in their order. However this ends, no process is left."""
         waiting = list(groups)
         try:
             while waiting:
@@ -57,17 +57,22 @@ class Schedule:
         self._close_all()
 
     def _prepare_wave(self, waiting: list[Group]) -> dict[Worker, list[Task]]:
-        """Returns the tasks that are ready to be timed, once nothing is being prepared and no more fits."""
+        """Returns the tasks that are ready to be timed, once nothing is being prepared.
+
+        Others join only while one of the first still prepares, or a trickle of them would keep the cores idle.
+        """
         busy: dict[Worker, deque[Task]] = {}
         ready: dict[Worker, list[Task]] = {}
+        first: set[Worker] = set()
         while True:
-            while group := self._next_that_fits(waiting, list(busy)):
-                waiting.remove(group)
+            while waiting and (not first or first & busy.keys()) and self._fits(waiting[0], list(busy)):
+                group = waiting.pop(0)
                 log = self._logs / f"{len(self._workers)}.log"
                 worker = Worker(group, environment(self._device, self._jobs), log, self._patience)
                 self._workers.append(worker)
                 busy[worker] = deque(group)
                 worker.ask("prepare", group[0])
+            first = first or set(busy)
             if not busy:
                 return ready
             wait([worker.connection for worker in busy if not worker.closed], POLL_SECONDS)
@@ -92,17 +97,17 @@ class Schedule:
         else:
             self._on_reply(task, phase, reply)
 
-    def _next_that_fits(self, waiting: list[Group], busy: list[Worker]) -> Group | None:
+    def _fits(self, group: Group, busy: list[Worker]) -> bool:
         alive = [worker for worker in self._workers if not worker.closed]
-        if not waiting or len(busy) >= self._jobs or len(alive) >= (2 * self._jobs if self._jobs > 1 else 1):
-            return None
+        if len(busy) >= self._jobs or len(alive) >= (2 * self._jobs if self._jobs > 1 else 1):
+            return False
         if not alive or self._device == "cpu":
-            return waiting[0]
+            return True
         # Two safe estimates of the room: what is free if the busy have yet to allocate, or if all hold their guess.
         free = self._card.free_memory() or 0
         measured = free - sum(_guess(worker.tasks) for worker in busy)
         guessed = min(free, self._free_at_first - sum(_guess(worker.tasks) for worker in alive))
-        return next((group for group in waiting if _guess(group) + _SPARE_GPU_BYTES <= max(measured, guessed)), None)
+        return _guess(group) + _SPARE_GPU_BYTES <= max(measured, guessed)
 
     def _held_by(self, worker: Worker) -> int | None:
         """The driver's count for the process or, where it hides process numbers, what ending the process frees."""

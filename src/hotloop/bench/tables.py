@@ -45,7 +45,7 @@ def overlap(one: Cell, other: Cell) -> bool:
 
 def step_time(cell: Cell) -> str:
     if cell["status"] != "ok":
-        return STATUS_WORDS.get(cell["status"], cell["status"])
+        return STATUS_WORDS.get(cell["status"]) or cell["status"]
     digits = int(cell["step_us"] < 100)
     return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(cell["step_us"], cell["min_us"], cell["max_us"], n=digits)
 

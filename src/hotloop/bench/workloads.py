@@ -85,16 +85,21 @@ STANDARD = {
 
 QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer")  # each network in each mode
 
+
+def _training(name: str, network: Network, batch: int, steps: int) -> Workload:
+    return Workload(name, network, True, batch, steps * batch, eager_steps=12)
+
+
 # Shapes that no kernel or default was tuned on.
 SHAPES = {
-    name: Workload(name, network, True, batch, steps * batch, eager_steps=12)
-    for name, network, batch, steps in [
-        ("small-batch", DenseNetwork((20, 128, 128, 1)), 256, 2000),
-        ("deep-norm", DenseNetwork((100, *[512] * 12, 1), "silu", norm=True), 1024, 200),
-        ("many-classes", DenseNetwork((384, 1536, 1000)), 4096, 100),
-        ("odd-widths", DenseNetwork((54, 600, 300, 7), "gelu"), 3000, 500),
-        ("long-sequences", TransformerNetwork(4000, 384, 6, 2, 1536, 1024), 8, 24),
-        ("wide-heads", TransformerNetwork(1000, 768, 6, 2, 3072, 128), 48, 24),
+    workload.name: workload
+    for workload in [
+        _training("small-batch", DenseNetwork((20, 128, 128, 1)), 256, 2000),
+        _training("deep-norm", DenseNetwork((100, *[512] * 12, 1), "silu", norm=True), 1024, 200),
+        _training("many-classes", DenseNetwork((384, 1536, 1000)), 4096, 100),
+        _training("odd-widths", DenseNetwork((54, 600, 300, 7), "gelu"), 3000, 500),
+        _training("long-sequences", TransformerNetwork(4000, 384, 6, 2, 1536, 1024), 8, 24),
+        _training("wide-heads", TransformerNetwork(1000, 768, 6, 2, 3072, 128), 48, 24),
     ]
 }
 

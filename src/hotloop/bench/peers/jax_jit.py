@@ -19,6 +19,10 @@ from hotloop.bench.workloads import ADAM_BETAS, ADAM_EPSILON
 
 
 class Jax(Peer):
+    parameters: Any
+    state: Any
+    rate: Array
+
     def __init__(self, setup: Setup, data: Arrays) -> None:
         if setup.device == "cuda" and jax.default_backend() == "cpu":
             raise UnavailableError("this installation of JAX cannot use the GPU")
@@ -52,8 +56,7 @@ class Jax(Peer):
         return jnp.arange(samples) if seed is None else jax.random.permutation(jax.random.key(seed), samples)
 
     def load(self, weights: Weights, learning_rate: float) -> None:
-        self.parameters: Any = None  # frees the old ones first
-        self.state: Any = None
+        self.parameters = self.state = None  # frees the old ones first
         dtype = jnp.float32 if self.workload.training else self.dtype
         self.parameters = {name: self.upload(values.astype(dtype)) for name, values in weights.items()}
         if self.workload.training:

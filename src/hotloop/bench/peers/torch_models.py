@@ -38,8 +38,8 @@ class Classifier(nn.Module):
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, causal: bool) -> Tensor:
     """On a GPU the core is bf16 in either precision, which is what lets the fused kernels run."""
     core = torch.bfloat16 if query.is_cuda else query.dtype
-    by_head = [x.to(core).unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value)]
-    attended = functional.scaled_dot_product_attention(*by_head, is_causal=causal)
+    q, k, v = [x.to(core).unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value)]
+    attended = functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
     return attended.transpose(1, 2).flatten(2).to(query.dtype)
 
 

@@ -1,12 +1,10 @@
 """PyTorch at its fastest: torch.compile, fused Adam, and whole steps replayed as a CUDA graph."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hotloop.bench.datasets import Arrays
 from hotloop.bench.engine import Setup
@@ -53,14 +51,13 @@ class TorchTuned(TorchEager):
         if setup.quick and setup.device == "cpu":
             backend, self.note = "aot_eager", "traced by torch.compile, without Inductor's C++ build"
         torch.compiler.reset()
-        with self._fastest_attention():
-            if self.workload.training:
-                self._loss = torch.compile(super().loss, backend=backend, fullgraph=True, dynamic=False)
-                self._launches = {shape: self._capture_steps(*shape) for shape in self._launch_shapes()}
-            else:
-                self.model.to(torch.bfloat16 if self.mixed else torch.float32).requires_grad_(False)
-                compiled = torch.compile(self.model.probabilities, backend=backend, fullgraph=True, dynamic=False)
-                self._forward = self._capture(compiled, *self.batches[0])
+        if self.workload.training:
+            self._loss = torch.compile(super().loss, backend=backend, fullgraph=True, dynamic=False)
+            self._launches = {shape: self._capture_steps(*shape) for shape in self._launch_shapes()}
+        else:
+            self.model.to(torch.bfloat16 if self.mixed else torch.float32).requires_grad_(False)
+            compiled = torch.compile(self.model.probabilities, backend=backend, fullgraph=True, dynamic=False)
+            self._forward = self._capture(compiled, *self.batches[0])
 
     def make_optimizer(self) -> torch.optim.Adam:
         rate = torch.tensor(self.workload.learning_rate, device=self.device)
@@ -87,10 +84,3 @@ class TorchTuned(TorchEager):
 
     def _capture(self, function: Callable[..., Tensor], *examples: Tensor) -> Callable[..., Tensor]:
         return Graphed(function, *examples) if self.device.type == "cuda" else function
-
-    def _fastest_attention(self) -> AbstractContextManager[object]:
-        """From Hopper on, cuDNN's kernels use instructions that PyTorch's own FlashAttention does not."""
-        if self.device.type != "cuda" or torch.cuda.get_device_capability() < (9, 0):
-            return nullcontext()
-        backends = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
-        return sdpa_kernel([*backends, SDPBackend.MATH], set_priority=True)
