@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hotloop.errors import HotloopError
+from hotloop.team import join_early as _join_early
 
 if TYPE_CHECKING:
     from hotloop import nn, ops, optim
@@ -23,6 +24,9 @@ _HOMES = {
     "Translator": "hotloop.models.translator",
     "load": "hotloop.models.loading",
 }
+
+
+_join_early()
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
+from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.triton_worker import function_from
 
@@ -105,6 +106,9 @@ class InterpretedGpu:
         resident[...] = array
         return resident
 
+    def staging(self, tables):
+        return DirectStaging(tables)
+
     def read(self, array):
         return array.copy()
 
@@ -129,9 +133,12 @@ class InterpretedGpu:
     def launch_product(self, shape, algorithm, pointers):
         a, b, out, bias, addend = pointers
         operand = "bf16" if shape.precision == "bf16" else "fp32"
-        a, b = _matrix(a, shape.a, operand).astype(np.float32), _matrix(b, shape.b, operand).astype(np.float32)
+        a, b = (
+            _matrix(address, (rows, pitch), operand)[:, :columns].astype(np.float32)
+            for address, (rows, columns, pitch) in zip((a, b), shape.matrices, strict=False)
+        )
         with np.errstate(all="ignore"):
-            result = ((a.T if shape.transpose_a else a) @ (b.T if shape.transpose_b else b))[: shape.out[0]]
+            result = (a.T if shape.transpose_a else a) @ (b.T if shape.transpose_b else b)
             if bias:
                 result += _matrix(bias, (1, shape.out[1]), shape.out_type)
             if addend:

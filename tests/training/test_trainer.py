@@ -104,7 +104,7 @@ def changed(array, place, value):
         (lambda: trainer_of(1, "binary_cross_entropy").fit(X, [2] * 32), "numbers from 0 to 1, got 2.0 at row 0"),
         (lambda: trainer_of(1, "cross_entropy").fit(X, [0] * 32), 'use "binary_cross_entropy"'),
         (lambda: trainer_of(3, "cross_entropy").fit(X, range(32)), "class number from 0 to 2, got 3 at row 3"),
-        (lambda: trainer_of(batch_size=8).gradients(X, y), "one batch of at most 8, got 32"),
+        (lambda: trainer_of(batch_size=8).gradients(X, y), "one batch of at most 8 rows, got 32"),
         (lambda: trainer_of().build(4).predict(X), "built for 4 columns, and X has 5"),
         (lambda: trainer_of().predict(X[0]), r"X must be a matrix of rows by columns, got shape \(5,\)"),
         (lambda: trainer_of().predict(changed(X, (1, 0), np.nan)), "nan at row 1, column 0"),

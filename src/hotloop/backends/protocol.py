@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.errors import OutOfMemoryError
 from hotloop.ops import Tensor
+from hotloop.team import Team
 
 Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
 Memory: TypeAlias = Mapping[str, Array]  # buffers and tables by name
@@ -52,6 +53,25 @@ class Program(Protocol):
         """Runs each kernel in turn, several times over, which leaves nonsense in the buffers that they write."""
 
 
+@dataclass(frozen=True)
+class GradientSum:
+    """Asks that `flat` be summed over the team. `spans` has the rows of each buffer that is a view of it."""
+
+    team: Team
+    flat: Array
+    spans: Mapping[str, slice]
+
+
+class Staging(Protocol):
+    """Fills the two halves of some tables, in turn, while queued work reads the half that was sent last."""
+
+    def host(self, slot: int) -> Mapping[str, NDArray[Any]]:
+        """The host arrays for a half, once they may be written. Any thread may write them."""
+
+    def send(self, slot: int, rows: int) -> None:
+        """Work that is queued from now on finds their first rows in that half."""
+
+
 class Backend(Protocol):
     device: str
     precision: str
@@ -65,6 +85,11 @@ class Backend(Protocol):
 
     def adopt(self, array: Any) -> Array:
         """A contiguous host or GPU array as a table on this device, with no copy if it is there already."""
+
+    def room_for_data(self) -> float:
+        """The bytes of host arrays that it can adopt, and still have room to train."""
+
+    def staging(self, tables: Memory) -> Staging: ...
 
     def read(self, array: Array) -> NDArray[Any]:
         """A host copy, once all queued work has ended."""
@@ -83,5 +108,10 @@ class Backend(Protocol):
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
         """With `trial` tables, the graph may be run on them to time its kernels, which changes what it stores to."""
 
-    def record(self, programs: Sequence[Program], tables: Memory) -> Callable[[int], None]:
-        """A function that queues the programs, in order, a given number of times over these tables."""
+    def record(
+        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+    ) -> Callable[[int], None]:
+        """A function that queues the programs, in order, a given number of times over these tables.
+
+        With `total`, the first program's gradients are summed over the ranks before the next program runs.
+        """

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -46,13 +47,14 @@ def pieces(rows: int, row_bytes: int) -> Iterator[slice]:
 def gather(array: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> None:
     """Copies the numbered rows to `out`, in its type. It is quickest if they come in long runs."""
     out = out.reshape(len(rows), *array.shape[1:])
-    if array.dtype == out.dtype and array.flags.c_contiguous and array.flags.aligned:  # or `take` would copy all of it
+    if mapping_of(array) is not None:  # run by run, so that few pages are mapped at a time
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(rows) != 1) + 1, len(rows)]):
+            out[start:stop] = run = array[rows[start] : rows[stop - 1] + 1]
+            release(run)
+    elif array.dtype == out.dtype and array.flags.c_contiguous and array.flags.aligned:  # or `take` copies it all
         array.take(rows, 0, out, "clip")
     else:
         out[...] = array[rows]
-    if mapping_of(array) is not None:
-        for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
-            release(array[run[0] : run[-1] + 1])
 
 
 def memory_limit() -> int:

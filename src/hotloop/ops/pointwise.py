@@ -99,7 +99,7 @@ def equal(a: Operand, b: Operand) -> Tensor:
     return pointwise("equal", a, b, dtype=DType.BOOL)
 
 
-def quotient(a: Tensor, b: int) -> Tensor:
+def quotient(a: Tensor, b: Tensor | int) -> Tensor:
     """Whole division of integers that are not negative."""
     return pointwise("quotient", a, b)
 

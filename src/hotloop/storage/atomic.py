@@ -3,12 +3,14 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 from hotloop.errors import FileError
+from hotloop.team import world
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -33,7 +35,14 @@ def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A temporary file to write, which takes the place of `path` if the block ends without an error."""
+    """A temporary file to write, which takes the place of `path` if the block ends without an error.
+
+    Ranks run the same code, and only the file of rank 0 is kept.
+    """
+    if world().rank:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "discarded")
+        return
     with _beside(path) as (final, draft):
         yield draft
         with draft.open("rb+") as written:
@@ -45,6 +54,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def require_writable(path: PathLike, *inputs: PathLike | None) -> None:
     """Refuses, before the work begins, a path that cannot be written or that is one of the work's inputs."""
+    if world().rank:
+        return
     with _beside(path) as (final, _):
         if final.exists() and any(source and os.path.exists(source) and final.samefile(source) for source in inputs):
             raise OSError("it is also an input, which would be lost")

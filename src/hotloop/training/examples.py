@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hotloop.backends.protocol import Array
+from hotloop.backends.protocol import Array, Memory
 from hotloop.data import arrays
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
@@ -14,7 +14,9 @@ from hotloop.nn.scope import step_counter
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
+from hotloop.team import ALONE, Team
 from hotloop.training.capacities import rounded_up
+from hotloop.training.fingerprint import table_checksum
 from hotloop.training.network import Network
 from hotloop.training.step import Batch
 
@@ -26,12 +28,20 @@ class Examples(Protocol):
     capacity: int  # of a batch
     unit: str  # in which the capacity is counted
     tables: dict[str, Array]
-    signature: Hashable  # equal for examples whose batch graphs are equal
+    signature: Hashable  # equal for examples whose batch graphs are equal. An epoch's start may change it.
+    layout: str  # equal for equal data that one key puts in the same batches, on any number of ranks
 
-    def batch(self) -> Batch: ...
+    def batch(self) -> Batch:
+        """This rank's share of the current batch."""
+
+    def fingerprint(self) -> list[int]:
+        """Equal for equal data, wherever it is kept."""
 
     def start_epoch(self, key: int | None) -> int:
         """Puts the examples in the order of `key`, or in their own, and returns the number of steps they take."""
+
+    def ready(self, position: int) -> int:
+        """Puts this batch of the epoch in the tables, and returns the position up to which the next are there too."""
 
 
 def batch_number() -> Tensor:
@@ -42,7 +52,9 @@ def batch_number() -> Tensor:
 class TableExamples:
     """Rows of features with their targets. The last batch of an epoch repeats a row with no weight to fill up."""
 
-    def __init__(self, network: Network, loss: Loss, batch_size: int, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(
+        self, network: Network, loss: Loss, batch_size: int, X: Any, y: Any, sample_weight: Any, team: Team = ALONE
+    ) -> None:
         if len(X) == 0:
             raise InputError("X has no rows to train on.")
         arrays.require_finite(X, "X")
@@ -50,26 +62,28 @@ class TableExamples:
         arrays.require_same_rows(X, data["targets"], "y")
         if sample_weight is not None:
             data["weights"] = arrays.as_weights(sample_weight, X)
-        self._network = network
+        self._network, self._team = network, team
         self.count = self.targets = len(X)
         self.capacity = min(batch_size, rounded_up(self.count))
         self.steps, self.unit = -(-self.count // self.capacity), "rows"
         self.tables = {name: network.backend.adopt(array) for name, array in data.items()}
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
         self.signature: Hashable = (self.capacity, sample_weight is None)
+        self.layout = "resident"
         self._in_own_order = False
 
     def batch(self) -> Batch:
-        row = row_index(Rows(self.capacity, "rows"))
+        row = places_in_batch(self.capacity, self._team)
         start = batch_number() * self.capacity
         live = minimum(buffer("examples", dtype=DType.INT) - start, self.capacity)
         index = take(table("order", 1, DType.INT), start + minimum(row, live - 1))
-        drawn = {
-            name: take(table(name, array.shape[1], DType.INT if array.dtype == np.int32 else DType.REAL), index)
-            for name, array in self.tables.items()
-            if name != "order"
-        }
-        return Batch([drawn["features"]], drawn["targets"], real(row < live) * drawn.get("weights", 1.0), live)
+        return table_batch(self.tables, index, row, live)
+
+    def fingerprint(self) -> list[int]:
+        return [table_checksum(self._network.backend, array) for name, array in self.tables.items() if name != "order"]
+
+    def ready(self, position: int) -> int:
+        return self.steps
 
     def start_epoch(self, key: int | None) -> int:
         backend = self._network.backend
@@ -82,17 +96,33 @@ class TableExamples:
         return self.steps
 
 
-def as_targets(y: Any, loss: Loss, outputs: int) -> Any:
+def places_in_batch(capacity: int, team: Team) -> Tensor:
+    """The place in the whole batch of each of this rank's rows. Those of the last rank may pass its end."""
+    share = -(-capacity // team.size)
+    row = row_index(Rows(share, "rows"))
+    return row + team.rank * share if team.rank else row
+
+
+def table_batch(tables: Memory, index: Tensor, place: Tensor, live: Tensor) -> Batch:
+    drawn = {
+        name: take(table(name, array.shape[1], DType.INT if array.dtype == np.int32 else DType.REAL), index)
+        for name, array in tables.items()
+        if name != "order"
+    }
+    return Batch([drawn["features"]], drawn["targets"], real(place < live) * drawn.get("weights", 1.0), live)
+
+
+def as_targets(y: Any, loss: Loss, outputs: int, name: str = "y") -> Any:
     if loss.takes_classes:
         if outputs == 1:
             raise InputError(
                 'Cross-entropy needs an output for each class. For one output, use "binary_cross_entropy".'
             )
-        return arrays.as_indices(y, "y", outputs, "class number")
-    targets = arrays.as_matrix(y, "y", column_allowed=True)
+        return arrays.as_indices(y, name, outputs, "class number")
+    targets = arrays.as_matrix(y, name, column_allowed=True)
     if targets.shape[1] != outputs:
         raise InputError(f"The model has {outputs} outputs, so y needs as many columns, got {targets.shape[1]}.")
     if isinstance(loss, BinaryCrossEntropy):
-        arrays.require_within(targets, "y", "numbers from 0 to 1", 0, 1)
-    arrays.require_finite(targets, "y")
+        arrays.require_within(targets, name, "numbers from 0 to 1", 0, 1)
+    arrays.require_finite(targets, name)
     return targets

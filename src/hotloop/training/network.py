@@ -13,6 +13,7 @@ from hotloop.nn import Layer, Scope, Sequences
 from hotloop.ops import Tensor
 from hotloop.ops.memory import buffer
 from hotloop.ops.tensor import row_index
+from hotloop.team import world
 from hotloop.training.parameters import ParameterStore
 
 
@@ -50,8 +51,13 @@ class Network:
         self.store.write({name: parameter.draw(seed) for name, parameter in scope.parameters.items()})
         self.buffers: dict[str, Array] = self.store.buffers
         self._scalars: dict[str, float] = {}
-        self.key = int(np.random.SeedSequence(seed).generate_state(1).view(np.int32)[0])
-        self.set("seed", self.key)
+        self.reseed(seed)
+
+    def reseed(self, seed: int) -> None:
+        """All ranks shuffle by one key, and each has its own dropout masks."""
+        keys = np.random.SeedSequence(seed).generate_state(world().size).view(np.int32)
+        self.key = int(keys[0])
+        self.set("seed", int(keys[world().rank]))
 
     def trace(
         self, inputs: Sequence[Any], finish: Callable[[Tensor], Sequence[Tensor]], training: bool

@@ -60,6 +60,10 @@ class ParameterStore:
     def flat(self, family: str, dtype: DType = DType.REAL) -> Tensor:
         return buffer(family, self.rows, FLAT_WIDTH, dtype)
 
+    def spans(self, family: str) -> dict[str, slice]:
+        """The rows of a flat buffer that each of its views lies in."""
+        return {f"{family}/{name}": span for name, span in self._spans.items()}
+
     def row_flags(self, names: Iterable[str]) -> NDArray[np.float32]:
         """One column: 1 in the flat rows of the named parameters, 0 in the others."""
         flags = np.zeros((self.rows.size, 1), np.float32)
@@ -84,9 +88,9 @@ class ParameterStore:
         flat = self._backend.read(self.buffers[family])
         return {name: self._plain(flat, name).copy() for name in self.parameters}
 
-    def write(self, values: Mapping[str, Any]) -> None:
+    def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
         """Sets the named parameters, and none of them if any is wrong."""
-        flat = self._backend.read(self.buffers["parameter"])
+        flat = self._backend.read(self.buffers[family])
         for name, given in values.items():
             if name not in self.parameters:
                 raise InputError(f"The model has no parameter {name!r}. It has {', '.join(self.parameters)}.")
@@ -94,8 +98,8 @@ class ParameterStore:
             if array.shape != shape:
                 raise InputError(f"Parameter {name} has shape {shape}, got {array.shape}.")
             self._plain(flat, name)[...] = array.get() if is_on_gpu(array) else array
-        self._backend.write(self.buffers["parameter"], flat)
-        if "mirror" in self.buffers:
+        self._backend.write(self.buffers[family], flat)
+        if family == "parameter" and "mirror" in self.buffers:
             self._backend.write(self.buffers["mirror"], flat.astype(ml_dtypes.bfloat16))
 
     def _padded(self, name: str) -> tuple[int, ...]:

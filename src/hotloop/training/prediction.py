@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Program
-from hotloop.data import arrays
+from hotloop.data import arrays, mapped
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, minimum
@@ -71,13 +71,18 @@ class TablePredictor:
         if on_gpu:
             self._run(backend.adopt(features), result, run)
             return result
-        arrays.require_finite(features, "X")
-        piece = self._capacities[-1] * max(1, _UPLOAD_ELEMENTS // (self._capacities[-1] * (self._width + outputs)))
+        elements = _UPLOAD_ELEMENTS if mapped.mapping_of(features) is None else mapped.PIECE_BYTES // 4
+        piece = self._capacities[-1] * max(1, elements // (self._capacities[-1] * (self._width + outputs)))
         for start in range(0, len(features), piece):
-            rows = backend.adopt(features[start : start + piece])
+            given = features[start : start + piece]
+            rows = arrays.as_matrix(given, "X")
+            arrays.require_finite(rows, f"X[{start}:{start + len(rows)}]" if start else "X")
+            rows = backend.adopt(rows)
             resident = backend.empty((len(rows), outputs), np.float32)
             self._run(rows, resident, run)
             result[start : start + piece] = backend.read(resident)
+            mapped.release(given)
+            mapped.release(result[start : start + piece])
         return result
 
     def _run(self, features: Array, result: Array, run: Runner) -> None:

@@ -1,22 +1,27 @@
 """Training examples that are sequences."""
 
+import zlib
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, offsets_of, pack
 from hotloop.errors import InputError
 from hotloop.ir import DType
 from hotloop.nn import Loss
-from hotloop.ops import maximum, minimum
+from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.sequences import sequence_rows
 from hotloop.ops.tensor import real, row_index
+from hotloop.team import ALONE, Team
 from hotloop.training.capacities import rounded_up
 from hotloop.training.corpus import BatchShape, column, draw, even_shape, packed_shape, resident_tables
 from hotloop.training.examples import as_targets, batch_number
+from hotloop.training.fingerprint import table_checksum
 from hotloop.training.network import Network
 from hotloop.training.step import Batch
 
@@ -24,25 +29,42 @@ from hotloop.training.step import Batch
 class SequenceExamples:
     """Each input's sequences, with a target for each token of one of them or for each example.
 
-    The device shuffles. Where lengths differ, the host then finds the bounds of that epoch's batches.
+    The device shuffles. Where lengths differ, the host then finds the bounds of that epoch's batches, and of each
+    rank's share of them. The shape of a share grows if an epoch needs that.
     """
 
     def __init__(
-        self, network: Network, loss: Loss, batch_size: int, batch_tokens: int | None, inputs: list[Flat], y: Any, weights: Any
+        self,
+        network: Network,
+        loss: Loss,
+        batch_size: int,
+        batch_tokens: int | None,
+        inputs: list[Flat],
+        y: Any,
+        weights: Any,
+        team: Team = ALONE,
     ) -> None:
         self._network, self._inputs, self.count = network, inputs, len(inputs[0].lengths)
         if self.count == 0:
             raise InputError("X has no sequences to train on.")
-        self._shape = shape = _shape(inputs, batch_size, batch_tokens)
+        self._team, self._whole = team, _shape(inputs, batch_size, batch_tokens)
+        self._shape = shape = self._whole
+        if team.size > 1:
+            self._shape = (shape.even and even_shape(inputs, -(-shape.count // team.size))) or packed_shape(
+                inputs, 1, [0] * len(inputs)
+            )
         self.tables = resident_tables(network, inputs, shape.even)
         data = self._targets(loss, y, weights)
         self.targets = len(data["targets"])
         self.tables |= {name: network.backend.adopt(array) for name, array in data.items()}
-        plans = [] if shape.even else ["batches", *(f"shuffled offsets {number}" for number in range(len(inputs)))]
-        self.tables |= {name: network.backend.empty((self.count + 1, 1), np.int32) for name in plans}
+        if not shape.even:
+            self.tables["batches"] = network.backend.empty((self.count * team.size + 1, 1), np.int32)
+            for number in range(len(inputs)):
+                self.tables[f"shuffled offsets {number}"] = network.backend.empty((self.count + 1, 1), np.int32)
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
         self.capacity, self.unit = (shape.count, "sequences") if batch_tokens is None else (batch_tokens, "tokens")
-        self.signature: Hashable = (shape, weights is None)
+        self.signature: Hashable = (self._shape, shape, weights is None)
+        self.layout = f"{shape.count} {shape.rows} {shape.even}"
         self.steps = self.start_epoch(0)
 
     def _targets(self, loss: Loss, y: Any, weights: Any) -> dict[str, Any]:
@@ -70,11 +92,7 @@ class SequenceExamples:
 
     def batch(self) -> Batch:
         shape, side = self._shape, self._network.output_side
-        if shape.even:
-            first = batch_number() * shape.count
-            stop = minimum(first + shape.count, buffer("examples", dtype=DType.INT))
-        else:
-            first, stop = column("batches", batch_number()), column("batches", batch_number() + 1)
+        (first, stop), whole = self._bounds()
         drawn = draw(self._network, shape, first, stop, shuffled=True)
         if side is None:
             live = stop - first
@@ -86,10 +104,36 @@ class SequenceExamples:
         weights = real(row_index(index.rows) < live)
         if "weights" in self.tables:
             weights = weights * take(table("weights", 1), example)
+        if self._team.size > 1:
+            if side is not None:
+                whole = tuple(
+                    x * shape.longest[side] if shape.even else column(f"shuffled offsets {side}", x) for x in whole
+                )
+            live = whole[1] - whole[0]
         return Batch([each.sequences for each in drawn], targets, weights, maximum(live, 1))
 
+    def _bounds(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """Where in the order this rank's share of the batch starts and stops, and where the whole batch does."""
+        rank, size = self._team.rank, self._team.size
+        if not self._shape.even:
+            base = batch_number() * size
+            first, stop, *whole = (column("batches", base + number) for number in (rank, rank + 1, 0, size))
+            return (first, stop), tuple(whole)
+        first = batch_number() * self._whole.count
+        stop = minimum(first + self._whole.count, buffer("examples", dtype=DType.INT))
+        own = (minimum(first + number * self._shape.count, stop) for number in (rank, rank + 1))
+        return tuple(own) if size > 1 else (first, stop), (first, stop)
+
+    def fingerprint(self) -> list[int]:
+        given = [array for name, array in self.tables.items() if name.split()[0] in ("ids", "targets", "weights")]
+        lengths = [zlib.crc32(flat.lengths.astype(np.int64).data) for flat in self._inputs]
+        return [*lengths, *(table_checksum(self._network.backend, array) for array in given)]
+
+    def ready(self, position: int) -> int:
+        return self.count
+
     def start_epoch(self, key: int | None) -> int:
-        backend, shape = self._network.backend, self._shape
+        backend, shape = self._network.backend, self._whole
         if key is None:
             backend.write(self.tables["order"], np.arange(self.count, dtype=np.int32)[:, None])
         else:
@@ -100,10 +144,28 @@ class SequenceExamples:
         order = backend.read(self.tables["order"])[:, 0]
         offsets = [offsets_of(flat.lengths[order]) for flat in self._inputs]
         bounds = pack(offsets, shape.rows, shape.count)
+        steps = len(bounds) - 1
+        if self._team.size > 1:
+            bounds = _shares(bounds, offsets, self._team.size)
+            count, *rows = (int(np.diff(x).max()) for x in (bounds, *(side[bounds] for side in offsets)))
+            rows = [_in_tiles(_grown(*sizes)) for sizes in zip(self._shape.rows, rows, strict=True)]
+            self._shape = replace(self._shape, count=_grown(self._shape.count, count), rows=tuple(rows))
+            self.signature = (self._shape, shape, "weights" not in self.tables)
         for number, side in enumerate(offsets):
             backend.write(self.tables[f"shuffled offsets {number}"], side[:, None])
         backend.write(self.tables["batches"][: len(bounds)], bounds[:, None])
-        return len(bounds) - 1
+        return steps
+
+
+def _shares(bounds: NDArray[np.int32], offsets: Sequence[NDArray[np.int32]], ranks: int) -> NDArray[np.int32]:
+    """Cuts each batch into a share for each rank, of about as many tokens. Only the first is never empty."""
+    work = np.arange(len(offsets[0])) + np.sum(offsets, axis=0, dtype=np.int64)
+    cuts = work[bounds[:-1], None] - (-np.diff(work[bounds])[:, None] * np.arange(ranks) // ranks)
+    return np.append(work.searchsorted(cuts.ravel()), bounds[-1]).astype(np.int32)
+
+
+def _grown(size: int, needed: int) -> int:
+    return size if needed <= size else rounded_up(needed + needed // 16, bits=4)
 
 
 def _shape(inputs: Sequence[Flat], batch_size: int, batch_tokens: int | None) -> BatchShape:

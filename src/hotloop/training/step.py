@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.backends.protocol import Memory, Program
+from hotloop.backends.protocol import GradientSum, Memory, Program
+from hotloop.compiler.cost import work_of
 from hotloop.compiler.differentiate import differentiate
 from hotloop.errors import InputError
 from hotloop.ir import DType
@@ -18,6 +19,7 @@ from hotloop.ops.memory import add_to, assign, buffer, name_of
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import real
 from hotloop.optim import Optimizer
+from hotloop.team import world
 from hotloop.training.network import Network
 
 
@@ -28,7 +30,7 @@ class Batch:
     inputs: Sequence[Any]  # the arguments of the model
     targets: Tensor
     weights: Tensor  # one column: 0 in dead rows
-    count: Tensor  # the live rows
+    count: Tensor  # the live rows, on all ranks together
 
 
 def _next_step() -> Tensor:
@@ -89,25 +91,34 @@ class Step:
     """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that."""
 
     def __init__(self, network: Network, optimizer: Optimizer, graph: list[Tensor], tables: Memory, runs: int) -> None:
-        self._network, self.graph = network, graph
+        self._network, self.graph, self.operations = network, graph, work_of(graph).operations
         backend = network.backend
         self.tuned = backend.wants_tuning(graph, runs)
         self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None)
         self.update: Program = backend.compile(update_graph(network, optimizer), network.buffers)
         summed = [name for name in network.store.parameters if f"gradient/{name}" not in self.gradient.overwritten]
-        backend.write(network.buffers["summed"], network.store.row_flags(summed))
+        self._summed = network.store.row_flags(summed)
+        total = GradientSum(world(), network.buffers["gradient"], network.store.spans("gradient"))
+        self._total = total if world().sums_gradients else None
 
     def clear(self) -> None:
-        """Removes what tuning, or a gradient with no update after it, has left."""
+        """Removes what tuning, another step, or a gradient with no update after it has left."""
+        self._network.backend.write(self._network.buffers["summed"], self._summed)
         for name in ("gradient", "loss"):
             self._network.backend.fill(self._network.buffers[name], 0)
 
     def take_loss(self) -> float:
-        """Waits, and returns the loss summed over all rows since the last call."""
+        """Waits, and returns the loss summed over all rows of all ranks since the last call."""
         backend, total = self._network.backend, self._network.buffers["loss"]
         value = float(backend.read(total)[0, 0])
         backend.fill(total, 0)
-        return value
+        return sum(world().gather(value))
 
     def record(self, tables: Memory) -> Callable[[int], None]:
-        return self._network.backend.record([self.gradient, self.update], tables)
+        return self._network.backend.record([self.gradient, self.update], tables, self._total)
+
+    def run_gradient(self, tables: Memory) -> None:
+        if self._total is None:
+            self.gradient.run(tables)
+        else:
+            self._network.backend.record([self.gradient], tables, self._total)(1)

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
 from hotloop.backends.protocol import Memory, Program, Timing
-from hotloop.data.arrays import as_matrix
+from hotloop.data.arrays import as_array, as_matrix
+from hotloop.data.mapped import as_bytes, mapping_of
 from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
 from hotloop.nn.losses import as_loss
 from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
-from hotloop.team import world
+from hotloop.team import ALONE, Team, world
 from hotloop.training.checkpoint import run_seed
 from hotloop.training.examples import Examples, TableExamples
 from hotloop.training.fitting import Fitting
@@ -31,6 +32,7 @@ from hotloop.training.profiling import Profile, against_floors, restored
 from hotloop.training.progress import Epoch
 from hotloop.training.sequence_examples import SequenceExamples
 from hotloop.training.sequence_prediction import SequencePredictor
+from hotloop.training.streaming import StreamedExamples, streaming_budget
 
 
 class Trainer:
@@ -48,6 +50,10 @@ class Trainer:
     precision: "bf16", "fp32", "fp32-strict" or "auto".
     deterministic: makes a GPU run repeat bit for bit, at some cost in speed.
     capture: False launches each GPU kernel from the host, for debuggers and profilers.
+    memory_budget: bytes, or a size such as "2GB". A larger table streams through that much of the device's memory.
+        By default, a table streams only if it does not fit.
+
+    Under `mpirun`, all ranks train one model. Each is given all of the data, and takes its share of each batch.
     """
 
     def __init__(
@@ -63,6 +69,7 @@ class Trainer:
         precision: str = "auto",
         deterministic: bool = False,
         capture: bool = True,
+        memory_budget: int | str | None = None,
     ) -> None:
         if not isinstance(model, Layer):
             raise InputError(f"model must be an hl.nn.Layer, got {model!r}.")
@@ -76,6 +83,7 @@ class Trainer:
         self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
         self.seed, self._seed_is_drawn = world().draw_seed() if seed is None else int(seed), seed is None
+        self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
         self._optimizer = optimizer or Adam()
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
         self.device, self.precision = self._backend.device, self._backend.precision
@@ -87,6 +95,7 @@ class Trainer:
         self._generator: Generator | None = None
         self._mean_loss: MeanLoss | None = None
         self._early_parameters: dict[str, Any] = {}
+        self._streaming = ""  # how the latest training data was streamed, if it was
 
     @property
     def optimizer(self) -> Optimizer:
@@ -104,7 +113,7 @@ class Trainer:
             self._loop.optimizer = self._optimizer
 
     def build(self, input_width: int | None = None) -> "Trainer":
-        """Makes the parameters for rows of this width, or for sequences. `fit` and `predict` do it when first called."""
+        """Makes the parameters for rows of this width, or for sequences. `fit` and `predict` do it if need be."""
         if input_width is not None:
             require_integer("input_width", input_width)
             input_width = int(input_width)
@@ -159,9 +168,11 @@ class Trainer:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
         loop, examples = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
-            raise InputError(f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}.")
+            raise InputError(
+                f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}."
+            )
         step = loop.prepare(examples, epochs=1)
-        step.gradient.run(examples.tables)
+        step.run_gradient(examples.tables)
         loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
         step.clear()
         return loss, gradients
@@ -229,7 +240,7 @@ class Trainer:
         programs = {"training step": [step.gradient, step.update]} if step else {}
         if self._last_predictor and self._last_predictor.last_program:
             programs["prediction"] = [self._last_predictor.last_program]
-        lines = []
+        lines = [self._streaming] if self._streaming else []
         for title, parts in programs.items():
             kernels = [kernel for part in parts for kernel in part.describe()]
             lines.append(f"{title} on {self.device} in {self.precision}: {len(kernels)} launches")
@@ -276,23 +287,33 @@ class Trainer:
             raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
         return network, inputs
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any) -> tuple[Network, Examples]:
+    def _examples(self, X: Any, y: Any, sample_weight: Any, team: Team = ALONE) -> tuple[Network, Examples]:
         network, inputs = self._inputs(X)
         examples: Examples
         if self.input_width is None:
             sizes = self.batch_size, self.batch_tokens
-            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight)
+            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight, team)
         else:
-            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight)
+            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight, team)
         return network, examples
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
-        network, examples = self._examples(X, y, sample_weight)
-        self._loop = self._loop or Loop(network, self.loss, self._optimizer)
+        X = X if holds_sequences(X) else as_array(X, "X")
+        examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())[1]
+        self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
+        self._loop = self._loop or Loop(self._built(), self.loss, self._optimizer)
         return self._loop, examples
 
+    def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
+        if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
+            return None
+        arguments = self.build(X.shape[1])._built(), self.loss, self.batch_size, X
+        budget = streaming_budget(*arguments, sample_weight is not None, self.memory_budget)
+        return None if budget is None else StreamedExamples(*arguments, y, sample_weight, world(), budget)
+
     def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
-        network, inputs = self._inputs(X)
+        in_file = mapping_of(X) is not None and X.ndim == 2 and X.size  # converted piece by piece
+        network, inputs = (self.build(X.shape[1])._built(), X) if in_file else self._inputs(X)
         if probabilities not in self._predictors:
             finish = self._probabilities if probabilities else _unchanged
             self._predictors[probabilities] = (

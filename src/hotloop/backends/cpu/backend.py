@@ -1,5 +1,6 @@
 """The CPU backend's memory and entry points."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cpu.program import CpuProgram
-from hotloop.backends.protocol import Memory, Program
+from hotloop.backends.cpu.staging import DirectStaging
+from hotloop.backends.protocol import GradientSum, Memory, Program, Staging
 from hotloop.compiler.regions import FusionRules
 from hotloop.ops import Tensor
 from hotloop.ops.random import permutation
@@ -33,6 +35,12 @@ class CpuBackend:
     def adopt(self, array: Any) -> NDArray[Any]:
         return array if isinstance(array, np.ndarray) else array.get()
 
+    def room_for_data(self) -> float:
+        return math.inf
+
+    def staging(self, tables: Memory) -> Staging:
+        return DirectStaging(tables)
+
     def read(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.copy()
 
@@ -51,10 +59,14 @@ class CpuBackend:
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
         return CpuProgram(roots, self.rules, buffers, self.empty)
 
-    def record(self, programs: Sequence[Program], tables: Memory) -> Callable[[int], None]:
+    def record(
+        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+    ) -> Callable[[int], None]:
         def replay(times: int) -> None:
             for _ in range(times):
                 for program in programs:
                     program.run(tables)
+                    if total and program is programs[0]:
+                        total.team.add_up(total.flat)
 
         return replay

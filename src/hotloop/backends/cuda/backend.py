@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike, NDArray
 
+from hotloop.backends.cuda.buckets import with_sums
 from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.program import CudaProgram, queue
 from hotloop.backends.cuda.rewrites import prepare
 from hotloop.backends.cuda.selection import Selector
 from hotloop.backends.cuda.target import Target, padded
-from hotloop.backends.protocol import Array, Memory, Program
+from hotloop.backends.protocol import Array, GradientSum, Memory, Program, Staging
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.regions import PinnedGraph
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is far more as a whole step
 _OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element
+_SHARE_FOR_DATA = 0.6  # of the free memory; the rest is for the optimizer's state and the step's temporaries
 _LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
 
 
@@ -46,6 +48,12 @@ class CudaBackend:
 
     def adopt(self, array: Any) -> Array:
         return self.gpu.adopt(array)
+
+    def room_for_data(self) -> float:
+        return _SHARE_FOR_DATA * self.gpu.free_bytes()
+
+    def staging(self, tables: Memory) -> Staging:
+        return self.gpu.staging(tables)
 
     def read(self, array: Array) -> NDArray[Any]:
         return self.gpu.read(array)
@@ -77,16 +85,19 @@ class CudaBackend:
         return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
 
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
-        graph = PinnedGraph(prepare(roots, self.target.deterministic), self.rules)
+        graph = PinnedGraph(prepare(roots, self.target, self.rules), self.rules)
         selector = Selector(self.gpu, Layout(graph, self.target), fuse(graph))
         return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture)
 
-    def record(self, programs: Sequence[Program], tables: Memory) -> Callable[[int], None]:
+    def record(
+        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+    ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CudaProgram)]
+        parts = [with_sums(self.gpu, x, total) if total and x is own[0] else x.queue for x in own]
 
         def steps(times: int) -> None:
-            for program in own * times:
-                program.queue(tables)
+            for part in parts * times:
+                part(tables)
 
         if not self._capture:
             return steps

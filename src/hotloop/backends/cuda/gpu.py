@@ -10,11 +10,15 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
+from hotloop.backends.cuda.collective import Collective
 from hotloop.backends.cuda.cublaslt import Library, Product
 from hotloop.backends.cuda.launches import Kernel, ProductShape
+from hotloop.backends.cuda.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.triton_compiler import Binary, compile_kernels, triton_version
+from hotloop.backends.protocol import Memory
 from hotloop.errors import DeviceError, OutOfMemoryError
+from hotloop.team import Team, world
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -26,6 +30,8 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 class Gpu:
     def __init__(self) -> None:
+        if world().size > 1:
+            cupy.cuda.Device(world().local_rank % cupy.cuda.runtime.getDeviceCount()).use()
         self._device = cupy.cuda.Device()
         properties = cupy.cuda.runtime.getDeviceProperties(self._device.id)
         self.card = Card(
@@ -45,6 +51,7 @@ class Gpu:
         self._binaries: dict[Kernel, Binary] = {}
         self._functions: dict[Kernel, Any] = {}
         self._products: dict[ProductShape, Product] = {}
+        self._collective: Collective | None = None
 
     def free_bytes(self) -> int:
         return self._device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
@@ -69,6 +76,13 @@ class Gpu:
         resident = self.empty(array.shape, array.dtype)
         self.write(resident, array)
         return resident
+
+    def staging(self, tables: Memory) -> PinnedStaging:
+        return PinnedStaging(tables)
+
+    def collective(self, team: Team) -> Collective:
+        self._collective = self._collective or Collective(team)
+        return self._collective
 
     def read(self, array: Any) -> NDArray[Any]:
         return array.get()
@@ -133,7 +147,7 @@ class Gpu:
         return self._functions[kernel]
 
     def aside(self, launch: Callable[[], None]) -> Callable[[], None]:
-        """Queues `launch` on the side stream, after all that is queued so far. Returns a function that queues a wait."""
+        """Queues `launch` on the side stream, after all that is queued so far. The result queues a wait for it."""
         main = cupy.cuda.get_current_stream()
         self._side.wait_event(main.record(cupy.cuda.Event(disable_timing=True)))
         with self._side:

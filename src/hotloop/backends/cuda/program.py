@@ -52,14 +52,15 @@ class CudaProgram:
         self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
         self._segments: list[Callable[[Memory], None]] = []
 
-    def queue(self, tables: Memory) -> None:
-        """Queues the launches one by one, each on its branch."""
+    def queue(self, tables: Memory, after: Callable[[int], None] = lambda position: None) -> None:
+        """Queues the launches one by one, each on its branch, and calls `after` with the position of each."""
         waits: dict[int, list[Callable[[], None]]] = {}
         for position, launch in enumerate(self.launches):
             if position in self._joins:
                 waits.setdefault(self._joins[position], []).append(self._gpu.aside(self._launcher(launch, tables)))
             else:
                 self._launcher(launch, tables)()
+            after(position)
             for wait in waits.pop(position + 1, []):
                 wait()
 
@@ -79,7 +80,7 @@ class CudaProgram:
         ]
 
     def run(self, tables: Memory) -> None:
-        """A graph holds addresses, so launches that touch a table go one by one, and each run between them as a graph."""
+        """A graph holds addresses, so launches that touch a table go one by one, and each run between as a graph."""
         if not self._segments:
             groups = groupby(self.launches, lambda launch: any(x.home == "table" for x in launch.buffers))
             self._segments = [self._segment(list(launches), on_tables) for on_tables, launches in groups]

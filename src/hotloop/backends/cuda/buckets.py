@@ -1,0 +1,62 @@
+"""Cutting the flat gradient into buckets, each of which is summed over the ranks as soon as it is complete."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hotloop.backends.cuda.launches import Launch
+from hotloop.backends.cuda.program import CudaProgram
+from hotloop.backends.protocol import GradientSum, Memory
+
+if TYPE_CHECKING:
+    from hotloop.backends.cuda.gpu import Gpu
+
+_BUCKETS = 8  # only the last one's sum cannot overlap the backward pass
+_LEAST_BYTES = 1 << 20  # a smaller sum takes about as long
+_MOST_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Bucket:
+    rows: slice  # of the flat gradient
+    after: int  # the position of the launch after which its sum may start
+
+
+def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes: int) -> list[Bucket]:
+    """From the last parameter to the first, which is about the order of the backward pass.
+
+    All ranks must sum the same buckets in the same order, so neither depends on the launches, which each rank chooses.
+    """
+    last_use = {
+        x.name: position for position, launch in enumerate(launches) for x in launch.buffers if x.home == "buffer"
+    }
+    stop, after, buckets = max(span.stop for span in spans.values()), 0, []
+    wanted = min(max(stop * row_bytes // _BUCKETS, _LEAST_BYTES), _MOST_BYTES)
+    for name, span in sorted(spans.items(), key=lambda item: -item[1].start):
+        after = max(after, last_use.get(name, 0))
+        if (stop - span.start) * row_bytes >= wanted or span.start == 0:
+            buckets.append(Bucket(slice(span.start, stop), after))
+            stop = span.start
+    return buckets
+
+
+def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum) -> Callable[[Memory], None]:
+    """A function that queues the program and its buckets' sums. What is queued after it waits for them."""
+    collective, buckets = gpu.collective(total.team), buckets_of(program.launches, total.spans, total.flat[0].nbytes)
+    collective.warm_up([total.flat[bucket.rows] for bucket in buckets])
+
+    def queue(tables: Memory) -> None:
+        waits: list[Callable[[], None]] = []
+
+        def start_sums(position: int) -> None:
+            # From the side stream, which follows the main one here, so that a sum waits for both and delays neither.
+            ready = (total.flat[bucket.rows] for bucket in buckets if bucket.after == position)
+            waits.extend(gpu.aside(partial(collective.start, rows)) for rows in ready)
+
+        program.queue(tables, start_sums)
+        for wait in waits:
+            wait()
+        collective.finish()
+
+    return queue

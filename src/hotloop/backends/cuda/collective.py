@@ -1,0 +1,51 @@
+"""Sums over the ranks' GPUs: NCCL, on a stream of its own, so that a captured step goes on beside it."""
+
+import ctypes
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from hotloop.errors import DeviceError
+from hotloop.team import Team
+
+
+class Collective:
+    def __init__(self, team: Team) -> None:
+        from cupy.cuda import nccl
+
+        if not nccl.available:
+            package = f"nvidia-nccl-cu{cupy.cuda.runtime.runtimeGetVersion() // 1000}"
+            raise DeviceError(f"Training on several GPUs needs NCCL. Run `pip install {package}`.")
+        places = team.gather((socket.gethostname(), cupy.cuda.Device().pci_bus_id))
+        if len(set(places)) < team.size:
+            raise DeviceError(
+                f"{team.size} ranks have {len(set(places))} GPUs between them. Start one rank for each GPU."
+            )
+        name = team.first(nccl.get_unique_id() if team.rank == 0 else None)
+        self._communicator, self._float_sum = (
+            nccl.NcclCommunicator(team.size, name, team.rank),
+            (nccl.NCCL_FLOAT32, nccl.NCCL_SUM),
+        )
+        # Never destroyed: that waits for every graph that uses it to be freed, and Python's exit frees in any order.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+
+    def warm_up(self, arrays: Sequence[Any]) -> None:
+        """NCCL connects and allocates at the first sum of each size, which is best kept out of a capture."""
+        for array in arrays:
+            self.start(array)
+        self.stream.synchronize()
+
+    def start(self, array: Any) -> None:
+        """Starts to replace an fp32 array by its sum, after all that is queued on the current stream."""
+        self.stream.wait_event(cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True)))
+        self.add_up(array)
+
+    def add_up(self, array: Any) -> None:
+        self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *self._float_sum, self.stream.ptr)
+
+    def finish(self) -> None:
+        """Makes the current stream wait for every sum."""
+        cupy.cuda.get_current_stream().wait_event(self.stream.record(cupy.cuda.Event(disable_timing=True)))

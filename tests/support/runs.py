@@ -1,0 +1,67 @@
+"""Small training runs that come out the same in any process, and ways to start such processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hotloop as hl
+from hotloop import nn
+from tests.support.models import small_data, small_network
+
+ROOT = Path(__file__).parents[2]
+
+
+def dense(dropout=0.0, **options):
+    """A trainer and the arguments of its `fit`: 101 rows in batches of 16, so that the last has 5."""
+    optimizer = hl.optim.Adam(0.01, schedule="cosine", clip_norm=1.0)
+    trainer = hl.Trainer(small_network(dropout=dropout), optimizer=optimizer, **{"batch_size": 16, "seed": 0} | options)
+    X, y = small_data(101)
+    return trainer, {"X": X, "y": y, "sample_weight": 1 + np.arange(101) % 3}
+
+
+def transformer(dropout=0.0, even=False, **options):
+    """The same for 25 pairs of sequences. In batches of 8, the last has one pair, and leaves other ranks with none."""
+    generator = np.random.default_rng(0)
+    lengths = np.full((2, 25), 4) if even else generator.integers(1, 12, (2, 25))
+    sources, targets = ([generator.integers(0, 11, length) for length in side] for side in lengths)
+    if even:
+        sources, targets = np.array(sources), np.array(targets)
+    model = nn.Transformer(vocab_size=11, width=16, heads=2, layers=1, feed_forward=16, dropout=dropout)
+    optimizer = hl.optim.SGD(0.1, momentum=0.9, schedule="linear")
+    trainer = hl.Trainer(model, "cross_entropy", optimizer, **{"batch_size": 8, "seed": 0} | options)
+    return trainer, {"X": (sources, targets), "y": [(target + 1) % 11 for target in targets]}
+
+
+def outcome(trainer, history):
+    return trainer.parameters() | {"losses": np.array([epoch.loss for epoch in history])}
+
+
+def python(*arguments, ranks=None, **options):
+    """Runs Python to its end, under `mpirun` if `ranks` is given. The time limit only turns a hang into a failure."""
+    command = [sys.executable, *map(str, arguments)]
+    if ranks:
+        pytest.importorskip("mpi4py")
+        mpirun = shutil.which("mpirun", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+        if mpirun is None:
+            pytest.skip("needs mpirun")
+        command = [mpirun, "-n", str(ranks), *command]
+    paths = [str(ROOT), str(Path(hl.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+    settings["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | settings, text=True, **pipes, **options) as process:
+        try:
+            out, err = process.communicate(timeout=240)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # mpirun passes this on to the ranks
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
