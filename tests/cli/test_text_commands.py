@@ -26,6 +26,12 @@ def run(hotloop):  # noqa: F811
     return hotloop
 
 
+def in_another_process(*arguments, stdin=b""):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "hotloop", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, env=environment, capture_output=True, check=True).stdout.decode()
+
+
 def test_one_file_and_two_files_train_the_same_model(run):
     options = (*SMALL, "--dropout", 0.05, "--learning-rate", 0.01, "--batch-tokens", 64, "--vocab-size", 270, "--json")
     joined = ("pairs.tsv", "--validation", "dates.tsv", "--test", "dates.tsv")
@@ -43,6 +49,15 @@ def test_one_file_and_two_files_train_the_same_model(run):
     assert (result["pairs"], result["device"], len(result["validation_loss"])) == (40, "cpu", 2)
 
 
+def test_a_run_stopped_in_another_process_resumes_to_the_unbroken_result(run):
+    command = ("train-text", "pairs.tsv", "--validation", "dates.tsv", *SMALL, "--json")
+    whole = json.loads(run(*command)[1])
+    stopped = in_another_process(*command, "--checkpoint", "run.ckpt", "--target-loss", 100)
+    assert json.loads(stopped)["loss"] == whole["loss"][:1]
+    resumed = json.loads(run(*command, "--checkpoint", "run.ckpt", "--resume", "--max-seconds", 1e6)[1])
+    assert (resumed["loss"], resumed["validation_loss"]) == (whole["loss"], whole["validation_loss"])
+
+
 def test_translate_gives_a_line_for_each_line(run):
     status, output, messages = run(
         "translate", SAVED, stdin=b"\xef\xbb\xbf3 May 1999\r\n\r\n" + b"9" * 99 + b"\n25.12.2004"
@@ -54,13 +69,9 @@ def test_translate_gives_a_line_for_each_line(run):
     assert run("translate", SAVED) == (0, "", "")
 
 
-def test_translate_in_a_process_of_its_own_reads_utf8_in_any_locale():
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "src"), "LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
-    command = [sys.executable, "-m", "hotloop", "translate", SAVED]
-    done = subprocess.run(
-        command, input="März\n3 May 1999\n".encode(), env=environment, capture_output=True, check=True
-    )
-    assert done.stdout.decode().splitlines() == hl.load(SAVED).translate(["März", "3 May 1999"])
+def test_translate_reads_utf8_in_any_locale():
+    output = in_another_process("translate", SAVED, stdin="März\n3 May 1999\n".encode())
+    assert output.splitlines() == hl.load(SAVED).translate(["März", "3 May 1999"])
 
 
 def test_evaluate_gives_the_same_metrics_however_the_pairs_were_saved(run):
@@ -89,6 +100,10 @@ def test_evaluate_gives_the_same_metrics_however_the_pairs_were_saved(run):
         (("train-text", "pairs.tsv", "--out", "nowhere/model"), "Cannot write nowhere/model"),
         (("train-text", "pairs.tsv", "--out", "pairs.tsv"), "also an input"),
         (("train-text", "pairs.tsv", *SMALL, "--precision", "bf16"), "bf16 needs a GPU"),
+        (("train-text", "pairs.tsv", *SMALL, "--checkpoint", "model.safetensors"), "a file of its own"),
+        (("train-text", "pairs.tsv", *SMALL, "--checkpoint", "pairs.tsv"), "also an input"),
+        (("train-text", "pairs.tsv", *SMALL, "--resume"), "resume needs the checkpoint"),
+        (("train-text", "pairs.tsv", *SMALL, "--resume", "--checkpoint", "absent"), "Cannot read absent"),
         (("translate", "pairs.tsv"), "not a hotloop model"),
         (("translate", SAVED.with_name("format1-trainer.safetensors")), "not a translator"),
         (("translate", SAVED, "de", "--top-k", 3), "Give a temperature above 0"),

@@ -14,7 +14,7 @@ from hotloop.models.translator_demo import run_translator_demo, synthetic_dates
 from hotloop.models.translator_recipe import Settings, recipe_for, vocabulary_size
 from hotloop.storage.model_file import read_model, write_model
 from tests.support.bounds import assert_identical
-from tests.support.text import DATES, SAVED, TINY
+from tests.support.text import DATES, SAVED, TINY, UNLIKE_DATES
 
 SOURCES, TARGETS = synthetic_dates(40)
 
@@ -98,15 +98,12 @@ def test_a_target_may_be_far_longer_than_its_source():
 
 
 def test_validation_keeps_the_best_epoch(native_default_setting, monkeypatch):
-    """Training on dates first helps with these targets' digits, and then harms."""
     seen, mean_loss = [], hl.Trainer.mean_loss
     monkeypatch.setattr(
         hl.Trainer, "mean_loss", lambda self, *data: seen.append(self.parameters()) or mean_loss(self, *data)
     )
-    translator = hl.Translator(**TINY, epochs=12, learning_rate=0.02, **native_default_setting.options)
-    summary = translator.fit(
-        SOURCES, TARGETS, validation=(SOURCES, [x.replace("-", "")[::-1] for x in TARGETS])
-    ).summary_
+    translator = hl.Translator(**TINY, epochs=12, learning_rate=0.01, **native_default_setting.options)
+    summary = translator.fit(SOURCES, TARGETS, validation=(SOURCES, UNLIKE_DATES)).summary_
     assert 1 < summary["kept_epoch"] == np.argmin(summary["validation_loss"]) + 1 < len(summary["loss"]) == 12
     assert_identical(weights(translator), seen[summary["kept_epoch"] - 1])
 

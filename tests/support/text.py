@@ -18,6 +18,7 @@ DATES = {
     "25.12.2004": "2004-12-25",
 }
 TINY = {"width": 16, "heads": 2, "layers": 1, "feed_forward": 16, "random_state": 0}
+UNLIKE_DATES = ["1-abc"] * 40  # training on dates first makes these targets likelier, and then less likely
 
 
 @pytest.fixture

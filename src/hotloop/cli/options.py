@@ -19,3 +19,7 @@ SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above t
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
 Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save the run here as it goes, and on Ctrl-C.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run in --checkpoint, given the same other options.")]
+MaxSeconds = Annotated[float | None, Option(metavar="S", help="Stop training after about this long.")]
+TargetLoss = Annotated[float | None, Option(metavar="L", help="Stop once an epoch's training loss is at most this.")]

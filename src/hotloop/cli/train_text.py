@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hotloop.cli.options import Device, Header, Json, Precision
+from hotloop.cli.options import Checkpoint, Device, Header, Json, MaxSeconds, Precision, Resume, TargetLoss
 from hotloop.cli.terminal import metrics_line, print_json, say
 from hotloop.cli.translate import Encoding
 from hotloop.errors import InputError
@@ -43,6 +43,10 @@ def train_text(
     learning_rate: Annotated[float | None, Option(metavar="RATE", help="At its peak. [default: by the width]")] = None,
     max_length: Annotated[int, Option(metavar="N", min=1, help="The most tokens in a line.")] = 256,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the weights, shuffles and dropout.")] = 0,
+    checkpoint: Checkpoint = None,
+    resume: Resume = False,
+    max_seconds: MaxSeconds = None,
+    target_loss: TargetLoss = None,
     device: Device = "auto",
     precision: Precision = "auto",
     deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
@@ -77,7 +81,8 @@ def train_text(
         "deterministic": deterministic,
     }
     reading = {"encoding": encoding, "header": header}
-    result = translator_files.train(files, out, reading=reading, settings=settings, say=say)
+    run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
+    result = translator_files.train(files, out, reading=reading, settings=settings, run=run, say=say)
     if as_json:
         print_json(result)
     elif result["test"]:

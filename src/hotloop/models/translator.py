@@ -1,10 +1,8 @@
 """`hl.Translator`: a Transformer with its vocabulary, from text to text."""
 
-import sys
-import time
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 from unicodedata import normalize
 
@@ -14,13 +12,13 @@ from hotloop import nn
 from hotloop.backends import choose_backend
 from hotloop.data.text_subwords import Subwords, as_lines
 from hotloop.errors import InputError, require_integer
-from hotloop.models.stopping import Stopping
-from hotloop.models.translator_corpus import Corpus, as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
-from hotloop.models.translator_recipe import LONGEST_LINE, Recipe, Settings, recipe_for
+from hotloop.models.translator_corpus import as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
+from hotloop.models.translator_recipe import LONGEST_LINE, Settings, recipe_for
+from hotloop.models.translator_training import Watch, planned_epochs, train
 from hotloop.nn.description import describe
-from hotloop.storage.atomic import PathLike
+from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
-from hotloop.training.progress import Epoch
+from hotloop.training.progress import Epoch, report
 from hotloop.training.saving import check_weights, read_part
 from hotloop.training.trainer import Trainer
 
@@ -90,15 +88,29 @@ class Translator:
         targets: Iterable[str],
         *,
         validation: tuple[Iterable[str], Iterable[str]] | None = None,
+        on_epoch: Callable[[Epoch], object] | None = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        max_seconds: float | None = None,
+        target_loss: float | None = None,
     ) -> "Translator":
-        """Learns a vocabulary and a model afresh. With `validation` sources and targets, it keeps their best epoch."""
+        """Learns a vocabulary and a model afresh. With `validation` sources and targets, it keeps their best epoch.
+
+        The other options are those of `Trainer.fit`. To resume, give the same settings and pairs as the first time.
+        """
+        settings = self._settings
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        if resume:
+            planned = planned_epochs(checkpoint)
+            settings = replace(settings, epochs=settings.epochs or planned)
         if validation is not None and (not isinstance(validation, tuple | list) or len(validation) != 2):
             raise InputError("validation must be two lists of strings: (sources, targets).")
         pairs, held_out = as_pairs(sources, targets), validation and as_pairs(*validation, "validation ")
-        subwords, limit = learn_subwords(pairs, self._settings), self._settings.max_length
+        subwords, limit = learn_subwords(pairs, settings), settings.max_length
         corpus = corpus_of(pairs, subwords, limit, "training")
         checked = corpus_of(held_out, subwords, limit, "validation") if held_out else None
-        recipe = recipe_for(self._settings, subwords.size, corpus.pairs, corpus.tokens)
+        recipe = recipe_for(settings, subwords.size, corpus.pairs, corpus.tokens)
         trainer = Trainer(
             recipe.model,
             recipe.loss,
@@ -107,10 +119,16 @@ class Translator:
             seed=self._seed,
             **self._placement,
         )
-        chosen = _chosen(recipe) | {"max_length": limit}
+        chosen = recipe.chosen() | {"max_length": limit}
         self._say(f"{corpus.pairs:,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
-        course = self._train(trainer, recipe.epochs, corpus, checked)
+        watch, stops = (
+            Watch(trainer, checked, on_epoch, self._say),
+            {"max_seconds": max_seconds, "target_loss": target_loss},
+        )
+        course = train(
+            trainer, corpus, recipe.epochs, watch, verbose=self._verbose, checkpoint=checkpoint, resume=resume, **stops
+        )
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
         self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
         self._fitted = Fitted(trainer, subwords, corpus.slack, limit)
@@ -221,26 +239,6 @@ class Translator:
         translator.summary_ = summary
         return translator
 
-    def _train(self, trainer: Trainer, epochs: int, corpus: Corpus, checked: Corpus | None) -> dict[str, Any]:
-        began = time.perf_counter()
-        validate = checked and (lambda: trainer.mean_loss(checked.inputs, checked.labels))
-        best = Stopping(trainer, np.inf, 0.0, validate or None)
-
-        def after(epoch: Epoch) -> None:
-            best(epoch)
-            validation = "".join(f"  validation loss {loss:.4f}" for loss in best.validation_losses[-1:])
-            self._say(f"epoch {epoch.epoch}/{epochs}  loss {epoch.loss:.4f}{validation}  {epoch.seconds:.3g} s")
-
-        history = trainer.fit(corpus.inputs, corpus.labels, epochs, on_epoch=after)
-        best.restore_best()
-        return {
-            "loss": [epoch.loss for epoch in history],
-            "validation_loss": best.validation_losses,
-            "kept_epoch": best.kept_epoch,
-            "step_seconds": sum(epoch.seconds for epoch in history),
-            "training_seconds": time.perf_counter() - began,
-        }
-
     def _require_fitted(self) -> Fitted:
         if self._fitted is None:
             raise InputError("This Translator is not fitted yet. Call fit first, or open a saved one with hl.load.")
@@ -248,14 +246,4 @@ class Translator:
 
     def _say(self, message: str) -> None:
         if self._verbose:
-            print(message, file=sys.stderr, flush=True)
-
-
-def _chosen(recipe: Recipe) -> dict[str, Any]:
-    shape = ("width", "heads", "layers", "feed_forward", "vocab_size", "dropout")
-    course = {"epochs": recipe.epochs, "batch_tokens": recipe.batch_tokens}
-    return (
-        {name: getattr(recipe.model, name) for name in shape}
-        | course
-        | {"learning_rate": recipe.optimizer.learning_rate}
-    )
+            report(message)

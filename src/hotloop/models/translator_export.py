@@ -4,7 +4,7 @@ Both graphs come from the model's own trace. Its matrices have a row for each pl
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def _cut(model: nn.Layer) -> tuple[Tensor, list[Tensor]]:
     def rule(value: Tensor) -> Tensor:
         if value.op != "attention" or value.inputs[0].rows == value.inputs[1].rows:
             return value
-        queries, memory, *rest = value.inputs
+        queries, memory, *rest = cast(tuple[Tensor, ...], value.inputs)
         given = buffer(f"memory {len(memories)}", memory.rows, memory.width)
         memories.append(memory)
         return Tensor(value.op, (queries, given, *rest), value.rows, value.width, value.dtype, value.attributes)

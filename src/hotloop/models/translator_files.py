@@ -1,5 +1,6 @@
 """The work of the text commands: a translator trained on files, and run on them."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,16 +20,25 @@ def train(
     *,
     reading: Mapping[str, Any],
     settings: Mapping[str, Any],
+    run: Mapping[str, Any],
     say: Callable[[str], None],
 ) -> dict[str, Any]:
-    """`files` has the "training" pairs, and may have "validation" and "test". `reading` is for `read_pairs`."""
+    """`files` has the "training" pairs, and may have "validation" and "test".
+
+    `reading` is for `read_pairs`, `settings` for the Translator, and `run` for its `fit`.
+    """
     began = time.perf_counter()
-    require_writable(out, *(path for paths in files.values() for path in paths))
+    inputs = [path for paths in files.values() for path in paths]
+    require_writable(out, *inputs)
+    if checkpoint := run["checkpoint"]:
+        require_writable(checkpoint, *inputs)
+        if os.path.realpath(checkpoint) == os.path.realpath(out):
+            raise InputError("--out and --checkpoint must each name a file of its own.")
     translator = Translator(**settings, verbose=True)
     pairs = {purpose: _read(paths, reading) for purpose, paths in files.items()}
     training, validation, test = pairs["training"], pairs.get("validation"), pairs.get("test")
     held_out = (validation.sources, validation.targets) if validation else None
-    translator.fit(training.sources, training.targets, validation=held_out).save(out)
+    translator.fit(training.sources, training.targets, validation=held_out, **run).save(out)
     summary = translator.summary_
     say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
     metrics = translator.evaluate(test.sources, test.targets) if test else {}

@@ -63,6 +63,15 @@ class Recipe:
     epochs: int
     batch_tokens: int
 
+    def chosen(self) -> dict[str, float]:
+        shape = ("width", "heads", "layers", "feed_forward", "vocab_size", "dropout")
+        course = {
+            "epochs": self.epochs,
+            "batch_tokens": self.batch_tokens,
+            "learning_rate": self.optimizer.learning_rate,
+        }
+        return {name: getattr(self.model, name) for name in shape} | course
+
 
 def vocabulary_size(settings: Settings, characters: int) -> int:
     """It grows with the root of the text's size, so that even a rare token is met often enough to be learned."""

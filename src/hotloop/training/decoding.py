@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from hotloop import ops
 from hotloop.compiler.simplify import rewrite
@@ -97,7 +98,7 @@ def _incremental(
     def rule(value: Tensor) -> Tensor:
         if value.op != "attention" or (value.inputs[0].rows != rows and value.inputs[1].rows != rows):
             return value
-        pattern, (queries, memory, *rest) = value.attributes["pattern"], value.inputs
+        pattern, (queries, memory, *rest) = value.attributes["pattern"], cast(Sequence[Tensor], value.inputs)
         if memory.rows != rows:
             return Tensor(
                 value.op, (queries, *map(keep, (memory, *rest))), rows, value.width, value.dtype, value.attributes
