@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.data import dates
-from hotloop.data.table import Table, Text, folded, listed
+from hotloop.data.table import Table, Text, folded, listed, normalized
 from hotloop.data.values import Values, as_categories, as_numbers, as_seconds, is_dates
 from hotloop.errors import InputError
 
@@ -171,7 +171,7 @@ def _dates(table: Table, position: int, seconds: Values, orders: list[str], aske
 
 def _categories(table: Table, position: int, missing: Collection[str], forced: bool) -> Column:
     name, (text, marked) = table.names[position], as_categories(table, position, missing)
-    counts = text.counts(table.rows)
+    counts = _merged_counts(text, text.counts(table.rows), marked)
     absent, seen = int(counts[marked].sum()), np.flatnonzero((counts > 0) & ~marked)
     if not forced and (reason := _useless_text(name, text, seen, counts[seen], absent)):
         return Column(name, "ignored", reason)
@@ -183,8 +183,21 @@ def _categories(table: Table, position: int, missing: Collection[str], forced: b
         len(kept) < len(seen)
     )
     if len({folded(category) for category in categories}) < len(categories):
-        note += ", some differing only in case or spacing"
+        note += ", some differing only in case"
     return Column(name, "category", note + f", {absent:,} missing" * bool(absent), categories, len(kept) < len(seen))
+
+
+def _merged_counts(text: Text, counts: NDArray[np.intp], marked: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Cells that look alike, but for their spacing or the encoding of an accent, count for the commonest of them."""
+    seen = np.flatnonzero((counts > 0) & ~marked)
+    if len(seen) > MAX_ALL_CATEGORIES:
+        return counts
+    seen = seen[np.argsort(-counts[seen], kind="stable")]
+    commonest: dict[str, int] = {}
+    for code, cell in zip(seen, text.values.take(seen).to_pylist(), strict=True):
+        if (first := commonest.setdefault(normalized(cell), code)) != code:
+            counts[first], counts[code] = counts[first] + counts[code], 0
+    return counts
 
 
 def _useless_text(name: str, text: Text, seen: NDArray[np.intp], counts: NDArray[np.intp], absent: int) -> str | None:

@@ -25,9 +25,13 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
     return ", ".join(map(repr, shown)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def normalized(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def folded(text: str) -> str:
     """What is left of a name or a category when case, spacing and the encoding of accents are set aside."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return normalized(text).casefold()
 
 
 def to_host(values: Any) -> Any:

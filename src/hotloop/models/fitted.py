@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hotloop import nn
@@ -11,8 +12,11 @@ from hotloop.data.dates import PARTS
 from hotloop.data.preparation import Preparation
 from hotloop.data.scaling import Scaler
 from hotloop.errors import InputError
+from hotloop.ir import Rows
 from hotloop.models.targets import Target, read_scaler, scaler_tensors
 from hotloop.nn.description import describe
+from hotloop.ops.memory import buffer
+from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.training.saving import check_weights, read_part, read_sizes
 
@@ -46,6 +50,15 @@ class Fitted:
     seed: int
     history: History
     target_column: TargetColumn | None = None
+
+    def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
+        """The network's outputs for a few prepared rows, op by op."""
+        outputs = self.network.forward(
+            nn.Scope(training=False), buffer("X", Rows(len(matrix), "rows"), matrix.shape[1])
+        )
+        memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in self.weights.items()})
+        with np.errstate(all="ignore"):
+            return evaluate([outputs], memory | {"X": matrix})[0]
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors. The network is described in full, so a file does not depend on any default."""

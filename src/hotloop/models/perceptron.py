@@ -25,6 +25,8 @@ from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.training.saving import check_weights
 from hotloop.training.trainer import Trainer
 
+_MOST_ROWS_IN_FLOAT64 = 256
+
 
 class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
     """An estimator was used before `fit`."""
@@ -195,8 +197,13 @@ class Perceptron(Settings):
             self._running = placement, trainer.build(fitted.preparation.width)
         return self._running[1]
 
-    def _outputs(self, X: Any) -> NDArray[np.float32]:
-        return to_host(self._trainer().predict(self._model().preparation.apply(self._table(X))))
+    def _outputs(self, X: Any) -> NDArray[Any]:
+        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
+        fitted, trainer = self._model(), self._trainer()
+        matrix = fitted.preparation.apply(self._table(X))
+        if trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
+            return fitted.outputs_in_float64(to_host(matrix))
+        return to_host(trainer.predict(matrix))
 
 
 def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:

@@ -15,7 +15,7 @@ from hotloop.ops.activations import ACTIVATIONS
 
 _SCHEDULES = ("auto", "constant", "linear", "cosine")
 _USE_A_SCHEDULE = "The rate falls over the planned epochs with learning_rate='cosine' or 'linear'."
-# What scikit-learn's MLP takes and these estimators do not. No values stands for all but None.
+# The values that scikit-learn's MLP takes and these estimators do not. With none listed, any but the default.
 _FOREIGN: dict[str, tuple[tuple[str, ...], str]] = {
     "solver": (("lbfgs",), "Use solver='adam', which suits small tables too."),
     "learning_rate": (("invscaling", "adaptive"), _USE_A_SCHEDULE),
@@ -66,13 +66,13 @@ class Settings(BaseEstimator):
     device: str = "auto"
     precision: str = "auto"
     deterministic: bool = False
-    power_t: None = None
-    max_fun: None = None
+    power_t: float = 0.5
+    max_fun: int = 15_000
 
     def _check_settings(self) -> None:
         for name, (values, advice) in _FOREIGN.items():
             value = getattr(self, name, None)
-            if value is not None and (not values or (isinstance(value, str) and value in values)):
+            if np.isscalar(value) and (value in values if values else value != getattr(Settings, name)):
                 raise InputError(f"{name}={value!r} has no meaning in hotloop. {advice}")
         self._widths()
         self._hints()
