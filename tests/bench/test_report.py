@@ -27,6 +27,8 @@ def test_the_first_format_is_read_and_shows_a_loss_as_plainly_as_a_win(format1):
 def test_only_a_checked_tuned_peer_is_a_yardstick(result):
     cells = tables.by_row(result)["higgs-train", "fp32"]
     cells["jax"]["status"] = "mismatch"
+    assert tables.lead(cells) is None  # a quick run's PyTorch is not compiled
+    cells["torch-tuned"]["note"] = ""
     assert tables.lead(cells) == (3, cells["torch-tuned"])
     del cells["torch-tuned"]
     assert tables.lead(cells) is None

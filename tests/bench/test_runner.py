@@ -47,7 +47,7 @@ def is_running(pid):
 def test_each_fault_is_shown_with_its_reason_and_the_rest_go_on(tmp_path):
     absent = EngineEntry("absent", "nowhere:Engine", ("a_module_that_is_not_installed",), "its-extra")
     engines = [*map(entry, ["Raises", "Dies", "Unavailable", "NeverUpdates"]), absent, ENGINES["hotloop"]]
-    run = Run([WORKLOAD], Options(engines, ["fp32"], "cpu", tmp_path, jobs=2)).execute()
+    run = Run([WORKLOAD], Options(engines, ["fp32"], "cpu", tmp_path, jobs=2, strict=True)).execute()
     result = results.read(run.path)
     raises, dies, unavailable, idle, missing, own = result["cells"]
 
@@ -59,6 +59,7 @@ def test_each_fault_is_shown_with_its_reason_and_the_rest_go_on(tmp_path):
     assert "its-extra" in missing["reason"]
     assert (own["status"], len(own["times_us"]), own["parameters"]) == ("ok", 5, 6081)
     assert [own["min_us"], own["step_us"], own["max_us"]] == sorted(own["times_us"])[::2]
+    assert own["strict_error"] == 0 < own["output_error"]  # a CPU's fp32 is fp32-strict
 
     assert (idle["status"], idle["step_us"], len(idle["times_us"])) == ("mismatch", None, 5)
     assert idle["errors"]["losses"] > 0.9 > result["bounds"]["fp32"]["losses"]

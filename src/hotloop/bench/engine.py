@@ -34,7 +34,7 @@ class Engine(ABC):
 
     host_bound: ClassVar[bool] = False  # its epochs may be cut to the workload's `eager_steps`
     steps_per_launch = 1
-    note = ""
+    note = ""  # what tuning it left out, if any
 
     def __init__(self, setup: Setup, data: Arrays) -> None:
         self.setup, self.workload = setup, setup.workload

@@ -30,10 +30,10 @@ def by_row(result: Result) -> dict[tuple[str, str], dict[str, Cell]]:
 
 
 def lead(cells: dict[str, Cell]) -> tuple[float, Cell] | None:
-    """The fastest peer's step time over hotloop's, and that peer. Eager PyTorch alone is no yardstick."""
+    """The fastest peer's step time over hotloop's, and that peer. At least one peer must have run fully tuned."""
     measured = {engine: cell for engine, cell in cells.items() if cell["status"] == "ok"}
     own = measured.pop("hotloop", None)
-    if own is None or measured.keys() <= {"torch-eager"}:
+    if own is None or all(engine == "torch-eager" or cell.get("note") for engine, cell in measured.items()):
         return None
     fastest = min(measured.values(), key=lambda cell: cell["step_us"])
     return fastest["step_us"] / own["step_us"], fastest
