@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hotloop import nn, ops
+from hotloop.backends.cuda import rewrites  # noqa: F401  (defines the storage ops)
 from hotloop.backends.cuda.discovery import gpu_is_present
 from hotloop.compiler.simplify import simplify
 from hotloop.ir import ordered
@@ -15,6 +16,7 @@ from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
 
 CPU = Setting("cpu", "fp32")
+STORAGE_OPS = {"in_bf16", "column_major"}  # added by the CUDA backend, and tested in cuda/test_rewrites.py
 
 
 def check(case, setting, rules=None, **options):
@@ -58,9 +60,9 @@ if not gpu_is_present():  # a GPU runs every case in fp32
 
 def test_the_cases_hold_every_op():
     graphs = [check(case, CPU)._loop.step.graph for case in CASES]
-    assert {value.op for graph in graphs for value in ordered(graph)} == set(OPS) - SEQUENCE_OPS
+    assert {value.op for graph in graphs for value in ordered(graph)} == set(OPS) - SEQUENCE_OPS - STORAGE_OPS
     compiled = {value.op for graph in graphs for value in ordered(simplify(graph))}
-    assert compiled == set(OPS) - SEQUENCE_OPS - {"stop_gradient"}
+    assert compiled == set(OPS) - SEQUENCE_OPS - STORAGE_OPS - {"stop_gradient"}
 
 
 def test_a_prediction_writes_its_rows_and_no_others(default_setting):

@@ -70,7 +70,7 @@ ATTENTION = {
     "even_in_whole_tiles": AttentionCase(1, 32, (1, 128)),
     "even_causal": AttentionCase(1, 64, (1, 130), causal=True),
     "even_cross": AttentionCase(2, 16, (1, 65), (1, 100)),
-    "long_packed_causal": AttentionCase(1, 16, [131, 3], causal=True),
+    "long_packed_causal": AttentionCase(1, 16, [259, 3], causal=True),
 }
 
 

@@ -156,7 +156,7 @@ class PinnedGraph:
 
     @staticmethod
     def weight_tile(product: Value) -> int:
-        """The elements of a narrow product's weights on tensor cores. A side of 1 needs no tensor core, and counts 0."""
+        """The elements of a narrow product's weights on tensor cores. A side of 1 needs none, and counts 0."""
         sides = product.shape if sums_rows(product) else product.inputs[1].shape
         return 0 if 1 in sides else max(16, tile_width(sides[0])) * max(16, tile_width(sides[1]))
 

@@ -12,8 +12,9 @@ from hotloop.ir import Value
 from hotloop.ops.attention import Pattern
 from hotloop.ops.random import keep_from
 
-_MOST_RESIDENT = 256 * 64  # elements of one head's keys, whose gradients and those of the values stay in registers
+_MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat a launch for each side
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
+_MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
 
 
@@ -30,11 +31,11 @@ class Tiles:
 
 # For each kernel, the default first. Small tiles suit short sequences, and IEEE products, which are unrolled.
 _LARGE = {
-    "attend": [(64, 64, 4, 2), (64, 128, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3), (64, 256, 4, 1), (64, 32, 4, 3)],
-    "query_gradients": [(64, 64, 4, 2), (128, 32, 4, 3), (128, 64, 8, 3), (64, 32, 4, 3)],
-    "key_gradients": [(64, 64, 4, 2), (32, 128, 4, 3), (64, 128, 8, 2), (32, 64, 4, 3)],
+    "attend": [(128, 64, 8, 3), (64, 64, 4, 2), (64, 64, 4, 3), (64, 32, 4, 3)],
+    "query_gradients": [(64, 32, 4, 3), (64, 64, 4, 2)],
+    "key_gradients": [(32, 64, 4, 3), (32, 128, 4, 3)],
 }
-_SMALL = [(16, 16, 1, 1), (32, 32, 2, 1), (16, 32, 1, 1)]
+_SMALL = [(16, 16, 1, 1), (32, 32, 2, 1)]
 _IEEE = [(32, 32, 4, 1), (16, 16, 4, 1)]
 
 
@@ -77,8 +78,8 @@ class Attention:
             ]
         }
         keys = max(16, tile_width(pattern.key_length))
-        if keys * self._head_tile <= _MOST_RESIDENT and keys <= 256 and not self._is_ieee:
-            options = [(16, 2, 1), (16, 4, 1), (32, 4, 1)] if keys <= 64 else [(64, 8, 2), (32, 8, 2), (64, 16, 2)]
+        if keys <= _MOST_RESIDENT and not self._is_ieee:
+            options = [(16, 2, 1), (16, 4, 1)]
             tiles = [Tiles(rows, keys, warps, stages) for rows, warps, stages in options]
             plans["keys resident"] = [self._stage("key_gradients", tiles, both, writes, alone=True)]
         return plans
@@ -87,6 +88,8 @@ class Attention:
         lengths = self._pattern.query_length, self._pattern.key_length
         is_short = max(lengths) <= (32 if all(self._is_even) else _SHORT)
         options = _IEEE if self._is_ieee else _SMALL if is_short else _LARGE[kernel] + _SMALL[1:2]
+        if self._pattern.causal and kernel == "attend" and options[0][0] > 64:
+            options = options[1:]  # a tall tile has more of its scores hidden
         most = [max(16, tile_width(length)) for length in lengths]
         return list(dict.fromkeys(Tiles(min(q, most[0]), min(k, most[1]), *rest) for q, k, *rest in options))
 
@@ -129,6 +132,7 @@ class Attention:
 
     def _settings(self, tiles: Tiles) -> dict[str, object]:
         pattern, queries, memory = self._pattern, self._inputs["queries"], self._inputs["memory"]
+        whole_keys = self._is_even[1] and pattern.key_length % tiles.keys == 0
         return {
             "WIDTH": pattern.width,
             "HEADS": pattern.heads,
@@ -151,7 +155,8 @@ class Attention:
             "KEY_LENGTH": pattern.key_length,
             "KEY_TILE": tiles.keys,
             "EVEN_KEYS": self._is_even[1],
-            "WHOLE_KEYS": self._is_even[1] and pattern.key_length % tiles.keys == 0,
+            "WHOLE_KEYS": whole_keys,
+            "PLAIN_LOOP": (whole_keys and not pattern.causal) or pattern.key_length > _MOST_KEYS_IN_ONE_LOOP,
             "KEY_COLUMN": self._forward.inputs[1].width - 2 * pattern.width,
             "RESULT_PITCH": padded(pattern.width),
             "SUMS_PITCH": self._log_sums.pitch,

@@ -1,31 +1,30 @@
 """Which launches of a program run on a side branch, and when the main one waits for them.
 
-Nothing in a backward pass reads a parameter's gradient. The launches that only make one have a small result and a long
-sum, and so leave most of the card idle unless they run beside the rest.
+A launch goes aside if nothing needs its results for a while. Most are those that make a parameter's gradient: they have
+a small result and a long sum, and so leave much of the card idle unless they run beside the rest.
 """
 
 from collections.abc import Sequence
 
-from hotloop.backends.cuda.launches import Buffer, Launch
+from hotloop.backends.cuda.launches import Launch
 
-_LAG = 6  # main launches that may pass a side launch, whose inputs stay in memory for that long
+_LEAST_LAG = 3  # main launches that must be able to pass it, unless the program ends sooner
+_MOST_LAG = 6  # and that may, if it reads temporaries, which stay in memory for that long
 
 
 def side_branches(launches: Sequence[Launch]) -> dict[int, int]:
     """For the position of each side launch, that of the launch which must wait for it (or the end of the list)."""
     joins: dict[int, int] = {}
     main: list[int] = []  # the positions of the main launches that follow, the nearest first
-    needed: set[Buffer] = set()  # what they touch
     for position in reversed(range(len(launches))):
         launch = launches[position]
-        if main and all(x.home == "buffer" or (x.scratch and x not in needed) for x in launch.writes):
-            waiting = (later for later in main[:_LAG] if _conflict(launch, launches[later]))
-            join = next(waiting, main[_LAG] if len(main) > _LAG else len(launches))
-            if join > main[0]:
-                joins[position] = join
-                continue
-        main.insert(0, position)
-        needed.update(launch.buffers)
+        lag = next((count for count, later in enumerate(main) if _conflict(launch, launches[later])), len(main))
+        if not main or lag < min(_LEAST_LAG, len(main)):
+            main.insert(0, position)
+            continue
+        if any(x.home == "arena" and x not in launch.writes for x in launch.buffers):
+            lag = min(lag, _MOST_LAG)
+        joins[position] = main[lag] if lag < len(main) else len(launches)
     return joins
 
 

@@ -46,9 +46,9 @@ class Product:
         if shape.bias:  # the suggestions depend on the pointer's alignment
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspaces[0].data.ptr, "uint64")
         operand = "bf16" if shape.precision == "bf16" else "fp32"
-        self._b, self._a, self._out = (
-            lt.matrix_layout_create(_DATA_TYPES[dtype], pitch, rows, pitch)
-            for (rows, pitch), dtype in ((shape.b, operand), (shape.a, operand), (shape.out, shape.out_type))
+        self._a, self._b, self._out = (
+            lt.matrix_layout_create(_DATA_TYPES[dtype], columns, rows, pitch)
+            for (rows, columns, pitch), dtype in zip(shape.matrices, (operand, operand, shape.out_type), strict=True)
         )
 
         preference, keys = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute

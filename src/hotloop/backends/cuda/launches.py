@@ -120,9 +120,9 @@ def kernel_launch(
 class ProductShape:
     """`out = relu(op(a) @ op(b) + bias + addend)`, in row-major terms, as far as cuBLASLt's choice depends on it."""
 
-    a: tuple[int, int]
-    b: tuple[int, int]
     out: tuple[int, int]
+    depth: int
+    pitches: tuple[int, int]  # of a and b
     transpose_a: bool
     transpose_b: bool
     precision: str
@@ -132,8 +132,12 @@ class ProductShape:
     deterministic: bool
 
     @property
-    def depth(self) -> int:
-        return self.a[0 if self.transpose_a else 1]
+    def matrices(self) -> list[tuple[int, int, int]]:
+        """The rows, columns and pitch of a, b and out, as they lie in memory."""
+        (rows, width), depth = self.out, self.depth
+        a = (depth, rows) if self.transpose_a else (rows, depth)
+        b = (width, depth) if self.transpose_b else (depth, width)
+        return [(*a, self.pitches[0]), (*b, self.pitches[1]), (rows, width, width)]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ def stored_rows(value: Value) -> int:
     return value.rows.size if value.rows.name else padded(value.rows.size)
 
 
+def is_transposed(product: Value, side: int) -> bool:
+    """Whether a product reads the memory of its left (0) or right (1) operand transposed."""
+    return product.attributes[("transpose_a", "transpose_b")[side]] != (product.inputs[side].op == "column_major")
+
+
 class Layout:
     def __init__(self, graph: PinnedGraph, target: Target) -> None:
         self.graph, self.target = graph, target
@@ -32,8 +37,10 @@ class Layout:
         shape = stored_rows(value), padded(value.width)
         if value.op == "buffer":
             return self._named(Buffer(name_of(value), *shape, _TYPES[value.dtype], "buffer"))
+        if value.op == "column_major":
+            shape = padded(value.width), padded(value.rows.size)
         if value not in self._buffers:
-            dtype = "bf16" if self._is_halved(value) else _TYPES[value.dtype]
+            dtype = "bf16" if value.op == "in_bf16" or self._is_halved(value) else _TYPES[value.dtype]
             self._buffers[value] = Buffer(value.op, *shape, dtype)
         return self._buffers[value]
 
@@ -47,7 +54,7 @@ class Layout:
         )
 
     def beside(self, value: Value, wanted: Buffer) -> Buffer:
-        """Memory that belongs with a value and is no part of the graph, such as what attention keeps for its gradient."""
+        """Memory that goes with a value and is no part of the graph, such as what attention keeps for its gradient."""
         return self._buffers.setdefault(f"{wanted.name} {value.serial}", wanted)
 
     def result(self, region: Region, place: int, like: Value) -> Buffer:

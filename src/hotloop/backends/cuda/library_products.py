@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from hotloop.backends.cuda.launches import Buffer, Launch, ProductLaunch, ProductShape, kernel_file, kernel_launch
-from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.launches import Launch, ProductLaunch, ProductShape
+from hotloop.backends.cuda.layout import Layout, is_transposed, stored_rows
 from hotloop.backends.cuda.options import Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
@@ -51,34 +51,19 @@ def longest_epilogue(layout: Layout, region: Region) -> Epilogue:
 
 
 def library_stage(layout: Layout, epilogue: Epilogue) -> Stage:
-    """Each suggested algorithm, and in TF32 each again after copying operands so that the summed axis is contiguous."""
-    product, target = epilogue.members[0], layout.target
-    flips = [(False, False)]
-    if target.precision == "fp32" and target.card.architecture >= 90:
-        a, b = product.attributes["transpose_a"], not product.attributes["transpose_b"]
-        flips += [(a, b)] if a or b else []
-    return {
-        f"{'transposed ' * any(flip)}algorithm {number}": partial(_launches, layout, epilogue, flip, number)
-        for flip in flips
-        for number in range(ALGORITHMS)
-    }
+    return {f"algorithm {number}": partial(_launches, layout, epilogue, number) for number in range(ALGORITHMS)}
 
 
-def _launches(layout: Layout, epilogue: Epilogue, flips: tuple[bool, bool], algorithm: int) -> list[Launch]:
+def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch]:
     product, target = epilogue.members[0], layout.target
-    launches: list[Launch] = []
-    operands = [layout.operand(x) for x in product.inputs]
-    for side, source in enumerate(operands):
-        if flips[side]:
-            operands[side] = Buffer("transposed", source.pitch, padded(source.rows), source.dtype, scratch=True)
-            launches.append(_transpose(source, operands[side], target.card.overlaps_launches))
-    (a, b), out = operands, layout.buffer(epilogue.members[-1])
+    (a, b), out = map(layout.operand, product.inputs), layout.buffer(epilogue.members[-1])
+    left = product.inputs[0]
     shape = ProductShape(
-        (a.rows, a.pitch),
-        (b.rows, b.pitch),
         (out.rows, out.pitch),
-        product.attributes["transpose_a"] != flips[0],
-        product.attributes["transpose_b"] != flips[1],
+        stored_rows(left) if product.attributes["transpose_a"] else padded(left.width),
+        (a.pitch, b.pitch),
+        is_transposed(product, 0),
+        is_transposed(product, 1),
         target.precision,
         out.dtype,
         epilogue.bias is not None,
@@ -89,16 +74,4 @@ def _launches(layout: Layout, epilogue: Epilogue, flips: tuple[bool, bool], algo
     bias = None if epilogue.bias is None else (layout.operand if out.dtype == "bf16" else layout.buffer)(epilogue.bias)
     addend = None if epilogue.addend is None else layout.buffer(epilogue.addend)
     summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.pitch}x{shape.depth} (algorithm {algorithm})"
-    return [*launches, ProductLaunch(shape, algorithm, a, b, out, bias, addend, summary)]
-
-
-def _transpose(source: Buffer, result: Buffer, overlaps: bool) -> Launch:
-    return kernel_launch(
-        kernel_file("transpose"),
-        "transpose",
-        (-(-result.pitch // 64) * -(-source.pitch // 64),),
-        {"source": source, "result": result},
-        writes=(result,),
-        overlaps=overlaps,
-        constants={"rows": source.rows, "width": source.pitch, "pitch": result.pitch},
-    )
+    return [ProductLaunch(shape, algorithm, a, b, out, bias, addend, summary)]

@@ -10,12 +10,13 @@ from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.library_products import Epilogue, library_stage, longest_epilogue
 from hotloop.backends.cuda.options import Plan, Stage
 from hotloop.backends.cuda.own_kernels import PLANS
+from hotloop.backends.cuda.rewrites import WIDEST_ROW_TRANSPOSED_IN_PASSING
 from hotloop.compiler.regions import PinnedGraph, Region, Role, sums_rows
 from hotloop.ir import Value
 from hotloop.ops.products import depth_of
 
-_WIDEST_ROW_BESIDE_A_PRODUCT = 256  # a tile of 64 such rows is what four warps can accumulate
-_DEEPEST_FUSED_BY_DEFAULT = 1024  # beyond, the library's faster main loop outweighs a pass over its result
+_WIDEST_ROW_BESIDE_A_PRODUCT = 512  # a tile of 64 such rows is what eight warps can accumulate
+_DEEPEST_FUSED_BY_DEFAULT = 512  # beyond, the library's faster main loop outweighs a pass over its result
 
 
 def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
@@ -31,12 +32,15 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
     epilogue = longest_epilogue(layout, region)
     plans = {"library": [library_stage(layout, epilogue), *_generated(layout, after(epilogue.members))]}
     if _suits_triton(layout, product):
-        tile = _splittable(graph, region)
-        plans["tile"] = _generated(layout, tile) + _generated(layout, after(tile))
-        if after(tile) and product.width <= min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident):
+        # The library's main loop is the faster one, so a generated product has to save a pass over its result.
+        tile, depth = _splittable(graph, region), depth_of(product)
+        if len(tile) == len(region.members) and after(epilogue.members):
+            plans["tile"] = _generated(layout, tile)
+        elif after(tile) and product.width <= min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident):
             plans["rows"] = _generated(layout, region.members)
-        if len(plans["tile"]) < len(plans["library"]) and depth_of(product) <= _DEEPEST_FUSED_BY_DEFAULT:
-            plans = {"tile": plans.pop("tile")} | plans
+        deepest = _DEEPEST_FUSED_BY_DEFAULT * (2 if "rows" in plans and layout.target.precision == "bf16" else 1)
+        if depth <= deepest and ("tile" in plans or 2 * product.width <= _WIDEST_ROW_BESIDE_A_PRODUCT):
+            plans = dict(reversed(plans.items()))
     # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
     bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])
     return plans | {"apart": [library_stage(layout, bare), *_apart(layout, after(bare.members))]}
@@ -60,7 +64,11 @@ def _generated(layout: Layout, members: Sequence[Value]) -> list[Stage]:
     if not members:
         return []
     region = layout.graph.region(members)
-    choices = tilings(outline(layout.graph, region), layout.target, layout.graph.rules.resident)
+    shape = outline(layout.graph, region)
+    if shape.transposes and shape.whole_rows and shape.width > WIDEST_ROW_TRANSPOSED_IN_PASSING:
+        copies = [x for x in members if x.op == "column_major"]
+        return _generated(layout, [x for x in members if x not in copies]) + _generated(layout, copies)
+    choices = tilings(shape, layout.target, layout.graph.rules.resident)
     return [{str(tiling): partial(generate, layout, region, tiling) for tiling in choices}]
 
 

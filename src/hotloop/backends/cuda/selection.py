@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hotloop import __version__
 from hotloop.backends.cuda import cache
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.options import Choice, Plan, Stage
 from hotloop.backends.cuda.plans import plans_for, signature
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from hotloop.backends.cuda.gpu import Gpu
 
 _LAST_RESORT = "apart"  # never worth timing
+_KERNELS_TIMED = 2  # of each stage: compiling them is most of a first run's wait
 _NOISE = 0.01  # a later candidate must win by this much
 _SMALL_BYTES = 1 << 20  # a region that moves less takes about as long as its launch, however it is done
 
@@ -63,9 +65,7 @@ class Selector:
             x for site in untuned for stage in next(iter(site.plans.values())) for x in next(iter(stage.values()))()
         ]
         known = [x for key, choice in self._choices.items() for x in self._distinct[key].launches(choice)]
-        stages = [
-            stage for site in tuning for name, plan in site.plans.items() if name != _LAST_RESORT for stage in plan
-        ]
+        stages = [stage for site in tuning for plan in _timed_plans(site).values() for stage in plan]
         self._compile([*first, *known, *(x for stage in stages for option in stage.values() for x in option())])
         self._choices |= {site.signature: self._default(site) for site in untuned}
         if tuning and trial is not None:
@@ -144,9 +144,9 @@ class Selector:
             if site.signature in wanted:
                 wanted.remove(site.signature)
                 best = np.inf
-                for name, plan in site.plans.items():
+                for name, plan in _timed_plans(site).items():
                     total, labels = 0.0, []
-                    for number, stage in enumerate(plan if name != _LAST_RESORT else []):
+                    for number, stage in enumerate(plan):
                         time, label = fastest(stage, site.signature, name, number) if total < np.inf else (0, "")
                         total, labels = total + time, [*labels, label]
                     if labels and total < best * (1 - _NOISE):
@@ -159,6 +159,16 @@ class Selector:
             ]
             for value in dead:
                 temporaries.pop(site.layout.buffer(value), None)
+
+
+def _timed_plans(site: _Site) -> dict[str, Plan]:
+    """Every algorithm of the library, which costs no compile, and the likeliest few of the other candidates."""
+
+    def timed(stage: Stage) -> Stage:
+        is_library = isinstance(next(iter(stage.values()))()[0], ProductLaunch)
+        return stage if is_library else dict(islice(stage.items(), _KERNELS_TIMED))
+
+    return {name: list(map(timed, plan)) for name, plan in site.plans.items() if name != _LAST_RESORT}
 
 
 def _is_large(site: _Site) -> bool:

@@ -1,4 +1,4 @@
-"""A process that compiles Triton kernels: a JSON request a line in, a JSON answer a line out.
+"""A process that compiles Triton kernels: a JSON request a line in, a JSON answer a line out, until an empty line.
 
 Every unofficial call into Triton is in this file. It runs as a script and imports nothing of hotloop.
 """
@@ -8,6 +8,7 @@ import json
 import linecache
 import os
 import sys
+import tempfile
 import traceback
 from typing import Any
 
@@ -47,12 +48,14 @@ def main() -> None:
 
     # Triton keys its cache on a hash of its whole library, which takes a second. Its cache is thrown away here.
     triton.runtime.cache.triton_key = lambda: "hotloop"
-    for line in sys.stdin:
-        try:
-            answer = compile_kernel(json.loads(line))
-        except Exception:
-            answer = {"error": traceback.format_exc()}
-        print(json.dumps(answer), file=answers, flush=True)
+    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
+        while line := sys.stdin.readline().strip():
+            try:
+                answer = compile_kernel(json.loads(line))
+            except Exception:
+                answer = {"error": traceback.format_exc()}
+            print(json.dumps(answer), file=answers, flush=True)
+    os._exit(0)  # unloading the compiler would keep the user waiting
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class _Writer:
             return launch
         whole = {x for member in region.members for x in layout.graph.read_whole(member)}
         overwrites = {}
-        for output in filter(lambda x: frame.is_wide(x.width), region.outputs):
+        for output in filter(lambda x: frame.is_wide(x.width) and x.op != "column_major", region.outputs):
             overwrites[layout.buffer(output)] = list(map(layout.buffer, overwritable(region, output, whole)))
         return replace(launch, may_overwrite=overwrites)
 
@@ -88,14 +88,16 @@ class _Writer:
     def _store(self, sink: Value, source: Value) -> str:
         frame, buffer = self._frame, self._destination(sink)
         rows = frame.row if sink.rows != ONE else None
-        pointer, conditions = frame.address(buffer, (rows, DOWN, True), (frame.columns(sink.width), ACROSS, False))
+        by_rows = sink.op != "column_major"
+        steps = (rows, DOWN, by_rows), (frame.columns(sink.width), ACROSS, not by_rows)
+        pointer, conditions = frame.address(buffer, *steps)
         if sink.is_scalar:
             conditions.append("(tl.program_id(0) == 0)")
         else:
             conditions += self._once_per_row(sink.width)
         if sink.op == "assign":
             conditions += map(self._values.name, sink.inputs[1:])
-        has_padding = buffer.pitch > sink.width or buffer.rows > sink.rows.size
+        has_padding = buffer.home != "table" and buffer.rows * buffer.pitch > sink.rows.size * sink.width
         value = self._values.clean(source, rows=not sink.rows.name) if has_padding else self._values.name(source)
         if sink.op == "add_to":  # one program adds to each element, so the order is fixed
             return f'tl.atomic_add({pointer}, {value}{mask(conditions)}, sem="relaxed")'

@@ -1,4 +1,4 @@
-"""The tilings worth trying for a region. The first of each list is the default."""
+"""The tilings of a region, the likeliest first. The last of a list needs the least shared memory."""
 
 from dataclasses import dataclass
 
@@ -41,6 +41,7 @@ class Outline:
     sums_rows: bool
     has_dots: bool  # narrow products on tensor cores
     has_product: bool
+    transposes: bool  # stores a value by columns, which takes several rows to a tile
 
 
 def outline(graph: PinnedGraph, region: Region) -> Outline:
@@ -56,6 +57,7 @@ def outline(graph: PinnedGraph, region: Region) -> Outline:
         sums_rows=any(graph.role(x) is Role.ACROSS_ROWS and kind_of(x) is not Kind.SCATTER for x in region.members),
         has_dots=any(graph.weight_tile(x) for x in narrow),
         has_product=Role.PRODUCT in roles,
+        transposes=any(x.op == "column_major" for x in region.members),
     )
 
 
@@ -75,7 +77,8 @@ def tilings(shape: Outline, target: Target, resident: int) -> list[Tiling]:
 
 
 def _rows(shape: Outline, wanted: int) -> int:
-    return max(16 if shape.has_dots or shape.has_product else 1, min(wanted, tile_width(shape.rows)))
+    least = 16 if shape.has_dots or shape.has_product else 8 if shape.transposes else 1
+    return max(least, min(wanted, tile_width(shape.rows)))
 
 
 def _columns(shape: Outline, wanted: int) -> int:
@@ -100,19 +103,16 @@ def _in_rounds(
 
 def _for_product(shape: Outline, target: Target) -> list[Tiling]:
     depth = 64 if target.precision == "bf16" else 32
+    if shape.whole_rows and shape.width > 256:
+        return [Tiling(_rows(shape, 64), covering(shape.width), 8, 1, stages, depth // 2) for stages in (5, 3, 2)]
     if shape.whole_rows:
-        tiles = [(64, 0, 4, 3), (128, 0, 8, 3), (64, 0, 8, 4), (32, 0, 4, 2)]
+        tiles = [(64, 0, 8, 4), (32, 0, 4, 3), (32, 0, 4, 2)]
+    elif -(-shape.rows // 64) * -(-shape.width // 128) < target.card.multiprocessors // 2:
+        tiles = [(64, 64, 4, 4), (32, 64, 4, 3)]
     elif -(-shape.rows // 128) * -(-shape.width // 128) < target.card.multiprocessors:
-        tiles = [(64, 64, 4, 4), (64, 128, 4, 3), (32, 64, 4, 3), (128, 64, 4, 3), (16, 64, 4, 4)]
+        tiles = [(64, 128, 4, 3), (64, 64, 4, 4)]
     else:
-        tiles = [
-            (128, 128, 8, 3),
-            (128, 128, 4, 3),
-            (128, 256, 8, 4),
-            (256, 128, 8, 4),
-            (128, 64, 4, 3),
-            (64, 128, 4, 3),
-        ]
+        tiles = [(128, 128, 4, 3), (128, 128, 8, 3), (128, 256, 8, 4), (64, 128, 4, 3)]
     return [
         Tiling(
             _rows(shape, rows),
@@ -121,18 +121,16 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
             1,
             stages,
             depth,
-            flip,
+            flipped=shape.has_dots and warps == 8,
         )
         for rows, columns, warps, stages in tiles
-        for flip in ((True, False) if shape.has_dots else (False,))
     ]
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:
     columns = covering(shape.width)
-    in_pieces = [Tiling(1, min(piece, resident), warps) for piece, warps in ((4096, 8), (2048, 4), (8192, 16))]
     if columns > resident:
-        return in_pieces
+        return [Tiling(_rows(shape, 1), min(piece, resident), warps) for piece, warps in ((8192, 16), (4096, 8))]
     found = []
     if shape.has_dots:
         options = [(16, 8, 1, 1), (16, 4, 2, 1), (32, 8, 1, 1), (16, 8, 1, 2), (32, 4, 2, 1), (64, 8, 1, 1)]
@@ -142,19 +140,11 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
         return found
     # (elements a thread, warps, programs a multiprocessor, stages)
     if shape.sums_rows:
-        options = [
-            (16, 4, 4, 3),
-            (32, 4, 2, 3),
-            (16, 8, 2, 3),
-            (32, 8, 1, 3),
-            (8, 4, 4, 4),
-            (32, 4, 4, 1),
-            (16, 8, 3, 1),
-        ]
+        options = [(32, 4, 2, 3), (16, 4, 4, 3), (32, 8, 1, 3), (16, 8, 2, 3), (32, 4, 1, 4), (16, 8, 2, 1)]
     else:
-        options = [(16, 4, 0, 1), (8, 4, 0, 1), (32, 4, 0, 1), (16, 8, 0, 1)]
+        options = [(32 if columns > 4096 else 16, 4, 0, 1)]
     for each, least_warps, programs, stages in options:
-        warps = min(32, max(least_warps, columns // (32 * each)))
+        warps = min(16, max(least_warps, _rows(shape, 1) * columns // (32 * each)))
         rows = _rows(shape, max(1, 32 * each * warps // columns))
         if programs:
             found.append(
@@ -162,7 +152,7 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
             )
         else:
             found.append(Tiling(rows, columns, warps))
-    return found + (in_pieces if columns > 4096 and not shape.sums_rows else [])
+    return found
 
 
 def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
@@ -170,13 +160,15 @@ def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
     if shape.has_dots and (target.precision == "fp32-strict" or not shape.is_wide):
         options = [(32, 64, 4, 2 if shape.sums_rows else 0, 1), (16, 64, 4, 2, 1), (64, 64, 4, 1, 1)]
     elif shape.has_dots and shape.sums_rows:
-        options = [(64, 64, 4, 3, 3), (64, 128, 4, 2, 3), (32, 128, 4, 3, 3), (64, 128, 8, 1, 3), (32, 64, 4, 4, 4)]
+        options = [(32, 64, 4, 4, 4), (64, 64, 4, 2, 4), (32, 64, 4, 3, 6), (32, 32, 4, 6, 4), (32, 64, 4, 4, 1)]
     elif shape.has_dots:
-        options = [(64, 128, 4, 0, 1), (64, 256, 4, 0, 1), (128, 128, 4, 0, 1), (32, 256, 4, 0, 1), (64, 256, 8, 0, 1)]
+        options = [(64, 128, 4, 0, 1), (64, 64, 4, 0, 1)]
+    elif shape.transposes:
+        options = [(64, 64, 4, 4 if shape.sums_rows else 0, 1)]
     elif shape.sums_rows:
-        options = [(16, 128, 4, 4, 3), (32, 128, 4, 4, 1), (8, 256, 4, 4, 3), (32, 64, 4, 8, 1), (32, 128, 8, 2, 3)]
+        options = [(32, 64, 4, 8, 1), (16, 128, 4, 4, 3), (32, 64, 4, 4, 3)]
     else:
-        options = [(4, 256, 4, 0, 1), (8, 256, 4, 0, 1), (4, 1024, 4, 0, 1)]
+        options = [(4, 256, 4, 0, 1)]
     found = []
     for wanted_rows, wanted_columns, warps, programs, stages in options:
         columns = _columns(shape, wanted_columns)

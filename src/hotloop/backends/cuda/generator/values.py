@@ -10,7 +10,7 @@ import numpy as np
 
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
 from hotloop.backends.cuda.launches import Buffer
-from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
 from hotloop.ir import ONE, DType, Value
 from hotloop.ops.registry import OPS, Kind, kind_of
@@ -89,7 +89,11 @@ class TileValues:
         if value.op == "column_index":
             return columns.index + ACROSS if columns else "tl.program_id(0) * 0"
         buffer, rows = self._layout.buffer(value), frame.row if value.rows != ONE else None
-        return _widened(load(*frame.address(buffer, (rows, DOWN, True), (columns, ACROSS, False))), buffer)
+        if rows and columns:
+            return _widened(load(*frame.address(buffer, (rows, DOWN, True), (columns, ACROSS, False))), buffer)
+        # Loaded as a matrix, a single row would impose its own spread over the threads on all that is computed from it.
+        side = DOWN if rows else ACROSS if columns else ""
+        return _widened(load(*frame.address(buffer, (rows, "", True), (columns, "", False))) + side, buffer)
 
     def _compute(self, value: Value) -> str:
         kind = kind_of(value)
@@ -134,13 +138,14 @@ class TileValues:
         """A matrix with one row or one column, laid along a row. Either way it is contiguous."""
         frame, buffer = self._frame, self._layout.buffer(weights)
         columns = frame.columns(length)
-        pointer = frame.argument(buffer) + (f" + {columns.index}{ACROSS}" if columns else "")
-        conditions = columns.below(buffer.rows * buffer.pitch, ACROSS) if columns else []
-        return frame.define(frame.block(False, length), _widened(load(pointer, conditions), buffer), "weights")
+        pointer = frame.argument(buffer) + (f" + {columns.index}" if columns else "")
+        conditions = columns.below(buffer.rows * buffer.pitch, "") if columns else []
+        vector = _widened(load(pointer, conditions) + (ACROSS if columns else ""), buffer)
+        return frame.define(frame.block(False, length), vector, "weights")
 
     def _weights(self, product: Value, depth: Axis | None, depth_side: str, width_side: str) -> str:
         """A load of a product's right operand, with its summed axis along `depth_side` of the tile."""
-        transposed, frame = product.attributes["transpose_b"], self._frame
+        transposed, frame = is_transposed(product, 1), self._frame
         steps = (depth, depth_side, not transposed), (frame.columns(product.width), width_side, transposed)
         return load(*frame.address(self._layout.operand(product.inputs[1]), *steps))
 

@@ -6,8 +6,8 @@
     log_sums[HEADS, SUMS_PITCH]        log2 of each query's softmax denominator, from the forward pass
     deltas[HEADS, SUMS_PITCH]          each query's `sum(gradient * result)`
 
-A program takes one tile of one head of one sequence and walks the other side, so no sum needs atomics. Tiles that need
-no mask get a loop of their own, since with small heads the work on each score costs more than the products do.
+A program takes one tile of one head of one sequence and walks the other side, so no sum needs atomics. With small heads
+the work on each score costs more than the products do, so in long sequences the tiles that need no mask skip it.
 """
 
 import triton
@@ -38,6 +38,7 @@ KEY_LENGTH = tl.constexpr(0)
 KEY_TILE = tl.constexpr(0)
 EVEN_KEYS = tl.constexpr(False)
 WHOLE_KEYS = tl.constexpr(False)
+PLAIN_LOOP = tl.constexpr(False)  # tiles of keys that need no mask have a loop of their own
 KEY_COLUMN = tl.constexpr(0)
 RESULT_PITCH = tl.constexpr(0)
 SUMS_PITCH = tl.constexpr(0)
@@ -46,11 +47,16 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
-def _program(length: tl.constexpr, tile: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's sequence, its head, and the first place of its tile."""
+def _program(length: tl.constexpr, tile: tl.constexpr, last_first: tl.constexpr) -> tl.tuple:
+    """This program's sequence, its head, and the first place of its tile. The tiles with the most work start first."""
     tiles: tl.constexpr = (length + tile - 1) // tile
-    pair = tl.program_id(0) // tiles
-    return pair // HEADS, pair % HEADS, tl.program_id(0) % tiles * tile
+    if CAUSAL or not EVEN_QUERIES:
+        pair = tl.program_id(0) % (COUNT * HEADS)
+        number = tl.program_id(0) // (COUNT * HEADS)
+    else:
+        pair = tl.program_id(0) // tiles
+        number = tl.program_id(0) % tiles
+    return pair // HEADS, pair % HEADS, (tiles - 1 - number if last_first else number) * tile
 
 
 @triton.jit
@@ -137,14 +143,8 @@ def _clear_rest(
 @triton.jit
 def _key_stops(first: tl.tensor, keys: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """For a tile of queries: where the tiles of keys that need no mask end, and where the visible keys end."""
-    if CAUSAL:
-        plain = first // KEY_TILE * KEY_TILE
-        keys = tl.minimum(first + QUERY_TILE, keys)
-    elif EVEN_KEYS:
-        plain = keys // KEY_TILE * KEY_TILE
-    else:
-        plain = keys * 0
-    return plain, keys
+    plain = (first if CAUSAL else keys) // KEY_TILE * KEY_TILE
+    return plain if PLAIN_LOOP else 0, tl.minimum(first + QUERY_TILE, keys) if CAUSAL else keys
 
 
 @triton.jit
@@ -159,7 +159,7 @@ def attend(
     keeps_sums: tl.constexpr,
 ) -> None:
     await_previous_kernel()
-    sequence, head, first = _program(QUERY_LENGTH, QUERY_TILE)
+    sequence, head, first = _program(QUERY_LENGTH, QUERY_TILE, CAUSAL and EVEN_QUERIES)
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, keys = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
@@ -170,7 +170,7 @@ def attend(
         total = tl.zeros((QUERY_TILE,), tl.float32)
         mixed = tl.zeros((QUERY_TILE, HEAD_TILE), tl.float32)
         plain, visible = _key_stops(first, keys)
-        for masked in tl.static_range(0 if CAUSAL or EVEN_KEYS else 1, 1 if WHOLE_KEYS and not CAUSAL else 2):
+        for masked in tl.static_range(0 if PLAIN_LOOP else 1, 1 if WHOLE_KEYS and not CAUSAL else 2):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
                 key = start + tl.arange(0, KEY_TILE)
                 k = _read(memory, KEY_PITCH, key, keys, WHOLE_KEYS or not masked)
@@ -207,7 +207,7 @@ def query_gradients(
 ) -> None:
     """Also writes the deltas, for `key_gradients`."""
     await_previous_kernel()
-    sequence, head, first = _program(QUERY_LENGTH, QUERY_TILE)
+    sequence, head, first = _program(QUERY_LENGTH, QUERY_TILE, CAUSAL and EVEN_QUERIES)
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, keys = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
@@ -221,7 +221,7 @@ def query_gradients(
         memory += key_start * KEY_PITCH + KEY_COLUMN + head * HEAD
         of_q = tl.zeros((QUERY_TILE, HEAD_TILE), tl.float32)
         plain, visible = _key_stops(first, keys)
-        for masked in tl.static_range(0 if CAUSAL or EVEN_KEYS else 1, 1 if WHOLE_KEYS and not CAUSAL else 2):
+        for masked in tl.static_range(0 if PLAIN_LOOP else 1, 1 if WHOLE_KEYS and not CAUSAL else 2):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
                 key = start + tl.arange(0, KEY_TILE)
                 k = _read(memory, KEY_PITCH, key, keys, WHOLE_KEYS or not masked)
@@ -256,7 +256,7 @@ def key_gradients(
     alone: one tile holds all of a sequence's keys, so this kernel finishes the queries' gradient too.
     """
     await_previous_kernel()
-    sequence, head, first = _program(KEY_LENGTH, KEY_TILE)
+    sequence, head, first = _program(KEY_LENGTH, KEY_TILE, False)
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, keys = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if (first < keys) | alone:

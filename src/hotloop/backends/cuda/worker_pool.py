@@ -1,0 +1,76 @@
+"""The processes that run Triton's compiler.
+
+They share no interpreter lock, a compiler crash costs one candidate and not the run, and the user's own Triton settings
+are left alone. Starting one takes as long as a compile, so each waits a little for more work before it is ended.
+"""
+
+import atexit
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+_IDLE_SECONDS = 5
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        settings = {
+            "TRITON_INTERPRET": "0",
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "OMP_NUM_THREADS": "1",
+        }
+        command, pipe = [sys.executable, "-P", str(Path(__file__).with_name("triton_worker.py"))], subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, env=os.environ | settings)
+
+    def ask(self, request: bytes) -> bytes:
+        """The answer, or nothing if the process has died."""
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(request)
+            self._process.stdin.flush()
+        return self._process.stdout.readline()
+
+    def end(self) -> str:
+        """Returns the last that it printed."""
+        self._process.communicate(b"\n")
+        with self._log as log:
+            log.seek(0)
+            return log.read()[-2000:].decode(errors="replace")
+
+
+class WorkerPool:
+    def __init__(self) -> None:
+        self._forget()
+        atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def ask(self, request: bytes) -> bytes:
+        """One line of JSON for another. Each thread that asks at the same time gets a process of its own."""
+        with self._lock:
+            worker = self._idle.pop() if self._idle else None
+        worker = worker or _Worker()
+        answer = worker.ask(request)
+        if not answer:
+            return json.dumps({"error": f"Triton's compiler died. {worker.end()}"}).encode()
+        with self._lock:
+            self._idle.append(worker)
+            self._timer.cancel()
+            self._timer = threading.Timer(_IDLE_SECONDS, self.close)
+            self._timer.daemon = True
+            self._timer.start()
+        return answer
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().end()
+
+    def _forget(self) -> None:
+        self._idle: list[_Worker] = []
+        self._lock, self._timer = threading.Lock(), threading.Timer(0, self.close)

@@ -1,0 +1,16 @@
+"""Ops that change how a matrix is stored and nothing else. A backend adds them after differentiation."""
+
+from hotloop.ops.pointwise import define
+from hotloop.ops.tensor import Tensor, pointwise
+
+define("in_bf16", lambda x: x, "{0}", None)
+define("column_major", lambda x: x, "{0}", None)
+
+
+def in_bf16(x: Tensor) -> Tensor:
+    return pointwise("in_bf16", x)
+
+
+def column_major(x: Tensor) -> Tensor:
+    """Only a large product may read it."""
+    return pointwise("column_major", x)

@@ -1,0 +1,45 @@
+"""The forms in which fp32 stores some values change no result."""
+
+import numpy as np
+import pytest
+
+from hotloop import nn, ops
+from hotloop.backends.cuda.discovery import gpu_is_present
+from tests.support.bounds import BOUNDS, assert_close, bound
+from tests.support.graphs import choose_candidate
+from tests.support.reference import assert_matches_oracle
+from tests.support.settings import Setting, settings
+
+
+@pytest.fixture(params=settings("fp32", cpu=False))
+def tf32(request, monkeypatch):
+    return request.param.activate(monkeypatch)
+
+
+def on_hopper(setting):
+    return not gpu_is_present() or setting.backend().target.card.architecture == 90
+
+
+@pytest.mark.parametrize(("plan", "widest"), [(0, 1024), (1, 1024), (0, 64)])
+def test_operands_stored_by_columns_give_the_same_gradients(plan, widest, tf32, monkeypatch):
+    monkeypatch.setattr("hotloop.backends.cuda.rewrites._PRODUCTS_PER_ELEMENT_MOVED", 1)
+    monkeypatch.setattr("hotloop.backends.cuda.plans.WIDEST_ROW_TRANSPOSED_IN_PASSING", widest)
+    choose_candidate(monkeypatch, plan, 0)
+    generator = np.random.default_rng(0)
+    X, y = generator.standard_normal((13, 5), np.float32), generator.normal(-3, 1, 13)
+    trainer = tf32.trainer(nn.Sequential(nn.Dense(70, ops.tanh), nn.Dense(99, ops.tanh), nn.Dense(1)))
+    assert_matches_oracle(trainer, X, y, bound(tf32, "model"))
+    assert ("column_major:fp32[72x16]" in trainer.describe()) == on_hopper(tf32)
+
+
+class Attending(nn.Layer):
+    def forward(self, scope, sequences):
+        x = scope.apply("embedding", nn.Embedding(11, 72), sequences)
+        return scope.apply("output", nn.Dense(11), x + scope.apply("attention", nn.Attention(2), x, sequences))
+
+
+def test_attention_reads_its_operands_in_bf16(tf32):
+    ids = [[1, 2, 3], [4, 5, 6, 7, 8]]
+    trainers = [setting.trainer(Attending(), "cross_entropy") for setting in (tf32, Setting("cpu", "fp32"))]
+    assert_close(*(trainer.gradients((ids,), ids)[1] for trainer in trainers), BOUNDS["bf16"]["model"])
+    assert "in_bf16:bf16[16x216]" in trainers[0].describe()
