@@ -79,9 +79,8 @@ class Attention:
         }
         keys = max(16, tile_width(pattern.key_length))
         if keys <= _MOST_RESIDENT and not self._is_ieee:
-            options = [(16, 2, 1), (16, 4, 1)]
-            tiles = [Tiles(rows, keys, warps, stages) for rows, warps, stages in options]
-            plans["keys resident"] = [self._stage("key_gradients", tiles, both, writes, alone=True)]
+            tiles = [Tiles(16, keys, keys // 16, 1)]
+            return {"keys resident": [self._stage("key_gradients", tiles, both, writes, alone=True)]} | plans
         return plans
 
     def _tiles(self, kernel: str) -> list[Tiles]:

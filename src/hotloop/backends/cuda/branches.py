@@ -1,14 +1,14 @@
 """Which launches of a program run on a side branch, and when the main one waits for them.
 
-A launch goes aside if nothing needs its results for a while. Most are those that make a parameter's gradient: they have
-a small result and a long sum, and so leave much of the card idle unless they run beside the rest.
+Two kinds go aside, where nothing needs them for a while. Those that make only a parameter's gradient have a small
+result and a long sum, and those that only copy weights are short. Alone, either leaves much of the card idle.
 """
 
 from collections.abc import Sequence
 
 from hotloop.backends.cuda.launches import Launch
 
-_LEAST_LAG = 3  # main launches that must be able to pass it, unless the program ends sooner
+_LEAST_LAG = 3  # main launches that must be able to pass a side launch
 _MOST_LAG = 6  # and that may, if it reads temporaries, which stay in memory for that long
 
 
@@ -17,14 +17,15 @@ def side_branches(launches: Sequence[Launch]) -> dict[int, int]:
     joins: dict[int, int] = {}
     main: list[int] = []  # the positions of the main launches that follow, the nearest first
     for position in reversed(range(len(launches))):
-        launch = launches[position]
-        lag = next((count for count, later in enumerate(main) if _conflict(launch, launches[later])), len(main))
-        if not main or lag < min(_LEAST_LAG, len(main)):
+        launch, lag = launches[position], 0
+        copies = all(x.home == "buffer" for x in launch.buffers if x not in launch.writes)
+        if copies or all(x.home == "buffer" or x.scratch for x in launch.writes):
+            passing = main if copies else main[:_MOST_LAG]
+            lag = next((count for count, x in enumerate(passing) if _conflict(launch, launches[x])), len(passing))
+        if lag < _LEAST_LAG:
             main.insert(0, position)
-            continue
-        if any(x.home == "arena" and x not in launch.writes for x in launch.buffers):
-            lag = min(lag, _MOST_LAG)
-        joins[position] = main[lag] if lag < len(main) else len(launches)
+        else:
+            joins[position] = main[lag] if lag < len(main) else len(launches)
     return joins
 
 

@@ -1,6 +1,5 @@
 """The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
 
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -166,8 +165,8 @@ class Gpu:
         return graph.launch
 
     def microseconds(self, launch: Callable[[], None], repeats: int = 4) -> float:
-        """The median time of what `launch` queues, when it is replayed back to back."""
-        rounds = 3
+        """The time of what `launch` queues, replayed back to back: the least of a few, as others may use the card."""
+        rounds = 4
 
         def several() -> None:
             for _ in range(repeats):
@@ -180,7 +179,7 @@ class Gpu:
             event.record()
         events[-1].synchronize()
         times = map(cupy.cuda.get_elapsed_time, events, events[1:])
-        return statistics.median(times) * 1e3 / repeats
+        return min(times) * 1e3 / repeats
 
     def _stream(self) -> int:
         self._device.use()  # the driver's calls need the context on this thread

@@ -10,7 +10,7 @@ from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value
 
-ALGORITHMS = 8  # cuBLASLt's first suggestion is often not its fastest
+ALGORITHMS = 24  # cuBLASLt's first suggestion is often not its fastest
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Epilogue:
     relu: bool = False
 
 
-def longest_epilogue(layout: Layout, region: Region) -> Epilogue:
+def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Epilogue:
     """Follows the product through a bias, an added matrix and a ReLU, for as long as nothing else reads a step."""
     graph = layout.graph
     found = Epilogue([region.members[0]])
@@ -40,7 +40,7 @@ def longest_epilogue(layout: Layout, region: Region) -> Epilogue:
             break
         elif others[0].op == "buffer" and (others[0].rows, others[0].width) == (ONE, last.width) and found.bias is None:
             found.bias = others[0]
-        elif others[0].inputs and others[0].shaped_like(last) and found.addend is None:
+        elif may_add and others[0].inputs and others[0].shaped_like(last) and found.addend is None:
             found.addend = others[0]
         else:
             break

@@ -11,11 +11,12 @@ from hotloop.backends.cuda.library_products import Epilogue, library_stage, long
 from hotloop.backends.cuda.options import Plan, Stage
 from hotloop.backends.cuda.own_kernels import PLANS
 from hotloop.backends.cuda.rewrites import WIDEST_ROW_TRANSPOSED_IN_PASSING
-from hotloop.compiler.regions import PinnedGraph, Region, Role, sums_rows
+from hotloop.compiler.regions import Region, Role, sums_rows
 from hotloop.ir import Value
 from hotloop.ops.products import depth_of
 
-_WIDEST_ROW_BESIDE_A_PRODUCT = 512  # a tile of 64 such rows is what eight warps can accumulate
+_WIDEST_ROW_BESIDE_A_PRODUCT = 256  # with a tile of 64 wider rows, registers spill
+_DEEPEST_WITH_WHOLE_ROWS = 1024  # every tile reads all the weights
 _DEEPEST_FUSED_BY_DEFAULT = 512  # beyond, the library's faster main loop outweighs a pass over its result
 
 
@@ -31,16 +32,17 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
 
     epilogue = longest_epilogue(layout, region)
     plans = {"library": [library_stage(layout, epilogue), *_generated(layout, after(epilogue.members))]}
-    if _suits_triton(layout, product):
+    if epilogue.addend is not None and after(epilogue.members):  # the kernel that follows may add it for less
+        shorter = longest_epilogue(layout, region, may_add=False)
+        plans["library, sum later"] = [library_stage(layout, shorter), *_generated(layout, after(shorter.members))]
+    if _suits_triton(layout, product) and after(epilogue.members):
         # The library's main loop is the faster one, so a generated product has to save a pass over its result.
-        tile, depth = _splittable(graph, region), depth_of(product)
-        if len(tile) == len(region.members) and after(epilogue.members):
-            plans["tile"] = _generated(layout, tile)
-        elif after(tile) and product.width <= min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident):
-            plans["rows"] = _generated(layout, region.members)
-        deepest = _DEEPEST_FUSED_BY_DEFAULT * (2 if "rows" in plans and layout.target.precision == "bf16" else 1)
-        if depth <= deepest and ("tile" in plans or 2 * product.width <= _WIDEST_ROW_BESIDE_A_PRODUCT):
-            plans = dict(reversed(plans.items()))
+        shape, depth = outline(graph, region), depth_of(product)
+        widest = min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident)
+        if not shape.whole_rows or (product.width <= widest and depth <= _DEEPEST_WITH_WHOLE_ROWS):
+            fused = {"tile": _generated(layout, region.members)}
+            is_likelier = depth <= _DEEPEST_FUSED_BY_DEFAULT and not (shape.whole_rows and shape.sums_rows)
+            plans = fused | plans if is_likelier else plans | fused
     # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
     bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])
     return plans | {"apart": [library_stage(layout, bare), *_apart(layout, after(bare.members))]}
@@ -49,15 +51,6 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
 def _suits_triton(layout: Layout, product: Value) -> bool:
     on_tensor_cores = layout.target.precision != "fp32-strict" and layout.graph.rules.enabled
     return on_tensor_cores and bool(product.rows.name) and not sums_rows(product) and product.width > 1
-
-
-def _splittable(graph: PinnedGraph, region: Region) -> list[Value]:
-    """The members that need no more of a row than one strip."""
-    later: set[Value] = set()
-    for member in region.members:
-        if graph.role(member) is Role.WHOLE_ROW or any(x in later for x in graph.reads(member)):
-            later.add(member)
-    return [x for x in region.members if x not in later]
 
 
 def _generated(layout: Layout, members: Sequence[Value]) -> list[Stage]:

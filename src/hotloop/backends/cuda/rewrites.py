@@ -1,4 +1,4 @@
-"""Rewrites that put a graph in the forms that the CUDA kernels cover, and its values in the forms that they read fastest."""
+"""Rewrites that put a graph in the forms that the CUDA kernels cover, and store values as they read them fastest."""
 
 from collections.abc import Sequence
 from dataclasses import replace

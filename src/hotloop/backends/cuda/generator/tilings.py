@@ -103,8 +103,6 @@ def _in_rounds(
 
 def _for_product(shape: Outline, target: Target) -> list[Tiling]:
     depth = 64 if target.precision == "bf16" else 32
-    if shape.whole_rows and shape.width > 256:
-        return [Tiling(_rows(shape, 64), covering(shape.width), 8, 1, stages, depth // 2) for stages in (5, 3, 2)]
     if shape.whole_rows:
         tiles = [(64, 0, 8, 4), (32, 0, 4, 3), (32, 0, 4, 2)]
     elif -(-shape.rows // 64) * -(-shape.width // 128) < target.card.multiprocessors // 2:
@@ -140,9 +138,18 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
         return found
     # (elements a thread, warps, programs a multiprocessor, stages)
     if shape.sums_rows:
-        options = [(32, 4, 2, 3), (16, 4, 4, 3), (32, 8, 1, 3), (16, 8, 2, 3), (32, 4, 1, 4), (16, 8, 2, 1)]
+        options = [
+            (32, 4, 2, 3),
+            (16, 8, 1, 4),
+            (16, 4, 2, 4),
+            (32, 8, 1, 3),
+            (16, 16, 1, 3),
+            (8, 16, 1, 4),
+            (32, 4, 1, 4),
+            (16, 8, 2, 1),
+        ]
     else:
-        options = [(32 if columns > 4096 else 16, 4, 0, 1)]
+        options = [(32, 4, 0, 1), (16, 4, 0, 1)] if columns > 256 else [(16, 4, 0, 1)]
     for each, least_warps, programs, stages in options:
         warps = min(16, max(least_warps, _rows(shape, 1) * columns // (32 * each)))
         rows = _rows(shape, max(1, 32 * each * warps // columns))
@@ -160,9 +167,16 @@ def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
     if shape.has_dots and (target.precision == "fp32-strict" or not shape.is_wide):
         options = [(32, 64, 4, 2 if shape.sums_rows else 0, 1), (16, 64, 4, 2, 1), (64, 64, 4, 1, 1)]
     elif shape.has_dots and shape.sums_rows:
-        options = [(32, 64, 4, 4, 4), (64, 64, 4, 2, 4), (32, 64, 4, 3, 6), (32, 32, 4, 6, 4), (32, 64, 4, 4, 1)]
+        options = [
+            (32, 64, 4, 4, 1),
+            (32, 64, 4, 4, 4),
+            (32, 64, 4, 6, 1),
+            (32, 32, 4, 8, 1),
+            (16, 64, 4, 6, 1),
+            (32, 64, 2, 8, 1),
+        ]
     elif shape.has_dots:
-        options = [(64, 128, 4, 0, 1), (64, 64, 4, 0, 1)]
+        options = [(64, 64, 4, 0, 1), (64, 128, 4, 0, 1), (32, 128, 4, 0, 1), (128, 64, 4, 0, 1), (128, 32, 4, 0, 1)]
     elif shape.transposes:
         options = [(64, 64, 4, 4 if shape.sums_rows else 0, 1)]
     elif shape.sums_rows:
