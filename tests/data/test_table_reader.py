@@ -99,7 +99,7 @@ def test_a_word_late_in_a_large_file_is_found(read, monkeypatch):
 
 def test_options_override_the_guesses(read):
     table = read(
-        "x\n2020:Я\n1,500:б\n2,250:г\n".encode("cp1251"), skip_lines=1, header=True, delimiter=":", encoding="cp1251"
+        "x\n2020:Я\n1,500:д\n2,250:ж\n".encode("cp1251"), skip_lines=1, header=True, delimiter=":", encoding="cp1251"
     )
     assert table.names == ("2020", "Я")
     with pytest.raises(hl.HotloopError, match=r"'1,500'.*--decimal"):

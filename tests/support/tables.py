@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from hotloop.cli import main
 
@@ -36,6 +37,15 @@ def numbers(rows=120, columns=4, seed=0):
     return X, X[:, 0] - 0.5 * X[:, -1] ** 2
 
 
+@pytest.fixture
+def hotloop(monkeypatch, capsys, tmp_path):
+    """The command line, in a new folder that has `customers.csv` with the target `churned`."""
+    monkeypatch.chdir(tmp_path)
+    X, churned, _ = customers()
+    X.assign(churned=churned).to_csv("customers.csv", index=False)
+    return CommandLine(monkeypatch, capsys)
+
+
 class CommandLine:
     """Calls `hotloop` with some arguments, requires the exit status, and keeps what it printed."""
 
@@ -44,9 +54,8 @@ class CommandLine:
 
     def __call__(self, *arguments, status=0):
         self._monkeypatch.setattr(sys, "argv", ["hotloop", *map(str, arguments)])
-        try:
+        with pytest.raises(SystemExit) as ending:
             main()
-        except SystemExit as ending:
-            self.out, self.err = self._capsys.readouterr()
-            assert ending.code == status, self.err
+        self.out, self.err = self._capsys.readouterr()
+        assert ending.value.code == status, self.err
         return json.loads(self.out) if "--json" in arguments and not status else self.err

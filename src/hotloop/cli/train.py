@@ -5,7 +5,21 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from hotloop.cli.options import Data, Decimal, Delimiter, Device, Encoding, Header, Json, Precision, SkipLines
+from hotloop.cli.options import (
+    Checkpoint,
+    Data,
+    Decimal,
+    Delimiter,
+    Device,
+    Encoding,
+    Header,
+    Json,
+    MaxSeconds,
+    Precision,
+    Resume,
+    SkipLines,
+    TargetLoss,
+)
 from hotloop.cli.terminal import metrics_line, print_json, say
 
 
@@ -71,6 +85,10 @@ def train(
     early_stopping: Annotated[
         bool | None, Option(help="Validate on a tenth of the rows, and keep the best epoch. [default: from 200 rows]")
     ] = None,
+    checkpoint: Checkpoint = None,
+    resume: Resume = False,
+    max_seconds: MaxSeconds = None,
+    target_loss: TargetLoss = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, weights and shuffles.")] = 0,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -100,8 +118,9 @@ def train(
     }
     given = {name: value for name, value in settings.items() if value is not None}
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     result = table_training.train(
-        data, out, target=target, test=test, report=report, task=task, options=options, settings=given, say=say
+        data, out, target=target, test=test, report=report, task=task, options=options, settings=given, run=run, say=say
     )
     if as_json:
         print_json(result)

@@ -11,7 +11,7 @@ import warnings
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import charset_normalizer
@@ -41,11 +41,32 @@ class CsvOptions:
     skip_lines: int | None = None
 
 
+@dataclass(frozen=True)
+class OpenCsv:
+    """A file that is ready for DuckDB. `table` lacks the cells, and `types` has the columns of plain numbers."""
+
+    table: Table
+    how: str
+    arguments: dict[str, Any]
+    types: dict[int, str]
+    decimal: str
+
+
 def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> tuple[Table, str]:
     """The table, and how it was read, in words. A row of empty cells is no row.
 
     `expected` names mark the header. Columns named in `as_text` keep their spelling unless most cells are distinct.
     """
+    with open_csv(path, options, expected, as_text) as file:
+        width = len(file.table.names)
+        cells = _scan(file.arguments, width, {at: file.types.get(at) for at in range(width)}, file.decimal)
+        if late_words := [at for at in range(width) if at not in cells]:
+            cells |= _scan(file.arguments, width, dict.fromkeys(late_words), file.decimal)
+    return replace(file.table, data=[cells[at] for at in range(width)]), file.how
+
+
+@contextmanager
+def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> Iterator[OpenCsv]:
     with open(path, "rb") as raw:
         opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
     with _reading(path):
@@ -69,12 +90,9 @@ def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
                 "skip": dialect.lines_above if direct else 0,
                 "compression": "gzip" if direct and opener is gzip.open else "none",
             }
-            cells = _scan(arguments, dialect.width, {at: types.get(at) for at in range(dialect.width)}, decimal)
-            if late_words := [at for at in range(dialect.width) if at not in cells]:
-                cells |= _scan(arguments, dialect.width, dict.fromkeys(late_words), decimal)
-    columns = [cells[at] for at in range(dialect.width)]
-    table = Table(columns, names, dialect.header is not None, path, options.decimal, usual_decimal)
-    return table, _described(dialect, encoding, decimal)
+            table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
+            del start, text
+            yield OpenCsv(table, _described(dialect, encoding, decimal), arguments, types, decimal)
 
 
 def _encoding(start: bytes, path: str) -> str:
@@ -141,6 +159,23 @@ def _plain_number_types(
 def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], decimal: str) -> dict[int, Cells]:
     """One pass for the columns in `types`: as text if None. A column of numbers that has a word is left out."""
     selected = [_as_number(f"c{at}", decimal) if kind else f"c{at}" for at, kind in types.items()]
+    parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
+    for batch in batches(arguments, width, selected, max(2048, _BATCH_CELLS // width)):
+        for (at, kind), column in zip(types.items(), batch.columns, strict=True):
+            if not kind:
+                parts[at].append(Text.piece(column))
+            elif column.null_count:
+                parts.pop(at, None)
+            elif at in parts:
+                with np.errstate(over="ignore"):
+                    parts[at].frombytes(column.to_numpy().astype(kind).tobytes())
+    return {at: np.asarray(parts.pop(at)) if types[at] else Text.join(parts.pop(at)) for at in list(parts)}
+
+
+def batches(
+    arguments: dict[str, Any], width: int, selected: list[str], rows: int, **settings: Any
+) -> Iterator[pa.RecordBatch]:
+    """`selected` is SQL over the columns c0, c1..., which are text. `settings` are DuckDB's."""
     columns = {f"c{position}": "VARCHAR" for position in range(width)}
     query = f"""
         SELECT {", ".join(selected)}
@@ -148,20 +183,10 @@ def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], d
             header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false)
         WHERE coalesce({", ".join(columns)}) IS NOT NULL
     """
-    parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+    with duckdb.connect(config={"autoinstall_known_extensions": False, **settings}) as database:
         database.execute("SET enable_progress_bar = false")
         result = database.sql(query, params=arguments | {"columns": columns})
-        for batch in result.to_arrow_reader(max(2048, _BATCH_CELLS // width)):
-            for (at, kind), column in zip(types.items(), batch.columns, strict=True):
-                if not kind:
-                    parts[at].append(Text.piece(column))
-                elif column.null_count:
-                    parts.pop(at, None)
-                elif at in parts:
-                    with np.errstate(over="ignore"):
-                        parts[at].frombytes(column.to_numpy().astype(kind).tobytes())
-    return {at: np.asarray(parts.pop(at)) if types[at] else Text.join(parts.pop(at)) for at in list(parts)}
+        yield from result.to_arrow_reader(rows)
 
 
 def _as_number(cell: str, decimal: str) -> str:

@@ -16,9 +16,10 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(stream: TextIO, columns: Mapping[str, NDArray[Any]]) -> None:
+def write_csv(stream: TextIO, columns: Mapping[str, NDArray[Any]], header: bool = True) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
+    if header:
+        writer.writerow(map(_inert, columns))
     for start in range(0, max(map(len, columns.values())), _BLOCK_ROWS):
         blocks = (column[start : start + _BLOCK_ROWS] for column in columns.values())
         cells = (map(_inert, block.tolist()) if block.dtype.kind in "OU" else block.tolist() for block in blocks)

@@ -93,6 +93,7 @@ class Table:
     path: the file that it was read from, if any.
     decimal: the decimal mark of numbers in text, if the user said so; `usual_decimal` is for cells that leave it open.
     rows: the rows of `data` that the table has. Choosing rows copies nothing.
+    row_numbers: where each row of `data` is in a larger table, if this is a piece or a sample of one.
     """
 
     data: Any
@@ -102,6 +103,7 @@ class Table:
     decimal: str | None = None
     usual_decimal: str | None = None
     rows: Selection = None
+    row_numbers: Selection = None
 
     @property
     def source(self) -> str:
@@ -136,6 +138,7 @@ class Table:
 
     def place(self, row: int, position: int) -> str:
         """A cell, for a message. `row` is a row of `data`."""
+        row = row if self.row_numbers is None else int(self.row_numbers[row])
         if self.path:
             return f"row {row + 1:,}{' below the header' if self.named else ''}, column {self.names[position]!r}"
         return f"row {row}, column {repr(self.names[position]) if self.named else position} (counting from 0)"

@@ -2,12 +2,15 @@
 
 import codecs
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from numpy.typing import NDArray
 
 from hotloop.data.csv_dialect import SPACES
 from hotloop.data.csv_reader import CsvOptions, read_csv
@@ -32,7 +35,18 @@ def read_table(
     path: str | os.PathLike[str], options: CsvOptions, expected: Collection[str] = (), as_text: Collection[str] = ()
 ) -> tuple[Table, str]:
     """The table in a CSV, Parquet or .npy file, and how it was read, in words."""
-    path, options = os.fspath(path), _checked(options)
+    path, options = os.fspath(path), checked_options(options)
+    how = file_format(path)
+    if how == "CSV":
+        table, how = read_csv(path, options, expected, as_text)
+    else:
+        table = _read_parquet(path) if how == "Parquet" else _read_npy(path)
+    if len(table) == 0:
+        raise InputError(f"{path} has no rows.")
+    return replace(table, decimal=options.decimal), how
+
+
+def file_format(path: str) -> str:
     if not os.path.isfile(path):
         reason = "it is not a regular file" if os.path.exists(path) else "there is no such file"
         raise FileError(f"Cannot read {path}: {reason}.")
@@ -45,14 +59,8 @@ def read_table(
         if start.startswith(magic):
             raise FileError(f"Cannot read {path}: it is {kind}. Save the table as CSV, gzipped CSV, Parquet or .npy.")
     if start.startswith(b"PAR1\x15"):
-        table, how = _read_parquet(path), "Parquet"
-    elif start.startswith(b"\x93NUMPY"):
-        table, how = _read_npy(path), "a NumPy array"
-    else:
-        table, how = read_csv(path, options, expected, as_text)
-    if len(table) == 0:
-        raise InputError(f"{path} has no rows.")
-    return replace(table, decimal=options.decimal), how
+        return "Parquet"
+    return "a NumPy array" if start.startswith(b"\x93NUMPY") else "CSV"
 
 
 def without_padding(table: Table) -> Table:
@@ -72,7 +80,7 @@ def _is_empty(cells: Cells) -> bool:
     return isinstance(cells, Text) and len(cells.values) == 1 and cells.values[0].as_py() == ""
 
 
-def _checked(options: CsvOptions) -> CsvOptions:
+def checked_options(options: CsvOptions) -> CsvOptions:
     delimiter = options.delimiter and _NAMED_DELIMITERS.get(options.delimiter, options.delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise InputError(f"--delimiter must be one character, 'tab' or 'space', got {delimiter!r}.")
@@ -86,20 +94,27 @@ def _checked(options: CsvOptions) -> CsvOptions:
     return replace(options, delimiter=delimiter, encoding=encoding)
 
 
-def _read_parquet(path: str) -> Table:
+@contextmanager
+def open_parquet(path: str) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    """The file, and the names of its columns."""
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
             require_few_columns(len(file.schema_arrow), path)
-            contents = file.read()
+            names = tuple(name for name in file.schema_arrow.names if not name.startswith("__index_level_"))
+            if not names or len(set(names)) < len(names):
+                raise InputError(f"{path} must have columns, each with a name of its own.")
+            yield file, names
     except (pa.ArrowException, OSError) as error:
         raise FileError(f"Cannot read {path} as Parquet: {error}") from error
-    names = tuple(name for name in contents.column_names if not name.startswith("__index_level_"))
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"{path} must have columns, each with a name of its own.")
+
+
+def _read_parquet(path: str) -> Table:
+    with open_parquet(path) as (file, names):
+        contents = file.read()
     return Table([arrow_cells(contents[name]) for name in names], names, True, path)
 
 
-def _read_npy(path: str) -> Table:
+def open_npy(path: str) -> NDArray[Any]:
     try:
         matrix = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except (ValueError, OSError, OverflowError) as error:
@@ -107,4 +122,9 @@ def _read_npy(path: str) -> Table:
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in "biuf":
         raise InputError(f"{path} must hold a matrix of numbers, got {matrix.dtype} of shape {matrix.shape}.")
     require_few_columns(matrix.shape[1], path)
+    return matrix
+
+
+def _read_npy(path: str) -> Table:
+    matrix = open_npy(path)
     return Table(list(matrix.T), numbered(matrix.shape[1]), False, path)

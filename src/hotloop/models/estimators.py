@@ -31,7 +31,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     column_types: "number", "category", "date" or "ignored" for some columns, by name or position.
     missing_values: more marks that stand for a missing value, such as `[-999]`.
     date_order: "day" or "month", whichever comes first in dates such as 01/02/2024.
-    device, precision, deterministic: as for `hl.Trainer`. They may be changed after `fit`.
+    device, precision, deterministic, memory_budget: as for `hl.Trainer`. They may be changed after `fit`.
 
     After `fit`: `classes_`, `n_features_in_`, `feature_names_in_` (from a frame), `columns_` (each column's type),
     `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `n_iter_`, `validation_loss_curve_`, and `kept_epoch_`, the epoch
@@ -48,7 +48,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             raise InputError("classes must be passed on the first call to partial_fit.")
         if classes is not None and self._fitted and set(Classes.read(classes).tolist()) != set(self.classes_.tolist()):
             raise InputError(f"classes must stay as they were at first: {listed(self.classes_.tolist())}.")
-        return self._fit(X, y, sample_weight, self._fitted, partial=True, classes=classes)
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
@@ -73,7 +73,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, Perceptron):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch over these rows. The first call's rows decide the preparation."""
-        return self._fit(X, y, sample_weight, self._fitted, partial=True)
+        return self._partial_fit(X, y, sample_weight)
 
     def _check_settings(self) -> None:
         super()._check_settings()

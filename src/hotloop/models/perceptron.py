@@ -1,8 +1,8 @@
 """What the classifier and the regressor share: fitting, running, saving and pickling."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,9 +19,11 @@ from hotloop.models.recipe import Recipe, choose_recipe, validates
 from hotloop.models.settings import Settings, is_auto, restored_settings
 from hotloop.models.stopping import Stopping
 from hotloop.models.targets import Classes, Target
-from hotloop.models.training_rows import Part, prepare_rows
-from hotloop.storage.atomic import PathLike
+from hotloop.models.training_rows import Part, TrainingRows, prepare_rows
+from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
+from hotloop.training.checkpoint import planned_epochs, run_seed
+from hotloop.training.progress import Epoch, report
 from hotloop.training.saving import check_weights
 from hotloop.training.trainer import Trainer
 
@@ -40,9 +42,32 @@ class Perceptron(Settings):
     _fitted: Fitted | None = None
     _running: tuple[dict[str, Any], Trainer] | None = None  # with the placement that it was asked for
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation."""
-        return self._fit(X, y, sample_weight, self._fitted if self.warm_start else None)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        on_epoch: Callable[[Epoch], object] | None = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        max_seconds: float | None = None,
+        target_loss: float | None = None,
+    ) -> Self:
+        """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation.
+
+        The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
+        """
+        self._check_settings()
+        earlier, settings, seed = self._fitted if self.warm_start else None, replace(self), self._seed()
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        if resume:
+            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume)
+            settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
+        rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=True)
+        run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
+        return self._train(settings, rows, earlier, seed, on_epoch, run)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label or a number for each row, as a NumPy array."""
@@ -76,63 +101,62 @@ class Perceptron(Settings):
         estimator._trainer()
         return estimator
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, earlier: Fitted | None, partial: bool = False, classes: Any = None
-    ) -> Self:
-        """Goes on from `earlier`, if there is one. A `partial` fit is one epoch, with no rows held out."""
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        """One epoch of a warm start, with no rows held out and in the batches of the first call."""
         self._check_settings()
+        earlier, settings, seed = self._fitted, replace(self, max_iter=1, warm_start=True), self._seed()
+        if earlier and is_auto(self.batch_size):
+            settings.batch_size = earlier.batch_size
+        rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=False, classes=classes)
+        return self._train(settings, rows, earlier, seed, None, {})
+
+    def _rows(
+        self, X: Any, y: Any, weights: Any, earlier: Fitted | None, seed: int, may_validate: bool, classes: Any = None
+    ) -> TrainingRows:
         table = self._table(X) if earlier else as_table(X)
-        y, seed = self._targets(y, table), earlier.seed if earlier else self._seed()
-        target = earlier.target if earlier else None
+        y = self._targets(y, table)
+        target, preparation, seed = (
+            (earlier.target, earlier.preparation, earlier.seed) if earlier else (None, None, seed)
+        )
         if target is None and self._target_type is Classes:
             target = Classes.learn(y if classes is None else Classes.read(classes))
-        rows = prepare_rows(
-            self,
-            table,
-            y,
-            sample_weight,
-            target=target,
-            preparation=earlier.preparation if earlier else None,
-            split_seed=seed if validates(self, len(y)) and not partial else None,
-        )
+        split_seed = seed if may_validate and validates(self, len(y)) else None
+        rows = prepare_rows(self, table, y, weights, target=target, preparation=preparation, split_seed=split_seed)
         if self.verbose and not earlier:
-            print(*summary(rows.preparation.columns), sep="\n", file=sys.stderr)
-        planned = self._as_fitted(earlier, partial) if earlier else self
-        recipe = choose_recipe(planned, rows.preparation, rows.target, len(rows.training.y), partial or self.warm_start)
-        trainer = self._trainer_to_fit(recipe, rows.target, seed, earlier)
+            report("\n".join(summary(rows.preparation.columns)))
+        return rows
 
+    def _train(
+        self,
+        settings: Settings,
+        rows: TrainingRows,
+        earlier: Fitted | None,
+        seed: int,
+        on_epoch: Any,
+        run: dict[str, Any],
+    ) -> Self:
+        """Goes on from `earlier`, if there is one, and then with its seed and its widths."""
+        if earlier and is_auto(settings.hidden_layer_sizes):
+            settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
+        recipe, seed = choose_recipe(settings, rows), earlier.seed if earlier else seed
+        trainer = self._trainer_to_fit(recipe, rows.target, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
-        patience = recipe.patience if watch or not is_auto(self.n_iter_no_change) else np.inf
-        stopping = Stopping(trainer, patience, self.tol, watch)
-        epochs = trainer.fit(
-            rows.training.X,
-            rows.training.y,
-            1 if partial else recipe.epochs,
-            sample_weight=rows.training.weights,
-            shuffle=bool(self.shuffle),
-            verbose=self.verbose,
-            on_epoch=stopping,
-        )
-        stopping.restore_best()
+        stopping = Stopping(trainer, recipe.patience, self.tol, watch, on_epoch)
+        options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": stopping, **run}
+        X, y, sample_weight = rows.training
+        history = stopping.finish(trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options))
         weights = trainer.parameters()
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
-        history = History([epoch.loss for epoch in epochs], stopping.validation_losses, stopping.kept_epoch)
+        if self.verbose and watch:
+            loss = history.validation_losses[history.kept_epoch - 1]
+            report(f"kept epoch {history.kept_epoch}, with a validation loss of {loss:.4f}")
         fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
         if earlier:
             fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
         self._adopt(fitted)
         self._running = self._placement(), trainer
         return self
-
-    def _as_fitted(self, earlier: Fitted, partial: bool) -> Settings:
-        """The settings, with the sizes that "auto" gave at first, whatever the number of rows is now."""
-        settings = replace(self)
-        if is_auto(self.hidden_layer_sizes):
-            settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
-        if partial and is_auto(self.batch_size):
-            settings.batch_size = earlier.batch_size
-        return settings
 
     def _model(self) -> Fitted:
         if self._fitted is None:

@@ -9,7 +9,7 @@ import numpy as np
 from hotloop import nn, optim
 from hotloop.data.preparation import Preparation
 from hotloop.models.settings import Settings, is_auto
-from hotloop.models.targets import Target
+from hotloop.models.training_rows import TrainingRows
 
 _DEPTH, _WIDTHS = 3, (128, 512)
 _BATCHES = (32, 4096)
@@ -33,9 +33,9 @@ def validates(settings: Settings, rows: int) -> bool:
     return bool(_chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
 
 
-def choose_recipe(settings: Settings, preparation: Preparation, target: Target, rows: int, open_ended: bool) -> Recipe:
-    """`open_ended` training may be continued by later calls, so its rate has no end to fall towards."""
-    plain = settings.plain
+def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
+    """A warm start may be continued by later calls, so its rate has no end to fall towards."""
+    plain, preparation, target, rows = settings.plain, prepared.preparation, prepared.target, len(prepared.training.y)
     batch_size = _chosen(settings.batch_size, _power_of_two(2 * math.sqrt(rows), *_BATCHES))
     steps = math.ceil(rows / batch_size)
     epochs = _chosen(settings.max_iter, int(np.clip(_STEPS // steps, *_EPOCHS)))
@@ -49,7 +49,7 @@ def choose_recipe(settings: Settings, preparation: Preparation, target: Target, 
         layers += [nn.Dense(size, activation), nn.Dropout(_chosen(settings.dropout, 0.0 if plain else _DROPOUT))]
     network = nn.Sequential(*layers, nn.Dense(target.outputs))
 
-    schedule = _chosen(settings.learning_rate, "constant" if plain or open_ended else "cosine")
+    schedule = _chosen(settings.learning_rate, "constant" if plain or settings.warm_start else "cosine")
     peak = _RATE * math.sqrt(_WIDTHS[0] / max([_WIDTHS[0], *widths]))
     rate = _chosen(settings.learning_rate_init, 1e-3 if schedule == "constant" else peak)
     shared = {"schedule": schedule, "l2": settings.alpha * target.penalty_factor / min(batch_size, rows)}
@@ -59,9 +59,8 @@ def choose_recipe(settings: Settings, preparation: Preparation, target: Target, 
         optimizer = optim.SGD(rate, momentum=settings.momentum, nesterov=bool(settings.nesterovs_momentum), **shared)
     else:
         optimizer = optim.Adam(rate, **adam) if plain else optim.AdamW(rate, weight_decay=_WEIGHT_DECAY, **adam)
-    return Recipe(
-        network, optimizer, int(batch_size), int(epochs), _chosen(settings.n_iter_no_change, max(10, epochs // 2))
-    )
+    patience = _chosen(settings.n_iter_no_change, max(10, epochs // 2) if prepared.validation else math.inf)
+    return Recipe(network, optimizer, int(batch_size), int(epochs), patience)
 
 
 def _embedding(preparation: Preparation, plain: bool) -> list[nn.Layer]:

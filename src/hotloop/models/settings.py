@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from hotloop.data.columns import KINDS, Hints
 from hotloop.errors import InputError, require_choice, require_integer, require_number
 from hotloop.ops.activations import ACTIVATIONS
+from hotloop.team import world
 
 _SCHEDULES = ("auto", "constant", "linear", "cosine")
 _USE_A_SCHEDULE = "The rate falls over the planned epochs with learning_rate='cosine' or 'linear'."
@@ -66,6 +67,7 @@ class Settings(BaseEstimator):
     device: str = "auto"
     precision: str = "auto"
     deterministic: bool = False
+    memory_budget: int | str | None = None
     power_t: float = 0.5
     max_fun: int = 15_000
 
@@ -122,10 +124,11 @@ class Settings(BaseEstimator):
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
             return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return world().first(int(check_random_state(self.random_state).randint(2**31 - 1)))
 
     def _placement(self) -> dict[str, Any]:
-        return {"device": self.device, "precision": self.precision, "deterministic": bool(self.deterministic)}
+        where = {"device": self.device, "precision": self.precision, "memory_budget": self.memory_budget}
+        return where | {"deterministic": bool(self.deterministic)}
 
     def _saved_settings(self) -> dict[str, Any]:
         """The parameters as JSON, less those that say where the model runs. A mapping's keys need not be text."""

@@ -13,6 +13,7 @@ from hotloop.models.perceptron import Perceptron
 from hotloop.models.settings import Settings
 from hotloop.models.table_problem import read_problem
 from hotloop.storage.atomic import require_writable
+from hotloop.training.checkpoint import open_checkpoint
 
 ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
 
@@ -27,22 +28,28 @@ def train(
     task: str,
     options: CsvOptions,
     settings: Mapping[str, Any],
+    run: Mapping[str, Any],
     say: Callable[[str], None],
 ) -> dict[str, Any]:
-    """Trains an estimator with these settings, saves it, and returns a summary. All is checked before it starts."""
+    """Trains an estimator with these settings, saves it, and returns a summary. All is checked before it starts.
+
+    `run` holds the options of its `fit`.
+    """
     require_choice("--task", task, ("auto", *ESTIMATORS))
     checked = Settings(**settings)
     checked._check_settings()
-    backend = choose_backend(**checked._placement())
-    written = [path for path in (out, report) if path]
+    backend = choose_backend(checked.device, checked.precision)
+    written = [path for path in (out, report, run["checkpoint"]) if path]
     if len({path.resolve() for path in written}) < len(written):
         raise InputError("--out, --report and --checkpoint must each name a file of its own.")
     for path in written:
         require_writable(path, data, test)
+    if run["resume"]:
+        open_checkpoint(run["checkpoint"])
     problem = read_problem(data, target, checked, options, say, task, test)
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
-    estimator = ESTIMATORS[problem.task](**settings, verbose=True).fit(problem.X, problem.y)
+    estimator = ESTIMATORS[problem.task](**settings, verbose=True).fit(problem.X, problem.y, **run)
     estimator._adopt(replace(estimator._model(), target_column=problem.target))
     estimator.save(out)
     say(f"saved {out}")
@@ -61,6 +68,7 @@ def train(
         "device": backend.device,
         "precision": backend.precision,
         "epochs": estimator.n_iter_,
+        "kept_epoch": estimator.kept_epoch_,
         "test_rows": len(problem.y_test),
         "test": estimator.evaluate(problem.X_test, problem.y_test) if len(problem.y_test) else {},
     }

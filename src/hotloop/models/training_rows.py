@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,7 @@ from hotloop.models.settings import Settings, is_auto
 from hotloop.models.targets import Classes, Numbers, Target
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """Prepared rows. `weights` is one column."""
 
     X: Any

@@ -14,10 +14,11 @@ from hotloop.data.text_subwords import Subwords, as_lines
 from hotloop.errors import InputError, require_integer
 from hotloop.models.translator_corpus import as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
 from hotloop.models.translator_recipe import LONGEST_LINE, Settings, recipe_for
-from hotloop.models.translator_training import Watch, planned_epochs, train
+from hotloop.models.translator_training import Watch, train
 from hotloop.nn.description import describe
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
+from hotloop.training.checkpoint import planned_epochs
 from hotloop.training.progress import Epoch, report
 from hotloop.training.saving import check_weights, read_part
 from hotloop.training.trainer import Trainer

@@ -8,11 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError, require_integer
+from hotloop.errors import InputError
 from hotloop.models.translator_corpus import Corpus
-from hotloop.storage.atomic import PathLike
-from hotloop.storage.model_file import interpreting
-from hotloop.training.checkpoint import open_checkpoint
 from hotloop.training.progress import Epoch
 from hotloop.training.trainer import Trainer
 
@@ -61,13 +58,6 @@ class Watch:
                 self._best = self._trainer.parameters()
             self.losses.append(loss)
             self._say(f"  validation loss {loss:.4f}{', the best so far' * improved}")
-
-
-def planned_epochs(checkpoint: PathLike | None) -> int:
-    file = open_checkpoint(checkpoint)
-    with interpreting(file.path):
-        require_integer("its epochs", file.header["run"]["epochs"])
-        return file.header["run"]["epochs"]
 
 
 def train(trainer: Trainer, corpus: Corpus, epochs: int, watch: Watch, **options: Any) -> dict[str, Any]:

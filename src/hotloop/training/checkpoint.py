@@ -50,6 +50,13 @@ def run_seed(given: int | None, checkpoint: PathLike | None, resume: bool) -> in
         return file.header["identity"]["seed"]
 
 
+def planned_epochs(checkpoint: PathLike | None) -> int:
+    file = open_checkpoint(checkpoint)
+    with interpreting(file.path):
+        require_integer("its epochs", file.header["run"]["epochs"])
+        return file.header["run"]["epochs"]
+
+
 def open_checkpoint(path: PathLike | None) -> ModelFile:
     if path is None:
         raise InputError("resume needs the checkpoint to resume from.")

@@ -1,0 +1,63 @@
+"""A matrix that is written to a temporary file row by row, and then mapped from it."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.errors import FileError
+from hotloop.team import world
+
+
+def spooled(like: Sequence[NDArray[Any]], pieces: Iterator[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
+    """For each array of `like`, its rows and then those of its fellow in each piece.
+
+    The ranks of one machine share the files, and only the first of them reads the pieces.
+    """
+    team = world()
+    try:
+        with ExitStack() as stack:
+            files = [stack.enter_context(_nameless_file()) for _ in like]
+            if team.local_rank == 0:
+                _append(files, like, like)
+                for piece in pieces:
+                    _append(files, like, piece)
+                for file in files:
+                    file.flush()
+            team.gather(None)
+            maps = [np.memmap(file, array.dtype, "r") for file, array in zip(files, like, strict=True)]
+            return [flat.reshape(-1, *array.shape[1:]) for flat, array in zip(maps, like, strict=True)]
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(
+            f"Cannot keep the prepared rows in {tempfile.gettempdir()}: {error.strerror or error}. Set TMPDIR to a "
+            "folder on a disk with room for them."
+        ) from error
+
+
+def _append(files: Sequence[BinaryIO], like: Sequence[NDArray[Any]], piece: Sequence[NDArray[Any]]) -> None:
+    for file, first, array in zip(files, like, piece, strict=True):
+        file.write(np.ascontiguousarray(array, first.dtype).data)
+
+
+@contextmanager
+def _nameless_file() -> Iterator[BinaryIO]:
+    """It loses its name before it is filled, so that not even a kill leaves it behind."""
+    team, host = world(), socket.gethostname()
+    if team.size == 1:
+        with tempfile.TemporaryFile() as file:
+            yield file
+        return
+    handle, own = tempfile.mkstemp(prefix="hotloop-")
+    os.close(handle)
+    shared = next(path for other, path in team.gather((host, own)) if other == host)
+    with open(shared, "r+b") as file:
+        team.gather(None)
+        os.unlink(own)
+        yield file
