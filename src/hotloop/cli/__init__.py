@@ -1,13 +1,15 @@
 """The command line. Each command imports its work when it runs, so that `--help` is quick."""
 
+import os
 import sys
 import warnings
 
 import typer
 
 from hotloop.cli import bench, demo, evaluate, export, info, predict, train, train_text, translate
-from hotloop.cli.terminal import say
+from hotloop.cli.terminal import printable, say
 from hotloop.errors import HotloopError
+from hotloop.team import ALONE, world
 
 app = typer.Typer(
     help="Trains and runs dense networks and translators, on an NVIDIA GPU if there is one and on the CPU if not.",
@@ -31,11 +33,14 @@ app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:
-    """A user's mistake ends in one message and exit status 2."""
+    """A user's mistake ends in one message and exit status 2. Under MPI, only rank 0 prints anything else."""
+    team = ALONE
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *place: say(f"warning: {message}")
         try:
+            team = world()
+            if team.rank:
+                sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
             app(prog_name="hotloop")
         except HotloopError as error:
-            say(f"error: {error}")
-            sys.exit(2)
+            team.fail(printable(f"error: {error}"), 2)

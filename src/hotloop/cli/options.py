@@ -22,4 +22,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save the run here as it goes, and on Ctrl-C.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in --checkpoint, given the same other options.")]
 MaxSeconds = Annotated[float | None, Option(metavar="S", help="Stop training after about this long.")]
+MemoryBudget = Annotated[
+    str | None, Option(metavar="SIZE", help="Stream a table larger than this, such as 2GB. [default: by the memory]")
+]
 TargetLoss = Annotated[float | None, Option(metavar="L", help="Stop once an epoch's training loss is at most this.")]

@@ -7,8 +7,13 @@ from typing import Any
 
 
 def say(message: str) -> None:
-    """One line of progress or trouble. Control characters from a user's file are shown, not obeyed."""
-    print("".join(char if char.isprintable() else repr(char)[1:-1] for char in message), file=sys.stderr, flush=True)
+    """One line of progress or trouble."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(message: str) -> str:
+    """Control characters from a user's file are shown, not obeyed."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -15,6 +15,7 @@ from hotloop.cli.options import (
     Header,
     Json,
     MaxSeconds,
+    MemoryBudget,
     Precision,
     Resume,
     SkipLines,
@@ -93,6 +94,7 @@ def train(
     device: Device = "auto",
     precision: Precision = "auto",
     deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    memory_budget: MemoryBudget = None,
     as_json: Json = False,
 ) -> None:
     """Train a classifier or a regressor on a table, save it, and score it."""
@@ -115,6 +117,7 @@ def train(
         "device": device,
         "precision": precision,
         "deterministic": deterministic,
+        "memory_budget": memory_budget,
     }
     given = {name: value for name, value in settings.items() if value is not None}
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)

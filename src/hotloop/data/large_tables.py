@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from hotloop.data import mapped
 from hotloop.data.table import Cells, Table, Text, numbered
 from hotloop.data.target_column import MAX_CLASSES
 from hotloop.ops.random import mix_bits
+from hotloop.team import world
 
 # Reads a table from its start. Each piece has its `row_numbers`, and all of its rows are chosen.
 Pieces: TypeAlias = Callable[[], Iterator[Table]]
@@ -25,9 +26,10 @@ _SHARE_OF_MEMORY = 8  # reading and preparing a table takes several times its si
 
 
 def is_large(size: int, budget: int | str | None) -> bool:
-    """Whether a table of so many bytes is too large to prepare in memory."""
+    """Whether a table of so many bytes is too large to prepare in memory, on any rank."""
     most = mapped.memory_limit() // _SHARE_OF_MEMORY
-    return size > (most if budget is None else min(most, mapped.as_bytes(budget, "memory_budget")))
+    most = most if budget is None else min(most, mapped.as_bytes(budget, "memory_budget"))
+    return any(world().gather(size > most))
 
 
 def piece_rows(width: int) -> int:
@@ -128,10 +130,10 @@ def _copied(table: Table, kept: NDArray[Any]) -> Table:
 
 
 def _joined(tables: Sequence[Table]) -> Table:
-    def column(parts: Iterable[Cells]) -> Cells:
+    def column(parts: Sequence[Any]) -> Cells:
         texts = [part for part in parts if isinstance(part, Text)]
         if not texts:
-            return np.concatenate(list(parts))  # type: ignore[arg-type]
+            return np.concatenate(parts)
         return Text.join([_spelled(Text.of(part), slice(None)) for part in parts], texts[0].categorical)
 
     parts = [table.data for table in tables]

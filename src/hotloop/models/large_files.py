@@ -17,7 +17,7 @@ from hotloop.models.table_files import labelled_rows
 
 
 class LargeFile:
-    """`sample` has the file's columns, less any padding. `others` counts the rows with a target that were read later."""
+    """`sample` has the file's columns, less any padding. `others` counts the other rows with a target, once read."""
 
     def __init__(self, file: TableFile, target: str) -> None:
         self._file, self._target, self._target_at = file, target, -1

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.data.columns import summary
 from hotloop.data.frames import as_table
+from hotloop.data.large_tables import matrix_pieces, piece_rows, warning_once_a_column
+from hotloop.data.mapped import mapping_of
 from hotloop.data.table import Table, to_host
 from hotloop.errors import DivergedError, InputError
-from hotloop.models.fitted import Fitted, History, restore_fitted
+from hotloop.models.fitted import Fitted, restore_fitted
+from hotloop.models.large_rows import sampled_if_large, with_the_rest
 from hotloop.models.recipe import Recipe, choose_recipe, validates
 from hotloop.models.settings import Settings, is_auto, restored_settings
 from hotloop.models.stopping import Stopping
@@ -114,6 +117,7 @@ class Perceptron(Settings):
         self, X: Any, y: Any, weights: Any, earlier: Fitted | None, seed: int, may_validate: bool, classes: Any = None
     ) -> TrainingRows:
         table = self._table(X) if earlier else as_table(X)
+        table, y, weights = sampled_if_large(self, self._target_type, table, y, weights)
         y = self._targets(y, table)
         target, preparation, seed = (
             (earlier.target, earlier.preparation, earlier.seed) if earlier else (None, None, seed)
@@ -124,7 +128,7 @@ class Perceptron(Settings):
         rows = prepare_rows(self, table, y, weights, target=target, preparation=preparation, split_seed=split_seed)
         if self.verbose and not earlier:
             report("\n".join(summary(rows.preparation.columns)))
-        return rows
+        return with_the_rest(rows, self, table, y, weights)
 
     def _train(
         self,
@@ -223,8 +227,11 @@ class Perceptron(Settings):
 
     def _outputs(self, X: Any) -> NDArray[Any]:
         """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
-        fitted, trainer = self._model(), self._trainer()
-        matrix = fitted.preparation.apply(self._table(X))
+        fitted, trainer, table = self._model(), self._trainer(), self._table(X)
+        if mapping_of(table.data) is not None and len(table) > piece_rows(len(table.names)):
+            with warning_once_a_column():
+                return np.concatenate([trainer.predict(fitted.preparation.apply(x)) for x in matrix_pieces(table.data)])
+        matrix = fitted.preparation.apply(table)
         if trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
             return fitted.outputs_in_float64(to_host(matrix))
         return to_host(trainer.predict(matrix))

@@ -71,7 +71,8 @@ def write_report(path: Path, estimator: Perceptron, problem: Problem) -> None:
     sections.append(_section("Columns", "What was done with each.", _table(("Column", "Type", ""), columns, "words")))
 
     title = f"{problem.task.capitalize()} of {problem.target.name}"
-    rows = f"{Path(problem.X.source).name}: {len(problem.y):,} rows for training, and {len(y):,} others for the test."
+    trained = len(problem.y) + problem.other_rows
+    rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test."
     page = _HEAD + _tag("title", title) + _tag("h1", title) + _tag("p", rows) + _tag("main", *sections)
     with replacing(path) as draft:
         draft.write_text(page + "\n</html>\n", "utf-8", "replace")

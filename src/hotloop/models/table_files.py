@@ -1,7 +1,7 @@
 """A table model and a file: matching their columns, and the work of `predict` and `evaluate`."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from hotloop.data.csv_reader import CsvOptions
 from hotloop.data.csv_writer import write_csv
+from hotloop.data.large_tables import warning_once_a_column
 from hotloop.data.table import Table
+from hotloop.data.table_pieces import TableFile
 from hotloop.data.table_reader import read_table, without_padding
 from hotloop.data.target_column import target_labels, target_numbers
 from hotloop.errors import InputError
@@ -21,6 +23,7 @@ from hotloop.models.perceptron import Perceptron
 from hotloop.models.targets import Classes
 from hotloop.storage.atomic import replacing
 
+_MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
 _BY_POSITION = "Columns are matched by position unless both the model and the file name them."
 
 
@@ -33,9 +36,23 @@ def load_estimator(path: Path, device: str, precision: str) -> Perceptron:
 
 def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path) -> int:
     """Writes a row of `out` for each row of `data`, and returns their number."""
-    fitted = estimator._model()
-    table, _ = _read_for(fitted, data, options, None)
-    outputs = estimator._outputs(table)
+    fitted, count = estimator._model(), 0
+    opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
+    with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
+        for piece in _pieces_for(fitted, data, options):
+            outputs = estimator._outputs(_matched(fitted, piece, None)[0])
+            write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
+            count += len(piece)
+    return count
+
+
+def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions) -> Iterator[Table]:
+    source = path, options, *_names_to_read(fitted, None)
+    file = TableFile(*source)
+    return file() if file.size() > _MOST_BYTES_AT_ONCE else iter([read_table(*source)[0]])
+
+
+def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
     predictions = fitted.target.decode(outputs)
     if predictions.ndim == 1:
         columns = {"prediction": predictions}
@@ -44,10 +61,7 @@ def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path) -
     if isinstance(fitted.target, Classes):
         names = (f"probability_{label}" for label in fitted.target.labels.tolist())
         columns |= dict(zip(names, fitted.target.probabilities(outputs).T, strict=True))
-    opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
-    with replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
-        write_csv(stream, columns)
-    return len(table)
+    return columns
 
 
 def evaluate(
@@ -56,7 +70,8 @@ def evaluate(
     fitted = estimator._model()
     if target is None and fitted.target_column is None:
         raise InputError("This model was not trained from a file, so pass --target to say which column to score on.")
-    table, column = _read_for(fitted, data, options, target, labelled=True)
+    table, _ = read_table(data, options, *_names_to_read(fitted, target))
+    table, column = _matched(fitted, table, target, labelled=True)
     assert column is not None
     classes = getattr(estimator, "classes_", None)
     return estimator.evaluate(*labelled_rows(table, column, fitted.preparation.missing, classes, say))
@@ -82,15 +97,21 @@ def with_width(table: Table, *widths: int) -> Table:
     return table if len(table.names) in widths else without_padding(table)
 
 
-def _read_for(
-    fitted: Fitted, path: Path, options: CsvOptions, target: str | None, labelled: bool = False
-) -> tuple[Table, Table | None]:
+def _target_name(fitted: Fitted, target: str | None) -> str:
+    return target or (fitted.target_column.name if fitted.target_column else "")
+
+
+def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[str]]:
+    """The names that mark a header, and those of the columns that keep their spelling."""
+    columns, name = fitted.preparation.columns, _target_name(fitted, target)
+    expected = [*(column.name for column in columns), name] if fitted.preparation.named else []
+    return expected, [*(column.name for column in columns if column.kind == "category"), name]
+
+
+def _matched(fitted: Fitted, table: Table, target: str | None, labelled: bool = False) -> tuple[Table, Table | None]:
     """The model's columns and, if `labelled`, the target's: the one named, or else the one of the training."""
     preparation, trained = fitted.preparation, fitted.target_column
-    columns, target_name = preparation.columns, target or (trained.name if trained else "")
-    spelled = [column.name for column in columns if column.kind == "category"]
-    expected = [*(column.name for column in columns), target_name] if preparation.named else []
-    table, _ = read_table(path, options, expected, [*spelled, target_name])
+    columns, target_name = preparation.columns, _target_name(fitted, target)
     if preparation.matches_by_name(table):
         return table, table.select([table.position(target_name)]) if labelled else None
 
@@ -107,5 +128,6 @@ def _read_for(
             spread = table.select(np.minimum(np.searchsorted(used, range(len(columns))), len(used) - 1).tolist())
             return replace(spread, named=False), column
     raise InputError(
-        f"{path} has {width:,} columns, and the model was trained on {len(columns):,} and a target. {_BY_POSITION}"
+        f"{table.source} has {width:,} columns, and the model was trained on {len(columns):,} and a target. "
+        f"{_BY_POSITION}"
     )

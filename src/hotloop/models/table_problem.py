@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 
 from hotloop.data.columns import infer_columns
 from hotloop.data.csv_reader import CsvOptions
+from hotloop.data.large_tables import is_large
 from hotloop.data.splits import split_rows
 from hotloop.data.table import Table, listed
+from hotloop.data.table_pieces import TableFile
 from hotloop.data.table_reader import read_table, without_padding
 from hotloop.data.target_column import infer_task, target_labels
 from hotloop.errors import InputError
 from hotloop.models.fitted import TargetColumn
+from hotloop.models.large_files import LargeFile
 from hotloop.models.settings import Settings
 from hotloop.models.table_files import labelled_rows, with_width
 from hotloop.models.targets import Classes
@@ -34,6 +37,12 @@ class Problem:
     y: NDArray[Any]
     X_test: Table
     y_test: NDArray[Any]
+    large: LargeFile | None = None  # if all of the above is of a sample
+
+    @property
+    def other_rows(self) -> int:
+        """The rows beyond the sample, once they have been trained on."""
+        return self.large.others if self.large else 0
 
 
 def read_problem(
@@ -48,9 +57,13 @@ def read_problem(
     """With no `test` file, a fifth of the rows is held out."""
     hints = settings._hints()
     spelled = [target, *(name for name, kind in hints.kinds.items() if kind in ("category", "date"))]
-    whole, how = read_table(data, options, [] if target in ("first", "last") else [target], spelled)
+    source = data, options, [] if target in ("first", "last") else [target], spelled
+    large = LargeFile(file, target) if is_large((file := TableFile(*source)).size(), settings.memory_budget) else None
+    whole, how = (large.sample, large.how) if large else read_table(*source)
     whole = without_padding(whole)
-    say(f"{data}: {len(whole):,} rows of {len(whole.names):,} columns ({how})")
+    say(f"{data}: {large.rows if large else len(whole):,} rows of {len(whole.names):,} columns ({how})")
+    if large and large.rows > len(whole):
+        say(f"it is read in pieces, and a sample of {len(whole):,} rows gives the statistics and the rows held out")
     position = whole.position(target)
     name, table, column = whole.names[position], whole.without(position), whole.select([position])
     if not table.names:
@@ -63,10 +76,11 @@ def read_problem(
         classes = Classes.learn(target_labels(column, 0, hints.missing)[1])
     labels = classes and classes.labels
     X, y = labelled_rows(table, column, hints.missing, labels, say)
+    X = large.standing_for_all(X, position, hints.missing, labels, say) if large else X
     say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
     if test is None:
         kept, held = split_rows(len(y), _TEST_SHARE, settings._seed(), classes and classes.encode(y))
-        return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held])
+        return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held], large)
 
     other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])
     if whole.named and other.named:
@@ -82,4 +96,4 @@ def read_problem(
                 "position unless both files have a header."
             )
     X_test, y_test = labelled_rows(other.without(at), other.select([at]), hints.missing, labels, say)
-    return Problem(task, TargetColumn(name, position), len(y), X, y, X_test, y_test)
+    return Problem(task, TargetColumn(name, position), len(y), X, y, X_test, y_test, large)

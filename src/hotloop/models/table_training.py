@@ -62,7 +62,7 @@ def train(
     columns.insert(problem.target.position, (problem.target.name, "target"))
     return {
         "task": problem.task,
-        "rows": problem.rows,
+        "rows": problem.rows + problem.other_rows,
         "columns": dict(columns),
         **({"classes": estimator.classes_.tolist()} if problem.task == "classification" else {}),
         "device": backend.device,

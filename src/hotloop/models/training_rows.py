@@ -49,7 +49,7 @@ def prepare_rows(
     weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), table)
     codes = target.encode(y) if isinstance(target, Classes) else None
     if isinstance(target, Classes) and (class_weight := getattr(settings, "class_weight", None)) is not None:
-        factors = _class_weights(class_weight, target, codes, weights)[codes, None]
+        factors = class_weights(class_weight, target, codes, weights)[codes, None]
         weights = arrays.as_weights(factors if weights is None else weights * factors, table)
     kept, held = (None, None) if split_seed is None else _split(settings, len(y), split_seed, weights, codes)
 
@@ -82,7 +82,7 @@ def _split(settings: Settings, count: int, seed: int, weights: Any, codes: Any) 
     )
 
 
-def _class_weights(wanted: Any, classes: Classes, codes: Any, weights: Any) -> NDArray[np.float64]:
+def class_weights(wanted: Any, classes: Classes, codes: Any, weights: Any) -> NDArray[np.float64]:
     labels = classes.labels.tolist()
     if isinstance(wanted, str) and wanted == "balanced":
         totals = np.bincount(codes, None if weights is None else weights[:, 0], len(labels))

@@ -28,6 +28,8 @@ def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
             yield final, draft
         finally:
             draft.unlink(missing_ok=True)
+    except FileError:  # of another file, which the block was reading
+        raise
     except OSError as error:
         reason = f"the folder {final.parent} does not exist" if isinstance(error, FileNotFoundError) else error.strerror
         raise FileError(f"Cannot write {os.fspath(path)}: {reason or error}.") from error
