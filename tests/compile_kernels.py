@@ -64,7 +64,26 @@ def table_job(model, loss, width, batch, optimizer=None, **options):
     return run
 
 
+def text_job(precision):
+    """Packed sentences with dropout, then beam search and filtered sampling."""
+    model = nn.Transformer(1000, 128, 2, 1, 256, dropout=0.1, norm="pre", tie_embeddings=True)
+    trainer = hl.Trainer(model, "cross_entropy", batch_tokens=1024, device="cuda", precision=precision)
+    lines = [[1] * (1 + number % 40) for number in range(100)]
+    trainer.gradients((lines[:8], lines[:8]), lines[:8])
+    for search in ({"beam": 4}, {"temperature": 1.0, "top_k": 5}):
+        trainer.generate(lines[:4], start_id=0, end_id=0, max_length=4, **search)
+
+
+def long_sequence_job(precision):
+    """The widest heads, which need the most shared memory."""
+    ids = np.ones((1, 512), np.int32)
+    model = nn.Transformer(100, 128, 1, 1, 128)
+    hl.Trainer(model, "cross_entropy", batch_size=1, device="cuda", precision=precision).gradients((ids, ids), ids)
+
+
 JOBS = {
+    "text": text_job,
+    "long": long_sequence_job,
     "relu": table_job(
         nn.Sequential(nn.Dense(1024, "relu"), nn.Dense(1024, "relu"), nn.Dense(1)), "binary_cross_entropy", 28, 7000
     ),
@@ -116,9 +135,8 @@ def main():
                 JOBS[job](precision)
         faults += [f"{kernel.source}\n{binary.error}" for kernel, binary in gpu.binaries.items() if binary.error]
         most = max(gpu.binaries[kernel].shared for kernel in gpu.launched)
-        print(
-            f"sm_{architecture}: {len(gpu.binaries)} kernels, at most {most:,} of {gpu.card.shared_memory:,} shared bytes"
-        )
+        shared = f"at most {most:,} of {gpu.card.shared_memory:,} shared bytes"
+        print(f"sm_{architecture}: {len(gpu.binaries)} kernels, {shared}")
         if most > gpu.card.shared_memory:
             faults.append(f"sm_{architecture}: a launched kernel is over the shared-memory limit")
     print(*faults, sep="\n\n", file=sys.stderr)

@@ -53,6 +53,10 @@ def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Va
         return None
     whole = graph.read_whole(value)
     first = max((home[x] + (x in whole or _is_finished_late(graph, x)) for x in reads if x in home), default=0)
+    if value.attributes.get("again"):  # repeated for the sake of the newest region that makes rows
+        open_ = (at for at in range(first, len(groups)) if not _is_finished_late(graph, groups[at].members[0]))
+        last = max((at for at in open_ if groups[at].rows == value.rows), default=None)
+        return last if last is not None and _fits(graph, [*groups[last].members, value]) else None
     target = name_of(value) if value.op == "assign" else None
     first = max([first, *(position for position, group in enumerate(groups) if target in group.names_read)])
     for position in range(first, len(groups)):

@@ -1,4 +1,4 @@
-"""The forms in which fp32 stores some values change no result."""
+"""The CUDA backend's rewrites take effect, and change no result."""
 
 import numpy as np
 import pytest
@@ -43,3 +43,15 @@ def test_attention_reads_its_operands_in_bf16(tf32):
     trainers = [setting.trainer(Attending(), "cross_entropy") for setting in (tf32, Setting("cpu", "fp32"))]
     assert_close(*(trainer.gradients((ids,), ids)[1] for trainer in trainers), BOUNDS["bf16"]["model"])
     assert "in_bf16:bf16[16x216]" in trainers[0].describe()
+
+
+@pytest.mark.parametrize("activation", ["gelu", "tanh"])
+def test_a_narrow_layer_is_computed_again_for_its_gradient_and_only_its_result_is_stored(activation, cuda_setting):
+    generator = np.random.default_rng(0)
+    X, y = generator.standard_normal((33, 5), np.float32), generator.normal(-3, 1, 33)
+    trainer = cuda_setting.trainer(
+        nn.Sequential(nn.Dense(130, activation), nn.Dropout(0.25), nn.Dense(70), nn.Dense(1))
+    )
+    assert_matches_oracle(trainer, X, y, bound(cuda_setting, "model"), predict=False)
+    launches = trainer._loop.step.gradient.launches
+    assert len({x for launch in launches for x in launch.writes if x.home == "arena" and x.pitch == 136}) == 1

@@ -31,7 +31,7 @@ class Tiles:
 
 # For each kernel, the default first. Small tiles suit short sequences, and IEEE products, which are unrolled.
 _LARGE = {
-    "attend": [(128, 64, 8, 3), (64, 64, 4, 2), (64, 64, 4, 3), (64, 32, 4, 3)],
+    "attend": [(128, 64, 8, 3), (64, 64, 4, 3), (64, 64, 4, 2)],
     "query_gradients": [(64, 32, 4, 3), (64, 64, 4, 2)],
     "key_gradients": [(32, 64, 4, 3), (32, 128, 4, 3)],
 }

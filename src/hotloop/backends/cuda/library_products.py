@@ -10,7 +10,7 @@ from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value
 
-ALGORITHMS = 24  # cuBLASLt's first suggestion is often not its fastest
+ALGORITHMS = 8  # cuBLASLt's first suggestion is often not its fastest
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import partial
 
 from hotloop.backends.cuda.generator.region import generate
 from hotloop.backends.cuda.generator.tilings import outline, tilings
-from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.backends.cuda.library_products import Epilogue, library_stage, longest_epilogue
 from hotloop.backends.cuda.options import Plan, Stage
 from hotloop.backends.cuda.own_kernels import PLANS
@@ -41,7 +41,8 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
         widest = min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident)
         if not shape.whole_rows or (product.width <= widest and depth <= _DEEPEST_WITH_WHOLE_ROWS):
             fused = {"tile": _generated(layout, region.members)}
-            is_likelier = depth <= _DEEPEST_FUSED_BY_DEFAULT and not (shape.whole_rows and shape.sums_rows)
+            is_slow = layout.target.precision == "fp32" and not is_transposed(product, 1)
+            is_likelier = depth <= _DEEPEST_FUSED_BY_DEFAULT and not (is_slow or (shape.whole_rows and shape.sums_rows))
             plans = fused | plans if is_likelier else plans | fused
     # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
     bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])

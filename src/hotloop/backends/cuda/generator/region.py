@@ -13,6 +13,8 @@ from hotloop.compiler.regions import Region, sums_rows
 from hotloop.ir import ONE, Value
 from hotloop.ops.registry import Kind, kind_of
 
+_ELEMENTS_PER_WARP = 32 * 8  # side by side in a row, at 16 bytes of bf16 a thread
+
 
 def generate(layout: Layout, region: Region, tiling: Tiling) -> list[Launch]:
     """The region's kernel, followed by one that finishes each sum that could not be made with atomics."""
@@ -124,16 +126,19 @@ class _Writer:
             frame.round.lines.append(f"{total} = {self._values.dot(f'tl.trans({left})', right, total)}")
             return total if order == 1 else f"tl.trans({total})"
         width, term = max(tiles), " * ".join(terms)
+        if frame.shape.has_product or frame.shape.has_dots:
+            kept, finish = tiling.rows, "tl.sum({}, 0)"
+        else:  # each thread adds up its own rows, and threads meet only once, at the end
+            kept = max(1, min(tiling.rows, tiling.warps * _ELEMENTS_PER_WARP // width))
+            term = f"folded(tl.broadcast_to({term}, ({tiling.rows}, {width})), {kept})"
+            finish = f"column_sums({{}}, {kept.bit_length() - 1})" if width >= 128 else "tl.sum({}, 0)"
         if tiling.rounds == 1:
-            return frame.variable(frame.round, f"tl.sum({term}, 0)", "total")
-        # Summing across threads once, at the end, costs a register for each element that a thread holds.
-        if tiling.rows * width <= 16 * 32 * tiling.warps:
-            total = frame.variable(frame.program, f"tl.zeros(({tiling.rows}, {width}), tl.float32)", "total")
-            frame.round.lines.append(f"{total} += {term}")
-            return f"tl.sum({total}, 0)"
-        total = frame.variable(frame.program, f"tl.zeros(({width},), tl.float32)", "total")
-        frame.round.lines.append(f"{total} += tl.sum({term}, 0)")
-        return total
+            return frame.variable(frame.round, finish.format(term), "total")
+        if kept * width > 16 * 32 * tiling.warps:  # too many registers
+            kept, term = 1, f"{finish.format(term)}[None, :]"
+        total = frame.variable(frame.program, f"tl.zeros(({kept}, {width}), tl.float32)", "total")
+        frame.round.lines.append(f"{total} += {term}")
+        return finish.format(total)
 
     def _flush(self, sink: Value, source: Value, total: str) -> str:
         """Writes a program's total: with atomics, directly if it is the only one, or else as a partial sum."""

@@ -137,17 +137,10 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
                 found.append(_in_rounds(shape, target, _rows(shape, rows), columns, warps, programs, stages))
         return found
     # (elements a thread, warps, programs a multiprocessor, stages)
-    if shape.sums_rows:
-        options = [
-            (32, 4, 2, 3),
-            (16, 8, 1, 4),
-            (16, 4, 2, 4),
-            (32, 8, 1, 3),
-            (16, 16, 1, 3),
-            (8, 16, 1, 4),
-            (32, 4, 1, 4),
-            (16, 8, 2, 1),
-        ]
+    if shape.sums_rows and columns >= 1024:
+        options = [(32, 4, 2, 3), (16, 4, 2, 4), (32, 4, 1, 4), (32, 4, 3, 2), (64, 4, 1, 2), (16, 8, 2, 1)]
+    elif shape.sums_rows:
+        options = [(16, 4, 2, 4), (16, 8, 1, 4), (32, 4, 2, 3), (16, 4, 4, 3), (32, 8, 1, 3), (16, 8, 2, 1)]
     else:
         options = [(32, 4, 0, 1), (16, 4, 0, 1)] if columns > 256 else [(16, 4, 0, 1)]
     for each, least_warps, programs, stages in options:
@@ -168,15 +161,17 @@ def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
         options = [(32, 64, 4, 2 if shape.sums_rows else 0, 1), (16, 64, 4, 2, 1), (64, 64, 4, 1, 1)]
     elif shape.has_dots and shape.sums_rows:
         options = [
-            (32, 64, 4, 4, 1),
-            (32, 64, 4, 4, 4),
             (32, 64, 4, 6, 1),
-            (32, 32, 4, 8, 1),
+            (32, 64, 4, 4, 1),
+            (64, 64, 4, 4, 1),
+            (64, 64, 4, 3, 3),
+            (32, 64, 4, 4, 3),
+            (32, 128, 4, 4, 1),
+            (64, 128, 4, 2, 2),
             (16, 64, 4, 6, 1),
-            (32, 64, 2, 8, 1),
         ]
     elif shape.has_dots:
-        options = [(64, 64, 4, 0, 1), (64, 128, 4, 0, 1), (32, 128, 4, 0, 1), (128, 64, 4, 0, 1), (128, 32, 4, 0, 1)]
+        options = [(64, 64, 4, 0, 1), (64, 128, 4, 0, 1)]
     elif shape.transposes:
         options = [(64, 64, 4, 4 if shape.sums_rows else 0, 1)]
     elif shape.sums_rows:

@@ -37,6 +37,26 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def folded(tile: tl.tensor, rows: tl.constexpr) -> tl.tensor:
+    """The sum of a tile's blocks of so many rows."""
+    return tl.sum(tl.reshape(tile, (tile.shape[0] // rows, rows, tile.shape[1])), 0)
+
+
+@triton.jit
+def column_sums(tile: tl.tensor, halvings: tl.constexpr) -> tl.tensor:
+    """`tl.sum(tile, 0)`, for `2 ** halvings` rows that different warps hold.
+
+    Triton's own sum across warps meets 32-way bank conflicts where a thread holds eight neighbouring columns. Splitting
+    moves the same numbers through swizzled shared memory.
+    """
+    tile = tl.trans(tile)
+    for _ in tl.static_range(halvings):
+        even, odd = tl.split(tl.reshape(tile, (tile.shape[0], tile.shape[1] // 2, 2)))
+        tile = even + odd
+    return tl.reshape(tile, (tile.shape[0],))
+
+
+@triton.jit
 def search(offsets: tl.tensor, row: tl.tensor, count: tl.constexpr, bits: tl.constexpr) -> tl.tensor:
     """`ops.sequences.search` in offsets[count], one bit of the answer at a time."""
     place = row * 0

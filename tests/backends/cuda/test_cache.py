@@ -1,0 +1,59 @@
+"""The disk cache never fails a run, and never returns a wrong entry."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hotloop.backends.cuda import cache, triton_compiler, worker_pool
+from hotloop.backends.cuda.launches import Buffer, kernel_launch
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:-1], lambda x: b"", lambda x: x[:40] + b"?" + x[41:]])
+def test_a_damaged_entry_is_a_miss_and_is_replaced(damage, folder):
+    cache.keep(b"twenty bytes of code", "key")
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.fetch("key") is None
+    cache.keep(b"new", "key")
+    assert (cache.fetch("key"), cache.fetch("other")) == (b"new", None)
+
+
+def test_writers_at_once_leave_one_whole_entry(folder):
+    contents = [bytes([number]) * 200_000 for number in range(8)] * 4
+
+    def write_and_read(content):
+        cache.keep(content, "key")
+        return cache.fetch("key")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write_and_read, contents)) <= set(contents)
+    assert len(list(folder.iterdir())) == 1
+
+
+def kernel(body):
+    source = f"@triton.jit\ndef mark(place):\n    {body}"
+    return kernel_launch(source, "mark", (1,), {"place": Buffer("x", 1, 1, "i32")}, writes=(), overlaps=False).kernel
+
+
+def test_kernels_compile_where_the_cache_cannot_be_written(folder):
+    pytest.importorskip("triton")
+    folder.write_text("a file is in the way, which stops even the superuser")
+    good, bad = kernel("tl.store(place, 1)"), kernel("tl.store(place, unknown)")
+    binaries = triton_compiler.compile_kernels([good, bad], 80)
+    assert binaries[good].image.startswith(b"\x7fELF") and "unknown" in binaries[bad].error
+
+
+def test_a_compiler_that_dies_costs_one_kernel():
+    pytest.importorskip("triton")
+    pool = worker_pool.WorkerPool()
+    assert b"Traceback" in pool.ask(b"{}\n")
+    pool._idle[0]._process.kill()
+    assert b"died" in pool.ask(b"{}\n")
+    assert b"Traceback" in pool.ask(b"{}\n")
+    pool.close()

@@ -1,0 +1,47 @@
+"""Every candidate of a region is correct, and the tuner keeps the fastest."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from hotloop import nn
+from hotloop.backends.cuda.backend import CudaBackend
+from hotloop.backends.cuda.discovery import gpu_is_present
+from tests.support.bounds import assert_close, bound
+from tests.support.graphs import choose_candidate
+from tests.support.interpreted_gpu import InterpretedGpu
+from tests.support.reference import assert_matches_oracle
+from tests.support.settings import Setting
+
+BLOCK = nn.Sequential(nn.Dense(130), nn.Residual(nn.Dense(70, "tanh"), nn.Dense(130)), nn.LayerNorm(), nn.Dense(3))
+X, Y = np.random.default_rng(0).standard_normal((41, 9), np.float32), np.arange(41) % 3 // 2
+
+
+@pytest.mark.parametrize(("plan", "option"), [(0, 1), (1, 0), (2, 1), (-1, -1)])
+def test_other_candidates_than_the_default(plan, option, cuda_setting, monkeypatch):
+    choose_candidate(monkeypatch, plan, option)
+    assert_matches_oracle(
+        cuda_setting.trainer(BLOCK, "cross_entropy"), X, Y, bound(cuda_setting, "model"), predict=False
+    )
+
+
+@pytest.mark.skipif(gpu_is_present(), reason="needs the interpreter, whose clock the test sets")
+def test_the_fastest_is_kept_and_recalled_without_timing(monkeypatch, tmp_path):
+    setting = Setting("interpreted", "bf16").activate(monkeypatch)
+    monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path))
+    monkeypatch.setattr("hotloop.backends.cuda.selection._SMALL_BYTES", 0)
+
+    def run(tunes):
+        monkeypatch.setattr(CudaBackend, "wants_tuning", lambda *_, **__: tunes)
+        trainer = setting.trainer(nn.Sequential(nn.Dense(70, "tanh"), nn.Dense(70, "tanh"), nn.Dense(1)))
+        return trainer.gradients(X[:8], Y[:8])[1], trainer.describe()
+
+    expected, default = run(tunes=False)
+    ever_faster = (0.4**number for number in itertools.count())
+    monkeypatch.setattr(InterpretedGpu, "microseconds", lambda *_: next(ever_faster))
+    actual, tuned = run(tunes=True)
+    assert tuned != default
+    assert_close(actual, expected, bound(setting, "model"))
+    monkeypatch.delattr(InterpretedGpu, "microseconds")
+    assert run(tunes=True)[1] == run(tunes=False)[1] == tuned
