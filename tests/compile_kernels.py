@@ -47,7 +47,7 @@ class CompilingGpu:
     aside = capture
     empty = zeros = staticmethod(np.zeros)
     adopt = read = staticmethod(np.asarray)
-    write = fill = launch_product = staticmethod(lambda *_: None)
+    write = fill = release = launch_product = staticmethod(lambda *_: None)
     address = microseconds = staticmethod(lambda _: 1)
     free_bytes = staticmethod(lambda: 1 << 40)
     product = staticmethod(lambda _: SimpleNamespace(algorithms=1))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -77,7 +76,11 @@ def test_the_matrix_has_numbers_then_flags_then_codes():
     np.testing.assert_allclose(matrix, [[-(1.5**0.5), 0, 2], [1.5**0.5, 0, 1], [0, 1, 1], [0, 0, 3]], atol=1e-6)
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas], ids=["polars", "arrow"])
+def polars_frame(frame):
+    return pytest.importorskip("polars").from_pandas(frame)
+
+
+@pytest.mark.parametrize("convert", [polars_frame, pa.Table.from_pandas], ids=["polars", "arrow"])
 def test_every_library_of_frames_gives_the_same_matrix(convert):
     frame = customers()[0].assign(zone=pd.Categorical(["n", "s"] * 120), member=np.arange(240) % 3 == 0)
     tables = as_table(frame), as_table(convert(frame))

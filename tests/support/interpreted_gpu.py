@@ -91,6 +91,9 @@ class InterpretedGpu:
     def free_bytes(self):
         return self.card.memory
 
+    def release(self):
+        pass
+
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         memory = np.full(size + 64, 0xFF, np.uint8)  # NaN in fp32 and bf16; the slack keeps allocations apart

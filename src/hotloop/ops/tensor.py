@@ -14,6 +14,7 @@ Operand: TypeAlias = "Tensor | float"
 class Tensor(Value):
     """A matrix of rows by `width` in a model that is being traced. It holds no numbers."""
 
+    inputs: tuple["Tensor", ...]
     __array_ufunc__ = None  # makes `numpy_scalar * tensor` come here
 
     def __add__(self, other: Operand) -> "Tensor":

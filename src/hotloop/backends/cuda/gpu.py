@@ -55,6 +55,10 @@ class Gpu:
     def free_bytes(self) -> int:
         return self._device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
+    def release(self) -> None:
+        """Returns the memory of dead arrays to the driver. CuPy would keep it for arrays of the same sizes."""
+        cupy.get_default_memory_pool().free_all_blocks()
+
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         try:
             return cupy.empty(shape, dtype)

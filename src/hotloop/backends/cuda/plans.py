@@ -35,23 +35,28 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
     if epilogue.addend is not None and after(epilogue.members):  # the kernel that follows may add it for less
         shorter = longest_epilogue(layout, region, may_add=False)
         plans["library, sum later"] = [library_stage(layout, shorter), *_generated(layout, after(shorter.members))]
-    if _suits_triton(layout, product) and after(epilogue.members):
-        # The library's main loop is the faster one, so a generated product has to save a pass over its result.
-        shape, depth = outline(graph, region), depth_of(product)
-        widest = min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident)
-        if not shape.whole_rows or (product.width <= widest and depth <= _DEEPEST_WITH_WHOLE_ROWS):
-            fused = {"tile": _generated(layout, region.members)}
-            is_slow = layout.target.precision == "fp32" and not is_transposed(product, 1)
-            is_likelier = depth <= _DEEPEST_FUSED_BY_DEFAULT and not (is_slow or (shape.whole_rows and shape.sums_rows))
-            plans = fused | plans if is_likelier else plans | fused
+    if after(epilogue.members) and _suits_triton(layout, region):
+        fused = {"tile": _generated(layout, region.members)}
+        is_slow = layout.target.precision == "fp32" and not is_transposed(product, 1)
+        plans = plans | fused if is_slow or depth_of(product) > _DEEPEST_FUSED_BY_DEFAULT else fused | plans
     # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
     bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])
     return plans | {"apart": [library_stage(layout, bare), *_apart(layout, after(bare.members))]}
 
 
-def _suits_triton(layout: Layout, product: Value) -> bool:
-    on_tensor_cores = layout.target.precision != "fp32-strict" and layout.graph.rules.enabled
-    return on_tensor_cores and bool(product.rows.name) and not sums_rows(product) and product.width > 1
+def _suits_triton(layout: Layout, region: Region) -> bool:
+    """Whether a generated product might win, by saving a pass over the result of the library's faster one."""
+    graph, product = layout.graph, region.members[0]
+    on_tensor_cores = layout.target.precision != "fp32-strict" and graph.rules.enabled
+    if not on_tensor_cores or not product.rows.name or product.width == 1:
+        return False
+    shape, depth = outline(graph, region), depth_of(product)
+    if shape.has_dots and depth > _DEEPEST_FUSED_BY_DEFAULT:
+        return False
+    widest = min(_WIDEST_ROW_BESIDE_A_PRODUCT, graph.rules.resident)
+    return not shape.whole_rows or (
+        product.width <= widest and depth <= _DEEPEST_WITH_WHOLE_ROWS and not shape.sums_rows
+    )
 
 
 def _generated(layout: Layout, members: Sequence[Value]) -> list[Stage]:

@@ -45,6 +45,7 @@ class CudaProgram:
     def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool) -> None:
         self._gpu, self.launches, self._capture = gpu, launches, capture
         self._plan, self._joins = plan_arena(gpu, launches), side_branches(launches)
+        gpu.release()
         self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
         self._buffers = {x: buffers[x.name] for launch in launches for x in launch.buffers if x.home == "buffer"}
         self._addresses: dict[object, int] = {x: gpu.address(array) for x, array in self._buffers.items()}

@@ -151,6 +151,7 @@ class Selector:
                         total, labels = total + time, [*labels, label]
                     if labels and total < best * (1 - _NOISE):
                         best, self._choices[site.signature] = total, (name, labels)
+                self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
             queue(self._gpu, site.launches(self._choices[site.signature]), address)
             region = site.region

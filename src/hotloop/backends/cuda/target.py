@@ -35,7 +35,7 @@ class Target:
         # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of
         # rows in two more. IEEE products are unrolled along the summed axis, which only suits a short one.
         size = 2 if self.precision == "bf16" else 4
-        weights = 16384 if 4 * 16384 * size <= self.card.shared_memory else 8192
+        weights = next((x for x in (16384, 8192) if 4 * x * size <= self.card.shared_memory), 4096)
         if self.precision == "fp32-strict":
             weights = 0
         return FusionRules(narrow=64, contracted=16, resident=16384, weights=weights, recompute=True)

@@ -137,10 +137,9 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
                 found.append(_in_rounds(shape, target, _rows(shape, rows), columns, warps, programs, stages))
         return found
     # (elements a thread, warps, programs a multiprocessor, stages)
-    if shape.sums_rows and columns >= 1024:
-        options = [(32, 4, 2, 3), (16, 4, 2, 4), (32, 4, 1, 4), (32, 4, 3, 2), (64, 4, 1, 2), (16, 8, 2, 1)]
-    elif shape.sums_rows:
-        options = [(16, 4, 2, 4), (16, 8, 1, 4), (32, 4, 2, 3), (16, 4, 4, 3), (32, 8, 1, 3), (16, 8, 2, 1)]
+    if shape.sums_rows:
+        first = (32, 8, 1, 4) if shape.transposes else (32, 4, 2, 3) if columns >= 1024 else (32, 8, 1, 3)
+        options = [first, (16, 8, 2, 1)]
     else:
         options = [(32, 4, 0, 1), (16, 4, 0, 1)] if columns > 256 else [(16, 4, 0, 1)]
     for each, least_warps, programs, stages in options:
@@ -160,22 +159,13 @@ def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
     if shape.has_dots and (target.precision == "fp32-strict" or not shape.is_wide):
         options = [(32, 64, 4, 2 if shape.sums_rows else 0, 1), (16, 64, 4, 2, 1), (64, 64, 4, 1, 1)]
     elif shape.has_dots and shape.sums_rows:
-        options = [
-            (32, 64, 4, 6, 1),
-            (32, 64, 4, 4, 1),
-            (64, 64, 4, 4, 1),
-            (64, 64, 4, 3, 3),
-            (32, 64, 4, 4, 3),
-            (32, 128, 4, 4, 1),
-            (64, 128, 4, 2, 2),
-            (16, 64, 4, 6, 1),
-        ]
+        options = [(32, 64, 4, 4, 3), (32, 64, 4, 4, 1)]
     elif shape.has_dots:
         options = [(64, 64, 4, 0, 1), (64, 128, 4, 0, 1)]
     elif shape.transposes:
         options = [(64, 64, 4, 4 if shape.sums_rows else 0, 1)]
     elif shape.sums_rows:
-        options = [(32, 64, 4, 8, 1), (16, 128, 4, 4, 3), (32, 64, 4, 4, 3)]
+        options = [(16, 128, 4, 4, 3), (32, 64, 4, 4, 3)]
     else:
         options = [(4, 256, 4, 0, 1)]
     found = []
