@@ -1,6 +1,7 @@
 """A child process that prepares and times tasks on request, and the parent's handle on it."""
 
 import contextlib
+import faulthandler
 import os
 import re
 import signal
@@ -90,6 +91,8 @@ class Worker:
             if self._process.poll() is None:
                 if time.monotonic() < self.deadline:
                     return None
+                self._process.send_signal(signal.SIGUSR1)  # it prints where it is, which becomes the detail
+                time.sleep(POLL_SECONDS)
                 return self._give_up("timeout", f"it made no progress for {self._patience:g} s")
         code = self._process.returncode or 0
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
@@ -117,6 +120,7 @@ class Worker:
 def serve(descriptor: int, began: float) -> None:
     """The child's side. It runs until it is killed."""
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
     connection = Connection(descriptor)
     tasks: dict[int, Task] = {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hotloop.compiler.regions import Region
 from hotloop.ir import Value
@@ -15,7 +16,7 @@ class Usage:
     """The temporaries that one kernel touches, with their bytes, and which inputs each output may overwrite."""
 
     sizes: Mapping[Hashable, int]
-    may_overwrite: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
+    may_overwrite: Mapping[Any, Sequence[Hashable]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

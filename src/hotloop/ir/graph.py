@@ -1,11 +1,15 @@
 """Walking a graph. A graph is given by its roots: everything that they depend on belongs to it."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from hotloop.ir.value import Value
 
 V = TypeVar("V", bound=Value)
+
+
+def _inputs(value: V) -> tuple[V, ...]:
+    return cast(tuple[V, ...], value.inputs)  # a graph is all of one class
 
 
 def ordered(roots: Iterable[V], stop: Callable[[V], bool] = lambda _: False) -> list[V]:
@@ -13,7 +17,7 @@ def ordered(roots: Iterable[V], stop: Callable[[V], bool] = lambda _: False) -> 
     seen = set(roots)
     pending = list(seen)
     while pending:
-        for value in pending.pop().inputs:
+        for value in _inputs(pending.pop()):
             if value not in seen and not stop(value):
                 seen.add(value)
                 pending.append(value)
@@ -24,6 +28,6 @@ def consumers(values: list[V]) -> dict[V, list[V]]:
     """For each value of an ordered graph, the distinct values that take it as an input."""
     found: dict[V, list[V]] = {value: [] for value in values}
     for value in values:
-        for source in dict.fromkeys(value.inputs):
+        for source in dict.fromkeys(_inputs(value)):
             found[source].append(value)
     return found

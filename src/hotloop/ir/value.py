@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Self
+from typing import Any
 
 
 class DType(Enum):
@@ -36,7 +36,7 @@ class Value:
     """One node of a graph. Values compare by identity, and `serial` puts each after its inputs."""
 
     op: str
-    inputs: tuple[Self, ...]
+    inputs: tuple["Value", ...]
     rows: Rows
     width: int
     dtype: DType

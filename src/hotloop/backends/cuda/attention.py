@@ -5,7 +5,7 @@ from functools import partial
 
 from hotloop.backends.cuda.launches import Buffer, Launch, kernel_file, kernel_launch, specialized
 from hotloop.backends.cuda.layout import Layout
-from hotloop.backends.cuda.options import Plan
+from hotloop.backends.cuda.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region, tile_width
 from hotloop.ir import Value
@@ -94,7 +94,7 @@ class Attention:
 
     def _stage(
         self, name: str, choices: list[Tiles], buffers: dict[str, Buffer], writes: tuple[Buffer, ...], **constants: bool
-    ) -> dict[str, partial[list[Launch]]]:
+    ) -> Stage:
         return {str(tiles): partial(self._launches, name, tiles, buffers, writes, constants) for tiles in choices}
 
     def _launches(

@@ -1,9 +1,9 @@
 """Choosing each region's implementation: the one tuned earlier, the default, or the fastest now."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -54,7 +54,6 @@ class Selector:
         self._timed = not layout.target.deterministic
         self._choices: dict[str, Choice] = {}
         self._obstacles: list[str] = []
-        self.timings: dict[tuple[str, str, int, str], float] = {}  # by signature, plan, stage and option
 
     def launches(self, buffers: Memory, trial: Memory | None) -> list[Launch]:
         if self._timed:
@@ -123,19 +122,15 @@ class Selector:
                 temporaries[buffer] = self._gpu.empty((buffer.size,), np.uint8)
             return self._gpu.address(temporaries[buffer])
 
-        def fastest(stage: Stage, *place: object) -> tuple[float, str]:
-            best, scratch = (np.inf, ""), set()
-            for label, option in stage.items():
-                launches = option()
-                if self._can_run(launches):
-                    scratch |= {x for launch in launches for x in launch.writes if x.scratch}
-                    queue(self._gpu, launches, address)  # allocates, which a capture must not
-                    time = self._gpu.microseconds(lambda launches=launches: queue(self._gpu, launches, address))
-                    self.timings[(*place, label)] = time
-                    best = (time, label) if time < best[0] * (1 - _NOISE) else best
-                    while scratch:
-                        del temporaries[scratch.pop()]
-            return best
+        def microseconds(launches: list[Launch]) -> float:
+            if not self._can_run(launches):
+                return np.inf
+            run = partial(queue, self._gpu, launches, address)
+            run()  # allocates, which a capture must not
+            time = self._gpu.microseconds(run)
+            for buffer in {x for launch in launches for x in launch.writes if x.scratch}:
+                del temporaries[buffer]
+            return time
 
         last_use = {x: site for site in self._sites for x in site.region.inputs if x.inputs}
         for site in self._sites:
@@ -143,14 +138,7 @@ class Selector:
                 break
             if site.signature in wanted:
                 wanted.remove(site.signature)
-                best = np.inf
-                for name, plan in _timed_plans(site).items():
-                    total, labels = 0.0, []
-                    for number, stage in enumerate(plan):
-                        time, label = fastest(stage, site.signature, name, number) if total < np.inf else (0, "")
-                        total, labels = total + time, [*labels, label]
-                    if labels and total < best * (1 - _NOISE):
-                        best, self._choices[site.signature] = total, (name, labels)
+                self._choices[site.signature] = _fastest_choice(site, microseconds) or self._choices[site.signature]
                 self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
             queue(self._gpu, site.launches(self._choices[site.signature]), address)
@@ -160,6 +148,22 @@ class Selector:
             ]
             for value in dead:
                 temporaries.pop(site.layout.buffer(value), None)
+
+
+def _fastest_choice(site: _Site, microseconds: Callable[[list[Launch]], float]) -> Choice | None:
+    best, choice = np.inf, None
+    for name, plan in _timed_plans(site).items():
+        total, labels = 0.0, []
+        for stage in plan:
+            least, winner = np.inf, ""
+            for label, option in stage.items() if total < np.inf else ():  # a stage needs the results of those before
+                if (time := microseconds(option())) < least * (1 - _NOISE):
+                    least, winner = time, label
+            total += least
+            labels.append(winner)
+        if total < best * (1 - _NOISE):
+            best, choice = total, (name, labels)
+    return choice
 
 
 def _timed_plans(site: _Site) -> dict[str, Plan]:

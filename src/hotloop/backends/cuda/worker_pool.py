@@ -45,6 +45,8 @@ class _Worker:
 
 
 class WorkerPool:
+    _timer: threading.Timer
+
     def __init__(self) -> None:
         self._forget()
         atexit.register(self.close)
@@ -73,4 +75,5 @@ class WorkerPool:
 
     def _forget(self) -> None:
         self._idle: list[_Worker] = []
-        self._lock, self._timer = threading.Lock(), threading.Timer(0, self.close)
+        self._lock = threading.Lock()
+        self._timer = threading.Timer(0, self.close)
