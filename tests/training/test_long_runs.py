@@ -2,6 +2,7 @@
 
 import errno
 import math
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -15,7 +16,7 @@ from hotloop.storage.model_file import read_model, write_model
 from hotloop.training import loop, supervision
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_network
-from tests.support.runs import dense, outcome, python, transformer
+from tests.support.runs import ROOT, dense, outcome, python, transformer
 
 AT_ONCE = 1e-9  # seconds: a limit that has passed by the first look
 
@@ -265,3 +266,11 @@ def test_files_that_cannot_be_resumed(path):
 def test_mistake(options, message):
     with pytest.raises(InputError, match=message):
         fit(**options)
+
+
+@pytest.mark.parametrize("page", ["long-runs", "scaling"])
+def test_the_examples_in_the_manual_hold_what_they_assert(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

@@ -44,3 +44,5 @@ def main() -> None:
             app(prog_name="hotloop")
         except HotloopError as error:
             team.fail(printable(f"error: {error}"), 2)
+        except MemoryError:
+            team.fail("error: The machine, or this process's share of it, has run out of memory.", 2)

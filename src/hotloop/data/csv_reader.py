@@ -173,17 +173,19 @@ def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], d
 
 
 def batches(
-    arguments: dict[str, Any], width: int, selected: list[str], rows: int, **settings: Any
+    arguments: dict[str, Any], width: int, selected: list[str], rows: int, frugal: bool = False
 ) -> Iterator[pa.RecordBatch]:
-    """`selected` is SQL over the columns c0, c1..., which are text. `settings` are DuckDB's."""
+    """`selected` is SQL over the columns c0, c1..., which are text. `frugal` saves memory at a cost in speed."""
     columns = {f"c{position}": "VARCHAR" for position in range(width)}
     query = f"""
         SELECT {", ".join(selected)}
         FROM read_csv($path, delim = $delimiter, skip = $skip, compression = $compression, columns = $columns,
-            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false)
+            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false
+            {", buffer_size = 4194304" if frugal else ""})
         WHERE coalesce({", ".join(columns)}) IS NOT NULL
     """
-    with duckdb.connect(config={"autoinstall_known_extensions": False, **settings}) as database:
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False} | ({"threads": 1} if frugal else {})
+    with duckdb.connect(config=settings) as database:
         database.execute("SET enable_progress_bar = false")
         result = database.sql(query, params=arguments | {"columns": columns})
         yield from result.to_arrow_reader(rows)

@@ -61,7 +61,7 @@ class TableFile:
             self.how, width = file.how, len(file.table.names)
             numbers = file.types if file.decimal == "." else {}
             for batch in batches(
-                file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), threads=1
+                file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), frugal=True
             ):
                 yield replace(file.table, data=[_cells(x, at in numbers) for at, x in enumerate(batch.columns)])
 
