@@ -39,7 +39,7 @@ def test_plain_is_dense_layers_and_adam_on_standardized_numbers():
 @pytest.mark.parametrize(("rows", "batch_size"), [(50, 1024), (65, 64)])
 def test_the_loss_is_the_mean_over_every_row(rows, batch_size):
     X, y = numbers(rows)
-    model = hl.MLPClassifier(**QUICK, dropout=0, batch_size=batch_size, learning_rate_init=1e-12).fit(X, y > 0)
+    model = hl.MLPClassifier(**QUICK, plain=True, batch_size=batch_size, learning_rate_init=1e-12).fit(X, y > 0)
     assert model.loss_ == pytest.approx(model.evaluate(X, y > 0)["log_loss"], rel=1e-5)
 
 

@@ -41,6 +41,12 @@ def test_huge_logits_give_a_finite_loss(loss, default_setting):
         assert_matches_oracle(default_setting.trainer(BIASED, loss), X, y, bound(default_setting), predict=False)
 
 
+def test_binary_label_smoothing_is_that_of_two_classes():
+    logits, y = np.linspace(-3, 3, 7)[:, None], np.arange(7) % 2
+    binary = hl.Trainer(BIASED, nn.BinaryCrossEntropy(0.1)).mean_loss(logits, y)
+    assert binary == pytest.approx(hl.Trainer(BIASED, nn.CrossEntropy(0.1)).mean_loss(logits * [0, 1], y), rel=1e-5)
+
+
 def test_class_numbers_over_256_are_exact(default_setting):
     classes = np.array([255, 256, 257, 259, 513, 1023, 1024])
     trainer = default_setting.trainer(row_table(1025), "cross_entropy")

@@ -73,7 +73,9 @@ def train(
     activation: Annotated[
         str | None, Option(metavar="relu|gelu|silu|tanh|sigmoid", help="Of the hidden layers. [default: silu]")
     ] = None,
-    dropout: Annotated[float | None, Option(metavar="RATE", help="After each hidden layer. [default: 0.1]")] = None,
+    dropout: Annotated[
+        float | None, Option(metavar="RATE", help="After each hidden layer. [default: by the task and rows]")
+    ] = None,
     epochs: Annotated[
         int | None, Option(metavar="N", min=1, help="The most passes over the rows. [default: by their number]")
     ] = None,

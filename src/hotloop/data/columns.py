@@ -118,7 +118,7 @@ def _mostly_values(values: Values, table: Table) -> bool:
     good, words = counts[~np.isnan(values.numbers)], counts[values.words]
     if words.sum() <= max(_STRAY_SHARE * counts.sum(), 1) and words.sum() <= good.sum() / 2:
         return True
-    return np.count_nonzero(words) <= 5 and np.count_nonzero(good) > 20
+    return bool(np.count_nonzero(words) <= 5 and np.count_nonzero(good) > 20)
 
 
 def warn_of_words(values: Values, table: Table, position: int, kind: str) -> None:
@@ -194,7 +194,7 @@ def _merged_counts(text: Text, counts: NDArray[np.intp], marked: NDArray[np.bool
         return counts
     seen = seen[np.argsort(-counts[seen], kind="stable")]
     commonest: dict[str, int] = {}
-    for code, cell in zip(seen, text.values.take(seen).to_pylist(), strict=True):
+    for code, cell in zip(seen.tolist(), text.values.take(seen).to_pylist(), strict=True):
         if (first := commonest.setdefault(normalized(cell), code)) != code:
             counts[first], counts[code] = counts[first] + counts[code], 0
     return counts

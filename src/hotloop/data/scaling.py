@@ -42,7 +42,10 @@ def _each_block(matrix: Any, rows: Selection, work: Callable[[slice, Any], Any])
     spans = [slice(start, start + size) for start in range(0, matrix.shape[0] if rows is None else len(rows), size)]
 
     def run(span: slice) -> Any:
-        block = matrix[span if rows is None else library.asarray(rows[span])]
+        if rows is not None and isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous:
+            block = matrix.take(rows[span], axis=0)  # several times faster than indexing
+        else:
+            block = matrix[span if rows is None else library.asarray(rows[span])]
         with np.errstate(over="ignore", invalid="ignore"):
             return work(span, block.astype(np.float64, order="C"))
 

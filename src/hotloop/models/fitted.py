@@ -92,7 +92,8 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
 
 
 def _restored_column(saved: dict[str, Any]) -> Column:
-    column = Column(**saved | {name: tuple(map(str, saved.get(name, ()))) for name in ("categories", "parts")})
+    column = Column(**saved)
+    column = replace(column, categories=tuple(map(str, column.categories)), parts=tuple(column.parts))
     if column.kind not in KINDS or not set(column.parts) <= set(PARTS) or not isinstance(column.name, str):
         raise InputError(f"its column {column.name!r} is of no known type.")
     return column

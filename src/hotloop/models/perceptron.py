@@ -143,7 +143,7 @@ class Perceptron(Settings):
         if earlier and is_auto(settings.hidden_layer_sizes):
             settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
         recipe, seed = choose_recipe(settings, rows), earlier.seed if earlier else seed
-        trainer = self._trainer_to_fit(recipe, rows.target, seed, earlier)
+        trainer = self._trainer_to_fit(recipe, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
         stopping = Stopping(trainer, recipe.patience, self.tol, watch, on_epoch)
         options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": stopping, **run}
@@ -198,16 +198,17 @@ class Perceptron(Settings):
             raise InputError("X and y have no rows.")
         return targets
 
-    def _trainer_to_fit(self, recipe: Recipe, target: Target, seed: int, earlier: Fitted | None) -> Trainer:
+    def _trainer_to_fit(self, recipe: Recipe, seed: int, earlier: Fitted | None) -> Trainer:
         """A warm start with unchanged settings goes on with the same trainer, and so with its optimizer's state."""
         placement, last = self._running or (None, None)
         self._running = None  # training changes it, and may fail
-        wanted = self._placement(), recipe.network, recipe.optimizer, recipe.batch_size
+        wanted = self._placement(), recipe.network, recipe.loss, recipe.optimizer, recipe.batch_size
         goes_on = earlier and recipe.optimizer.schedule == "constant"
-        if goes_on and last and (placement, last.model, last.optimizer, last.batch_size) == wanted:
+        if goes_on and last and (placement, last.model, last.loss, last.optimizer, last.batch_size) == wanted:
             return last
-        sizes = {"batch_size": recipe.batch_size, "seed": seed + (len(earlier.history.losses) if earlier else 0)}
-        trainer = Trainer(recipe.network, target.loss, recipe.optimizer, **sizes, **self._placement())
+        seed += len(earlier.history.losses) if earlier else 0  # so that the earlier shuffles are not repeated
+        options = {"batch_size": recipe.batch_size, "seed": seed, **self._placement()}
+        trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, **options)
         if earlier:
             try:
                 check_weights(recipe.network, earlier.preparation.width, earlier.weights)

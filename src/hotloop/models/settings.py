@@ -57,7 +57,7 @@ class Settings(BaseEstimator):
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.1
     beta_1: float = 0.9
-    beta_2: float = 0.999
+    beta_2: float | str = "auto"
     epsilon: float = 1e-8
     n_iter_no_change: float | str = "auto"
     dropout: float | str = "auto"
@@ -90,10 +90,9 @@ class Settings(BaseEstimator):
         require_number("epsilon", self.epsilon, positive=True)
         if not is_auto(self.learning_rate_init):
             require_number("learning_rate_init", self.learning_rate_init, positive=True)
-        if not is_auto(self.dropout):
-            require_number("dropout", self.dropout, below=1)
-        for name in ("momentum", "beta_1", "beta_2", "validation_fraction"):
-            require_number(name, getattr(self, name), below=1)
+        for name in ("dropout", "beta_2", "momentum", "beta_1", "validation_fraction"):
+            if name not in ("dropout", "beta_2") or not is_auto(getattr(self, name)):
+                require_number(name, getattr(self, name), below=1)
         for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "deterministic", "early_stopping"):
             value = getattr(self, name)
             if not isinstance(value, bool | np.bool_) and not (name == "early_stopping" and is_auto(value)):

@@ -41,6 +41,7 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
     """Writes the model from its columns to its predictions, and returns the inputs and outputs in words."""
     graph, preparation, target = OnnxGraph("table"), fitted.preparation, fitted.target
     used = [column for column in preparation.columns if column.kind != "ignored"]
+    codes: list[str]
     if all(column.kind == "number" for column in used):
         numbers, codes = graph.input("X", np.float64, [_ROWS, len(used)]), []
         inputs = f"input X, float64 rows of {len(used):,}"

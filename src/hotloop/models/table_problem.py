@@ -74,12 +74,12 @@ def read_problem(
     task, classes = infer_task(column, 0, hints.missing) if task == "auto" else task, None
     if task == "classification":
         classes = Classes.learn(target_labels(column, 0, hints.missing)[1])
-    labels = classes and classes.labels
+    labels = classes.labels if classes else None
     X, y = labelled_rows(table, column, hints.missing, labels, say)
     X = large.standing_for_all(X, position, hints.missing, labels, say) if large else X
     say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
     if test is None:
-        kept, held = split_rows(len(y), _TEST_SHARE, settings._seed(), classes and classes.encode(y))
+        kept, held = split_rows(len(y), _TEST_SHARE, settings._seed(), classes.encode(y) if classes else None)
         return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held], large)
 
     other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])

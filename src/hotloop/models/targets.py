@@ -85,7 +85,11 @@ class Classes:
 
     def encode(self, y: NDArray[Any]) -> NDArray[np.int32]:
         """Each row's class number."""
-        if y.dtype.kind in "biuf" and self.labels.dtype.kind in "biuf":
+        are_numbers = y.dtype.kind in "biuf" and self.labels.dtype.kind in "biuf"
+        if are_numbers and len(self.labels) == 2:
+            second = y == self.labels[1]
+            codes, unknown = second.astype(np.int32), (y == self.labels[0]) == second
+        elif are_numbers:
             codes = np.searchsorted(self.labels[:-1], y).astype(np.int32)
             unknown = self.labels[codes] != y
         else:

@@ -27,9 +27,19 @@ class Loss:
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """The mean over outputs of `-y log(p) - (1 - y) log(1 - p)`, where `p = sigmoid(output)` and y is from 0 to 1."""
+    """The mean over outputs of `-y log(p) - (1 - y) log(1 - p)`, where `p = sigmoid(output)` and y is from 0 to 1.
+
+    y is first moved the share `label_smoothing` of the way to one half.
+    """
+
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_number("label_smoothing", self.label_smoothing, below=1)
 
     def of_rows(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.label_smoothing:
+            targets = targets * (1 - self.label_smoothing) + self.label_smoothing / 2
         return ops.row_mean(ops.softplus(outputs) - outputs * targets)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
