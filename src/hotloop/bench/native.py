@@ -83,8 +83,10 @@ class Hotloop(Engine):
         self.trainer.fit(as_argument(tuple(inputs)), labels, declared, shuffle=self.workload.shuffle, on_epoch=on_epoch)
 
     def predict(self, inputs: Arrays) -> NDArray[np.float32]:
-        probabilities = self.trainer.predict_proba(as_argument(tuple(map(self.upload, inputs))))
-        return probabilities.get() if self._on_gpu else probabilities
+        """A whole batch goes to the array that `infer` fills, as a peer's goes to its graph's."""
+        out = self._out if len(inputs[0]) == self.workload.batch else None
+        probabilities = self.trainer.predict_proba(as_argument(tuple(map(self.upload, inputs))), out=out)
+        return probabilities.get() if self._on_gpu else probabilities.copy()
 
     def infer(self) -> None:
         for inputs in self.batches:
