@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -93,3 +94,12 @@ def test_the_manuals_page_is_made_from_the_committed_results(tmp_path, monkeypat
     report.write_page(sorted(ROOT.glob("benchmarks/results/*.json")), tmp_path / "benchmarks.md")
     written, committed = (folder.joinpath("benchmarks.md").read_text("utf-8") for folder in (tmp_path, ROOT / "docs"))
     assert written == committed, "run `make benchmarks-page`"
+
+
+def test_the_readmes_ratios_are_those_of_the_fullest_committed_run():
+    result = max(map(results.read, ROOT.glob("benchmarks/results/*.json")), key=lambda x: len(x["cells"]))
+    rows, readme = tables.by_row(result), (ROOT / "README.md").read_text("utf-8")
+    assert len(rows) == 12
+    for workload in result["workloads"]:
+        ratios = (f"{tables.lead(rows[workload, precision])[0]:.2f}x" for precision in ("bf16", "fp32"))
+        assert re.search(rf"`{workload}`.*\| {' [|] '.join(ratios)} \|", readme)
