@@ -71,7 +71,7 @@ def find_dialect(
     first, named = _first_row(rows, width, header, skip is None, {folded(name) for name in expected})
     body = [row.cells for row in rows[first + named :] if len(row.cells) == width]
     if not body:
-        raise InputError(f"{path} has no rows below its header.")
+        raise InputError(f"{path} has no rows below its header. If that line is a row, pass --no-header.")
     if not named:
         return Dialect(delimiter, None, rows[first].start, first, body)
     return Dialect(delimiter, _fitted_header(rows[first], body, path), rows[first].end, first, body)

@@ -63,6 +63,8 @@ class Perceptron(Settings):
         """
         self._check_settings()
         earlier, settings, seed = self._fitted if self.warm_start else None, replace(self), self._seed()
+        if on_epoch is not None and not callable(on_epoch):
+            raise InputError(f"on_epoch must be a function of an epoch's record, got {on_epoch!r}.")
         if checkpoint is not None:
             require_writable(checkpoint)
         if resume:
