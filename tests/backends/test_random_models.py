@@ -4,8 +4,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hotloop import nn, ops
 from tests.support.bounds import assert_close, bound
-from tests.support.models import launches
+from tests.support.models import Traced, launches, small_data
 from tests.support.random_models import random_problem
 from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
@@ -49,3 +50,14 @@ def test_fused(seed, setting):
 
 def test_fused_and_unfused(default_setting):
     check_fused_and_unfused(random_problem(4, most_layers=2), default_setting, predict=False)
+
+
+@pytest.mark.parametrize(("length", "resident"), [(5, 256), (130, 256), (300, 128)])
+def test_a_vector_of_parameters_is_reduced_to_one_number(length, resident, default_setting):
+    def mixed(scope, x):
+        shares = ops.softmax(scope.parameter("shares", (length,), nn.normal(1.0)))
+        return ops.row_sum(scope.apply("experts", nn.Dense(length), x) * shares)
+
+    X, y = small_data(3)
+    trainer = default_setting.trainer(Traced(mixed), rules={"resident": resident})
+    assert_matches_oracle(trainer, X, y + 5, bound(default_setting, "model"))

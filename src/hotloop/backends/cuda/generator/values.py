@@ -77,7 +77,9 @@ class TileValues:
                 frame.round.names[value] = frame.variable(frame.round, _along_row(value, name), value.op)
 
     def _block(self, value: Value) -> Block:
-        return self._frame.block(value.rows != ONE, value.width)
+        # What follows from a pass over a long vector comes after that pass, which is in the round.
+        by_row = value.rows != ONE or (self._rows == ONE and self._frame.in_pieces)
+        return self._frame.block(by_row, value.width)
 
     def _read(self, value: Value) -> str:
         frame = self._frame
@@ -168,7 +170,8 @@ class TileValues:
 
 
 def _along_row(value: Value, terms: str) -> str:
-    return f"tl.{'max' if value.op == 'row_max' else 'sum'}({terms}, 1){DOWN}"
+    reduce = "tl.max" if value.op == "row_max" else "tl.sum"
+    return f"{reduce}({terms})" if value.is_scalar else f"{reduce}({terms}, 1){DOWN}"
 
 
 def _widened(expression: str, buffer: Buffer) -> str:
