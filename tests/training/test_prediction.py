@@ -1,11 +1,15 @@
 """Inference at any number of rows, and the arrays that it returns."""
 
+import weakref
+from functools import partial
+
 import numpy as np
 import pytest
 
 import hotloop as hl
-from hotloop.errors import InputError
-from tests.support.bounds import assert_close, bound
+from hotloop.errors import InputError, OutOfMemoryError
+from hotloop.training.prediction import Recent
+from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.models import small_data, small_network
 from tests.support.reference import Reference
 
@@ -86,3 +90,23 @@ def test_out_receives_the_result():
 def test_an_unusable_out_is_refused(out):
     with pytest.raises(InputError, match=r"out must be a contiguous, writable float32 array of shape \(32, 2\)"):
         hl.Trainer(small_network(2)).predict(small_data()[0], out=out)
+
+
+def test_a_training_batch_far_above_the_number_of_rows_does_not_size_a_prediction():
+    X, _ = small_data(8192 + 17)
+    trainer = hl.Trainer(small_network(), batch_size=10**12, seed=0)
+    assert_close(trainer.predict(X), expected_outputs(trainer, X), BOUNDS["ieee"]["model"])
+
+
+def test_programs_for_other_shapes_make_way_for_one_that_does_not_fit_beside_them():
+    recent, alive = Recent(), weakref.WeakValueDictionary()
+
+    def build(size):
+        if size + sum(alive) > 10:
+            raise OutOfMemoryError
+        alive[size] = program = np.zeros(size)
+        return program
+
+    assert [len(recent.get(size, partial(build, size))) for size in (3, 4, 3, 9)] == [3, 4, 3, 9]
+    with pytest.raises(OutOfMemoryError):
+        recent.get(11, partial(build, 11))

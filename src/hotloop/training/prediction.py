@@ -1,13 +1,14 @@
 """Batched inference, from a caller's array to a caller's array."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Program
 from hotloop.data import arrays, mapped
-from hotloop.errors import InputError
+from hotloop.errors import InputError, OutOfMemoryError
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import assign, buffer, table, take
@@ -36,6 +37,11 @@ class Recent(Generic[T]):
     def get(self, shape: Hashable, build: Callable[[], T]) -> T:
         if shape not in self._kept and len(self._kept) == _SHAPES_KEPT:
             del self._kept[next(iter(self._kept))]
+        if shape not in self._kept and self._kept:
+            with suppress(OutOfMemoryError):
+                self._kept[shape] = build()
+            if shape not in self._kept:  # the others may be what is in the way
+                self._kept.clear()
         self._kept[shape] = self._kept.pop(shape) if shape in self._kept else build()
         return self._kept[shape]
 
@@ -60,7 +66,7 @@ class TablePredictor:
     def __init__(self, network: Network, width: int, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
         self._network, self._width, self._finish = network, width, finish
         largest = max(_CAPACITIES[0], LARGEST_OUTPUT // network.output_width)
-        self._capacities = sorted({batch_size, *(size for size in _CAPACITIES if size <= largest)})
+        self._capacities, self._batch_size = [size for size in _CAPACITIES if size <= largest], batch_size
         self._programs: dict[int, Program] = {}
         self.last_program: Program | None = None
 
@@ -68,28 +74,31 @@ class TablePredictor:
         backend, outputs = self._network.backend, self._network.output_width
         on_gpu = arrays.is_on_gpu(features) and backend.device == "cuda"
         result = output_array(self._network, (len(features), outputs), on_gpu, out)
+        # A training batch may be set far above the data's size, to take all of it.
+        is_usable = self._batch_size <= max(self._capacities[-1], 2 * len(features))
+        capacities = sorted([*self._capacities, self._batch_size]) if is_usable else self._capacities
         if on_gpu:
-            self._run(backend.adopt(features), result, run)
+            self._run(backend.adopt(features), result, capacities, run)
             return result
         elements = _UPLOAD_ELEMENTS if mapped.mapping_of(features) is None else mapped.PIECE_BYTES // 4
-        piece = self._capacities[-1] * max(1, elements // (self._capacities[-1] * (self._width + outputs)))
+        piece = capacities[-1] * max(1, elements // (capacities[-1] * (self._width + outputs)))
         for start in range(0, len(features), piece):
             given = features[start : start + piece]
             rows = arrays.as_matrix(given, "X")
             arrays.require_finite(rows, f"X[{start}:{start + len(rows)}]" if start else "X")
             rows = backend.adopt(rows)
             resident = backend.empty((len(rows), outputs), np.float32)
-            self._run(rows, resident, run)
+            self._run(rows, resident, capacities, run)
             result[start : start + piece] = backend.read(resident)
             mapped.release(given)
             mapped.release(result[start : start + piece])
         return result
 
-    def _run(self, features: Array, result: Array, run: Runner) -> None:
+    def _run(self, features: Array, result: Array, capacities: list[int], run: Runner) -> None:
         start = 0
         while start < len(features):
             left = len(features) - start
-            capacity = next((size for size in self._capacities if size >= left), self._capacities[-1])
+            capacity = next((size for size in capacities if size >= left), capacities[-1])
             tables = {"features": features[start : start + capacity], "outputs": result[start : start + capacity]}
             self._network.set("live", min(left, capacity))
             if capacity not in self._programs:
