@@ -195,3 +195,11 @@ def test_a_damaged_file_is_refused(changes, message, tmp_path):
     write_model(file.path, file.kind, file.header | changes, file.tensors)
     with pytest.raises(FileError, match=f"is damaged: .*{message}"):
         hl.load(file.path)
+
+
+def test_a_vocabulary_size_beyond_all_need_is_only_a_limit():
+    sizes = []
+    for most in (10_000, 10**12):
+        translator = hl.Translator(**TINY | {"vocab_size": most, "epochs": 1}).fit(SOURCES, TARGETS)
+        sizes.append(translator.summary_["settings"]["vocab_size"])
+    assert sizes[0] == sizes[1] > 257

@@ -75,7 +75,9 @@ class Recipe:
 
 def vocabulary_size(settings: Settings, characters: int) -> int:
     """It grows with the root of the text's size, so that even a rare token is met often enough to be learned."""
-    return settings.vocab_size or min(32, max(1, round(math.sqrt(characters) / 250))) * 1000
+    if settings.vocab_size:  # the tokenizer reserves memory for all that it is asked for
+        return min(settings.vocab_size, SMALLEST_VOCABULARY + 4 * characters)
+    return min(32, max(1, round(math.sqrt(characters) / 250))) * 1000
 
 
 def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> Recipe:
