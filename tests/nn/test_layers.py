@@ -103,6 +103,11 @@ def with_parameter(*shapes, initial=0.0):
         (lambda: with_parameter((5,), (1,)), r"p is used with two shapes, \(5,\) and \(1,\)"),
         (lambda: with_parameter((5,), initial=[1, 2]), r"p.*\(5,\).*\(2,\)"),
         (lambda: Traced(lambda scope, x: scope.parameter("p", (5,), 0.0)), "a row for each input row"),
+        (lambda: with_parameter((5,), initial="zeros"), "initial values of parameter p must be numbers, got 'zeros'"),
+        (lambda: with_parameter((5,), initial=None), "initial values of parameter p must be numbers, got None"),
+        (lambda: nn.Layer(), "model must be an hl.nn.Layer with a method forward"),
+        (lambda: Traced(lambda scope, x: scope.apply("a", ops.relu, x)), "after the name must be an hl.nn.Layer"),
+        (lambda: nn.Sequential(nn.Dense(4), nn.EncoderBlock(2, 8)), "EncoderBlock.forward .* at 1 .*'sequences'"),
         (lambda: Traced(lambda scope, x: None), "a row for each input row, got None"),
     ],
 )

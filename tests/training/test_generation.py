@@ -114,6 +114,13 @@ def test_an_ended_beam_gains_no_tokens_and_its_score_stands(penalty, trainer):
     assert min(map(len, outputs)) < 5
 
 
+def test_options_may_be_numpy_integers(trainer):
+    options = {"start_id": 0, "end_id": 1, "max_length": 3, "beam": 2}
+    expected = trainer.generate([[2, 3]], **options)
+    actual = trainer.generate([[2, 3]], **{name: np.int64(number) for name, number in options.items()})
+    assert actual[0].tolist() == expected[0].tolist()
+
+
 def test_each_source_has_its_own_limit(trainer):
     full, limits = generated(trainer, SOURCES, max_length=12), np.arange(len(SOURCES)) % 4
     assert generated(trainer, SOURCES, max_length=limits) == [x[:n] for x, n in zip(full, limits, strict=True)]

@@ -173,3 +173,13 @@ def test_seventy_thousand_tokens_by_thirty_two_thousand_words():
     assert_close(gradients | {"loss": loss}, expected | {"loss": expected_loss}, limit)
     past_the_limit = np.setdiff1d(last, common)
     assert_close(gradients["table.weight"][past_the_limit], expected["table.weight"][past_the_limit], limit)
+
+
+def test_settings_may_be_numpy_scalars(default_setting):
+    ids, results = [[1, 2, 3], [4, 5]], []
+    for whole, real in ((int, float), (np.int64, np.float64)):
+        model = nn.Transformer(*map(whole, (9, 16, 2, 1, 16)), dropout=real(0.25))
+        results.append(
+            default_setting.trainer(model, "cross_entropy", deterministic=True).gradients((ids, ids), ids)[1]
+        )
+    assert_identical(*results)

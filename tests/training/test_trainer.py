@@ -1,5 +1,6 @@
 """The trainer's records, parameters and errors."""
 
+import copy
 import re
 import subprocess
 import sys
@@ -94,6 +95,9 @@ def changed(array, place, value):
         (lambda: setattr(trainer_of(), "learning_rate", -1), "learning_rate must be .* got -1"),
         (lambda: trainer_of().parameters(), "no parameters yet"),
         (lambda: trainer_of().build(5).set_parameters({"w": 0}), "no parameter 'w'. It has 0.weight, 0.bias"),
+        (lambda: trainer_of().set_parameters([X]), "takes a dict of arrays by name, got list"),
+        (lambda: copy.deepcopy(trainer_of().build(5)), "cannot be copied or pickled. Use save"),
+        (lambda: trainer_of().fit((X,), y), "A layer for rows got sequences"),
         (lambda: trainer_of().fit(X, y, epochs=0), "epochs must be a positive integer, got 0"),
         (lambda: trainer_of().fit(X[:0], y[:0]), "X has no rows"),
         (lambda: trainer_of().fit(X, y[:30]), "X has 32 rows and y has 30"),
@@ -121,7 +125,7 @@ def test_a_plan_that_does_not_fit_is_refused_before_it_starts(default_setting):
     trainer = default_setting.trainer(nn.Sequential(nn.Dense(65), nn.Dense(2**16)), "cross_entropy", batch_size=rows)
     message = r"4,194,304 rows needs [\d.]+ GB of working memory, and [\d.]+ GB is free. Use a batch of at most [\d,]+"
     with pytest.raises(OutOfMemoryError, match=message):
-        trainer.fit(np.zeros((rows, 1), np.float32), np.zeros(rows, np.int32))
+        trainer.fit(np.zeros((rows, 1), np.float32), np.zeros(rows, np.int32), shuffle=False)
 
 
 def test_the_advised_batch_fits_and_is_not_far_too_small(monkeypatch):

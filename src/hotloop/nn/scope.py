@@ -1,5 +1,6 @@
 """Tracing: how a layer names its parameters, calls other layers and draws random numbers."""
 
+import inspect
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, random
 from hotloop.ops.memory import buffer
-from hotloop.ops.tensor import argument
+from hotloop.ops.tensor import argument, real
 
 Initializer: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 
@@ -38,6 +39,8 @@ class Parameter:
         """The initial values. They depend on the seed and the name alone, so they are the same on every device."""
         generator = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         values = self.initial(generator, self.shape) if callable(self.initial) else self.initial
+        if np.asarray(values).dtype.kind in "OSU":
+            raise InputError(f"The initial values of parameter {self.name} must be numbers, got {values!r}.")
         array = np.asarray(values, np.float32)
         try:
             return np.broadcast_to(array, self.shape)
@@ -57,6 +60,11 @@ class Layer:
     forward: Callable[..., Any]
 
 
+def require_layer(name: str, layer: object) -> None:
+    if not isinstance(layer, Layer) or not hasattr(layer, "forward"):
+        raise InputError(f"{name} must be an hl.nn.Layer with a method forward(scope, x), got {layer!r}.")
+
+
 def step_counter() -> Tensor:
     """The number of optimizer steps finished so far."""
     return buffer("step", dtype=DType.INT)
@@ -73,6 +81,13 @@ class Scope:
 
     def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
         """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
+        require_layer("What scope.apply gets after the name", layer)
+        try:
+            inspect.signature(layer.forward).bind(self, *inputs, **options)
+        except TypeError as error:
+            place = f"{type(layer).__name__}.forward does not suit its inputs at {self.path}{name} ({error})"
+            advice = "Sequential passes on one, so apply a layer that needs more from a layer of your own"
+            raise InputError(f"{place}. {advice}.") from None
         return layer.forward(self.inside(name), *inputs, **options)
 
     def inside(self, name: str) -> "Scope":
@@ -103,7 +118,7 @@ class Scope:
         require_number("The dropout rate", rate, below=1)
         if not self.training or rate == 0:
             return x
-        return random.dropout(x, rate, self.random_key())
+        return random.dropout(real(x), rate, self.random_key())
 
     def random_key(self) -> Tensor:
         """A random integer that differs for each call of this method and at each step."""

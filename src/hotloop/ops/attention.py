@@ -59,6 +59,7 @@ def attention(
     key: Tensor | None = None,
 ) -> Tensor:
     """`dropout(softmax(q kᵀ / sqrt(head size))) v` for each head. Dead rows, and queries with no keys, get zeros."""
+    heads, causal, dropout = int(heads), bool(causal), float(dropout)  # NumPy's scalars do not print as kernel source
     width = queries.width // 3 if memory is queries else queries.width
     require_heads(width, heads)
     if (queries.rows, memory.rows) != (sequences.ids.rows, memory_sequences.ids.rows):

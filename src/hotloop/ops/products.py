@@ -14,6 +14,8 @@ from hotloop.ops.tensor import Tensor, real
 def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
     """`a @ b`, or `a @ b.T`. `b` is a parameter, or is computed from parameters."""
     a, b = real(a), real(b)
+    if "constant" in (a.op, b.op):
+        raise InputError("A product takes two tensors. Multiply by a number with *.")
     if b.rows.name:
         raise InputError("The right side of a product must be a parameter, or be computed from parameters alone.")
     depth, width = (b.width, b.rows.size) if transpose_b else b.shape

@@ -1,9 +1,11 @@
 """A batch of sequences: their tokens packed into rows, one sequence after another."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
+from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.tensor import Tensor, constant, row_index
@@ -24,6 +26,11 @@ class Sequences:
     count: int
     longest: int
     offsets: Tensor | None = None
+
+    @property
+    def width(self) -> NoReturn:
+        """A layer for rows asks for this first."""
+        raise InputError("A layer for rows got sequences of token ids. Give X as a matrix, or start with an Embedding.")
 
     def one_each(self) -> "Sequences":
         """A sequence of one token for each of these."""

@@ -89,7 +89,7 @@ def row_index(rows: Rows) -> Tensor:
 
 
 def column_index(width: int) -> Tensor:
-    return Tensor("column_index", (), ONE, width, DType.INT, {"size": width})
+    return Tensor("column_index", (), ONE, int(width), DType.INT, {"size": int(width)})
 
 
 OPS["constant"] = OPS["argument"] = Op(Kind.LEAF, lambda number: np.full((1, 1), number))
@@ -99,6 +99,8 @@ OPS["column_index"] = Op(Kind.LEAF, lambda size: np.arange(size)[None, :])
 
 def real(x: Any) -> Tensor:
     """A number, or a tensor of any type, as a real tensor."""
+    if isinstance(x, bool):
+        raise InputError(f"Ops take tensors and numbers, got {x}. Tensors compare with < <= > and >=, not == or !=.")
     if not isinstance(x, Tensor):
         if not isinstance(x, int | float | np.number):
             raise InputError(f"Ops take tensors and numbers, got {type(x).__name__}. Arrays enter by scope.parameter.")
@@ -109,7 +111,7 @@ def real(x: Any) -> Tensor:
 def pointwise(op: str, *operands: Operand, dtype: DType | None = None) -> Tensor:
     """Applies a pointwise op: in integers if every operand is one, and otherwise in reals."""
     whole = all(x.dtype is DType.INT if isinstance(x, Tensor) else isinstance(x, int | np.integer) for x in operands)
-    if whole:
+    if whole and not any(isinstance(x, bool) for x in operands):
         inputs = tuple(x if isinstance(x, Tensor) else constant(x, DType.INT) for x in operands)
     else:
         inputs = tuple(map(real, operands))

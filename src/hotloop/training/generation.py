@@ -152,7 +152,8 @@ class Generator:
             _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
         )
         wanted = 4 ** -(-(len(sources.lengths) - 1).bit_length() // 2)
-        count = min(wanted, power_of_two(rows // search.beam))
+        beam = int(search.beam)
+        count = min(wanted, power_of_two(rows // beam))
         longest = max(64, longest)
         source = BatchShape(count, (max(longest, 32 * count),), (longest,))
-        return DecodingShape(source, search.beam, length, bool(search.temperature), search.filtered)
+        return DecodingShape(source, beam, length, bool(search.temperature), search.filtered)

@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
 from hotloop.nn.losses import as_loss
+from hotloop.nn.scope import require_layer
 from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
 from hotloop.team import ALONE, Team, world
@@ -71,8 +72,7 @@ class Trainer:
         capture: bool = True,
         memory_budget: int | str | None = None,
     ) -> None:
-        if not isinstance(model, Layer):
-            raise InputError(f"model must be an hl.nn.Layer, got {model!r}.")
+        require_layer("model", model)
         if not isinstance(optimizer, Optimizer | None):
             raise InputError(f"optimizer must come from hl.optim, such as hl.optim.Adam(1e-3), got {optimizer!r}.")
         require_integer("batch_size", batch_size)
@@ -229,6 +229,8 @@ class Trainer:
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Sets the named parameters and leaves the others, and the optimizer's state, as they are."""
+        if not isinstance(parameters, Mapping):
+            raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
         if self._network is None:
             self._early_parameters |= {name: np.array(values) for name, values in parameters.items()}
         else:
@@ -271,6 +273,10 @@ class Trainer:
         from hotloop.training.saving import save_trainer
 
         save_trainer(self, path)
+
+    def __reduce__(self) -> NoReturn:
+        """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
+        raise InputError("A Trainer cannot be copied or pickled. Use save and hl.load, or parameters().")
 
     def _built(self) -> Network:
         if self._network is None:
