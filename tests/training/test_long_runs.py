@@ -210,6 +210,7 @@ def test_nan_leaves_the_last_good_checkpoint(batch_size, path):
     saved = read_model(path)
     assert len(saved.header["run"]["history"]) == 2
     assert all(np.isfinite(array).all() for array in saved.tensors.values())
+    assert not any(buffers[slot].any() for slot in trainer.optimizer.slots)
 
 
 def test_a_checkpoint_of_another_run_is_refused_and_kept(path):

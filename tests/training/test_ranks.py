@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hotloop import team
+from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
 from hotloop.training import loop
 from tests.support.bounds import BOUNDS, assert_close, assert_identical
@@ -25,7 +26,7 @@ EACH_RANK = """
 import numpy as np, hotloop as hl
 from hotloop.team import world
 from tests.support.models import Probe, row_table
-from tests.training.test_ranks import RUNS, dense, fit, loop
+from tests.training.test_ranks import RUNS, after_diverging, dense, fit, loop
 
 rank = world().rank
 loop._MOST_STEPS_PER_LOOK["cpu"] = 3
@@ -34,6 +35,8 @@ for name in RUNS:
 for name in ("dense", "streamed", "transformer by tokens"):
     fit(name, checkpoint=name, resume=True, on_epoch=lambda epoch: rank == 1)
     fit(name, checkpoint=name, resume=True, max_seconds=1e-9 if rank == 1 else None)
+
+np.savez(f"after diverging {rank}", **after_diverging())
 
 trainer, data = dense(seed=None)
 trainer.build(5).set_parameters({"2.bias": [rank]})
@@ -50,6 +53,17 @@ def fit(name, **options):
     make, settings, own = RUNS[name]
     trainer, data = make(**settings)
     return outcome(trainer, trainer.fit(**data | {"epochs": 3} | own | options))
+
+
+def after_diverging():
+    trainer, data = dense()
+    good = trainer.build(5).parameters()
+    trainer.learning_rate = 1e30
+    with pytest.raises(DivergedError):
+        trainer.fit(**data)
+    trainer.learning_rate = 0.01
+    trainer.set_parameters(good)
+    return outcome(trainer, trainer.fit(**data))
 
 
 def assert_same_within_rounding(actual, expected):
@@ -70,10 +84,10 @@ def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
     result = python("-c", EACH_RANK, ranks=ranks, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
-    expected = {name: fit(name) for name in RUNS}
-    for name in (*RUNS, "drawn seed"):
+    expected = {name: fit(name) for name in RUNS} | {"after diverging": after_diverging()}
+    for name in (*expected, "drawn seed"):
         first, *others = (dict(np.load(tmp_path / f"{name} {rank}.npz")) for rank in range(ranks))
-        if name in RUNS:
+        if name in expected:
             assert_same_within_rounding(first, expected[name])
         for other in others:
             assert_identical(other, first)

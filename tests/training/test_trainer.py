@@ -10,7 +10,7 @@ import pytest
 
 import hotloop as hl
 from hotloop import nn
-from hotloop.errors import InputError, OutOfMemoryError
+from hotloop.errors import DivergedError, InputError, OutOfMemoryError
 from tests.support.bounds import assert_identical
 from tests.support.models import launches, small_data, small_network
 
@@ -145,3 +145,21 @@ def test_training_on_the_cpu_imports_no_framework_and_no_gpu_library():
         "print(sorted({'torch', 'jax', 'tensorflow', 'triton', 'cupy', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("way_back", ["set_parameters", "resume"])
+def test_a_trainer_that_diverged_goes_on_from_good_weights(way_back, default_setting, tmp_path):
+    trainer = default_setting.trainer(small_network(), optimizer=hl.optim.Adam(0.01, clip_norm=1))
+    first = trainer.fit(X, y, checkpoint=tmp_path / "run")[0].loss
+    good, outputs = trainer.parameters(), trainer.predict(X)
+    trainer.learning_rate = 1e30
+    with pytest.raises(DivergedError):
+        trainer.fit(X, y, epochs=3)
+    trainer.learning_rate = 0.01
+    if way_back == "resume":
+        history = trainer.fit(X, y, epochs=2, checkpoint=tmp_path / "run", resume=True)
+    else:
+        trainer.set_parameters(good)
+        np.testing.assert_array_equal(trainer.predict(X), outputs)
+        history = trainer.fit(X, y, epochs=2)
+    assert history[-1].loss < first

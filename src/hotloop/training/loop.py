@@ -79,6 +79,10 @@ class Loop:
                     progress.after(state)
                     if supervisor.after_epoch(run):
                         return run.history
+        except DivergedError:
+            for slot in self.optimizer.slots:  # so that training can go on from weights that the caller has kept
+                self.network.backend.fill(self.network.buffers[slot], 0)
+            raise
         finally:  # an unfinished epoch has taken some of its steps, and the next fit must not repeat its shuffle
             taken = int(self.network.backend.read(self.network.buffers["step"])[0, 0])
             self.steps, self.epochs = taken, self.epochs + (taken > self.steps)

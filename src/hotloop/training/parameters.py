@@ -90,7 +90,11 @@ class ParameterStore:
 
     def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
         """Sets the named parameters, and none of them if any is wrong."""
-        flat = self._backend.read(self.buffers[family])
+        # Padding starts from zeros again, since a run that diverged leaves NaN there too.
+        earlier = self._backend.read(self.buffers[family])
+        flat = np.zeros(earlier.shape, earlier.dtype)
+        for name in self.parameters.keys() - values.keys():
+            self._plain(flat, name)[...] = self._plain(earlier, name)
         for name, given in values.items():
             if name not in self.parameters:
                 raise InputError(f"The model has no parameter {name!r}. It has {', '.join(self.parameters)}.")
