@@ -10,6 +10,7 @@ from hotloop.data.columns import Hints
 from hotloop.data.frames import as_table
 from hotloop.data.preparation import Preparation
 from hotloop.data.scaling import Scaler
+from hotloop.data.spelling import parse_numbers
 from tests.support.tables import customers
 
 ROWS = np.arange(100)
@@ -107,3 +108,65 @@ def test_statistics_hold_over_many_blocks_under_a_large_offset():
 
 def test_an_outlier_does_not_squeeze_the_other_rows():
     assert 0.7 < learn({"size": [*NOISE[:99], 1e9]}).scaler.scale[1] < 1.3
+
+
+def matrix(preparation, columns):
+    return preparation.apply(as_table(pd.DataFrame({"other": NOISE, **columns})))
+
+
+def test_numbers_with_currency_marks():
+    cells = {"($1,200.50)": -1200.5, "$(3)": -3, "-US$ 4": -4, "5 zł": 5, "(6 EUR)": -6, "₹12,34,567": 1_234_567}
+    cells |= {"7 kg": np.nan, "A8": np.nan}
+    np.testing.assert_array_equal(parse_numbers(pa.array(list(cells)), "."), list(cells.values()))
+
+
+def test_categories_that_differ_in_case_are_one_unless_their_type_is_given():
+    plans = ["pro", "Pro", "pro", "basic"] * 25
+    with pytest.warns(UserWarning, match="differ only in case, such as 'pro', 'Pro'"):
+        merged = learn({"plan": plans})
+    assert matrix(merged, {"plan": plans})[:4, 1].tolist() == [1, 1, 1, 2]
+    for given in (learn({"plan": plans}, kinds={"plan": "category"}), learn({"plan": pd.Categorical(plans)})):
+        assert matrix(given, {"plan": plans})[:4, 1].tolist() == [1, 2, 1, 3]
+
+
+def test_booleans_may_come_as_ones_and_zeros():
+    preparation = learn(columns := {"member": ROWS % 3 == 0})
+    np.testing.assert_array_equal(matrix(preparation, {"member": 1 * (ROWS % 3 == 0)}), matrix(preparation, columns))
+
+
+DAYS = pd.Timestamp("2023-03-15") + pd.to_timedelta(ROWS, "D")
+
+
+@pytest.mark.parametrize("cells", [45_000 + ROWS, DAYS.strftime("%Y%m%d").astype(int)], ids=["serial", "digits"])
+def test_dates_as_numbers_are_pointed_out_and_read_as_dates_if_given(cells):
+    with pytest.warns(UserWarning, match="'order date' is read as numbers, and may hold dates"):
+        learn({"order date": cells})
+    expected = matrix(typed := learn({"day": DAYS}), {"day": DAYS})
+    np.testing.assert_array_equal(matrix(typed, {"day": cells}), expected)
+    np.testing.assert_array_equal(matrix(learn({"day": cells}, kinds={"day": "date"}), {"day": cells}), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_columns_get_no_warning():
+    columns = {"salary": 40_000 + ROWS * 50, "steps_per_day": 10_000 + ROWS, "people": 20_000_000 + ROWS % 30}
+    columns |= {"share": [f"{number}%" for number in ROWS], "code": [f"A{number}" for number in ROWS]}
+    matrix(learn(columns), columns)
+
+
+def test_percent_signs_that_come_or_go_are_said():
+    signed, fractions = {"share": [f"{number}%" for number in ROWS]}, {"share": ROWS / 100}
+    with pytest.warns(UserWarning, match="'share' has fractions, and training had percent signs"):
+        matrix(learn(signed), fractions)
+    with pytest.warns(UserWarning, match="'share' has percent signs, and training had none"):
+        matrix(learn(fractions), signed)
+
+
+def test_numbers_with_units_are_not_left_out_silently():
+    with pytest.warns(UserWarning, match="'weight' is left out.*'0 kg'"):
+        learn({"weight": [f"{number} kg" for number in ROWS]})
+
+
+def test_a_frame_with_some_numbers_as_names_is_matched_by_name():
+    frame = pd.DataFrame({"size": NOISE, 2024: ROWS % 7})
+    preparation = Preparation.learn(table := as_table(frame), table, Hints(), None, robust=True)
+    np.testing.assert_array_equal(preparation.apply(as_table(frame.iloc[:, ::-1])), preparation.apply(table))

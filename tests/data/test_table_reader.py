@@ -59,6 +59,8 @@ WAYS = {
     "day-first dates": saved(date_format="%d/%m/%Y"),
     "month-first dates": saved(date_format="%m/%d/%Y"),
     "named months": saved(date_format="%d %b %Y"),
+    "weekdays": saved(date_format="%A, %B %d, %Y"),
+    "currency marks": saved(float_format="R$ %.2f"),
     "an accent in two encodings": CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}", 1),
     "Parquet": FRAME.to_parquet(),
     **{f"{mark} for missing": saved(na_rep=mark) for mark in ("NA", "?", "NULL", "#N/A", "nan")},
@@ -119,8 +121,9 @@ def test_options_override_the_guesses(read):
         (FRAME.to_parquet()[:-40], "as Parquet"),
         (b"PK\x03\x04rest", "Excel workbook"),
         (("1," * 10_000 + "1\n") * 3, "10,001 columns, and the limit is 10,000"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "--encoding, such as utf-16-le"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_read_says_why(read, contents, cause):
     with pytest.raises(hl.HotloopError, match=re.escape(cause)):
@@ -131,3 +134,29 @@ def test_a_numpy_file_of_objects_is_not_unpickled(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[{}]]))
     with pytest.raises(hl.HotloopError, match="array of numbers"):
         read_table(tmp_path / "objects.npy", CsvOptions())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("word", ["°C", "€5", "é", "™®", "ÉÈ"])
+def test_a_few_signs_do_not_mislead_the_encoding(read, word, encoding):
+    assert read((f"a,{word}\n" + f"1,{word}\n" * 50).encode(encoding)).names == ("a", word)
+
+
+def test_points_that_may_group_thousands_are_said_only_among_semicolons(read, recwarn):
+    read("a\tb\n1.500\tx\n2.250\ty\n")
+    read("a;b\n1.500;x\n0.250;y\n")
+    read("a;b\n1.500;x\n850;y\n", decimal=",")
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"'1.500' the point may group thousands"):
+        read("a;b\n1.500;x\n850;y\n")
+
+
+def test_empty_rows_are_counted_where_they_move_others_up(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b\n1,2\n,\n\n,\n3,4\n,\n")
+    table, how = read_table(path, CsvOptions())
+    assert (len(table), how) == (2, "utf-8, commas, a header, 2 empty rows skipped")
+
+
+def test_skipping_more_lines_than_there_are(read):
+    with pytest.raises(hl.HotloopError, match="no rows"):
+        read(CLEAN, skip_lines=10**20)

@@ -24,6 +24,8 @@ def as_array(values: Any, name: str) -> Any:
         array = np.asarray(values)
         if array.dtype.kind == "c":
             raise TypeError("complex numbers are not supported")
+        if array.dtype.kind in "mM":
+            raise TypeError(f"{array.dtype} is not supported")
         array = array if array.dtype.kind in "biuf" else array.astype(np.float64)
         # What lies under a mask is a placeholder, and must not be taken for data.
         return np.where(values.mask, np.nan, array) if np.ma.isMaskedArray(values) and values.mask.any() else array

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.data import dates
+from hotloop.data.spelling import matches
 from hotloop.data.table import Table, Text, folded, listed, normalized
 from hotloop.data.values import Values, as_categories, as_numbers, as_seconds, is_dates
 from hotloop.errors import InputError
@@ -20,6 +21,8 @@ MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
 MAX_ALL_CATEGORIES = 20_000
 _STRAY_SHARE = 0.05
 _ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|uuid|guid)$|^id[\W_]|^(index|row|unnamed: 0|column1)$)|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^day$|datum|fecha|ed_(at|on)$)|Date")
+_WITH_UNIT = r"^[+-]?\d[\d.,]*( \D{1,12}|[^\d\s]{1,3})$|^\D{1,4} \d[\d.,]*$|^(=\"|')\d[\d.,]*\"?$"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Column:
     pooled: whether training had rarer categories, which the network sees as none of these.
     parts, order: of a date, from `dates.PARTS`, and whether 01/02/2024 starts with the "day" or the "month".
     flagged: whether training had missing numbers or dates, so that the network is told where they are.
+    percent: whether training had numbers with a percent sign.
     """
 
     name: str
@@ -40,6 +44,7 @@ class Column:
     parts: tuple[str, ...] = ()
     order: str | None = None
     flagged: bool = False
+    percent: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ def _infer(table: Table, whole: Table, position: int, given: str | None, hints: 
         if given or _mostly_values(values, table):
             warn_of_words(values, whole, position, "number")
             reason = None if given else _useless_numbers(values[table.rows], table, position)
-            return Column(name, "ignored", reason) if reason else Column(name, "number")
+            return Column(name, "ignored", reason) if reason else _numbers(table, position, values, bool(given))
     if given or is_dates(cells) or (isinstance(cells, Text) and dates.look_like_dates(cells.values[:50]).any()):
         seconds, orders = as_seconds(table, position, hints.missing, hints.order)
         if given or _mostly_values(seconds, table):
@@ -107,7 +112,48 @@ def _infer(table: Table, whole: Table, position: int, given: str | None, hints: 
             "If it is not, give its type as number, or name the words as marks for missing values.",
             stacklevel=1,
         )
+    if column.kind == "ignored" and isinstance(cells, Text) and not _ID_NAME.search(name):
+        measures = cells.values.filter(matches(cells.values, _WITH_UNIT))
+        if len(measures) > max(1, 0.9 * len(cells.values)):
+            warnings.warn(
+                f"{table.source}: column {name!r} is left out, since its numbers have text beside them, as in "
+                f"{listed([measures[0].as_py()])}. To use it, keep the numbers alone.",
+                stacklevel=1,
+            )
     return column
+
+
+def _numbers(table: Table, position: int, values: Values, given: bool) -> Column:
+    name, start = table.names[position], values[slice(1000) if table.rows is None else table.rows[:1000]]
+    if not given and dates.may_be_dates(start, bool(_DATE_NAME.search(name))):
+        warnings.warn(
+            f"{table.source}: column {name!r} is read as numbers, and may hold dates, such as a spreadsheet's serial "
+            "dates or 20240131. Give its type as date or as number to say which.",
+            stacklevel=1,
+        )
+    column = Column(name, "number", percent=bool(_percents(values).any()))
+    warn_of_percents(values, table, column)
+    return column
+
+
+def _percents(values: Values) -> NDArray[np.bool_]:
+    if values.text is None:
+        return np.zeros(1, bool)
+    return matches(values.text.values, "%") & ~np.isnan(values.numbers)
+
+
+def warn_of_percents(values: Values, table: Table, column: Column) -> None:
+    """12% is read as 12, and a spreadsheet saves the same cell as 0.12 under another format."""
+    signed = _percents(values)
+    if column.percent:
+        bare = np.abs(values[None] if values.text is None else np.where(signed, np.nan, values.numbers))
+        fault = "fractions, and training had percent signs" if (bare > 0).any() and not (bare > 1).any() else ""
+    else:
+        fault = "percent signs, and training had none" if signed.any() else ""
+    if fault:
+        warnings.warn(
+            f"{table.source}: column {column.name!r} has {fault}. 12% is read as 12, not as 0.12.", stacklevel=1
+        )
 
 
 def _mostly_values(values: Values, table: Table) -> bool:
@@ -158,22 +204,35 @@ def _dates(table: Table, position: int, seconds: Values, orders: list[str], aske
     parts = dates.varying_parts(seconds[table.rows])
     if not parts:
         return Column(name, "ignored", "constant")
-    if len(orders) > 1 and not asked:
-        advice = "Pass --day-first or --month-first." if table.path else "Convert the column to dates to be sure."
-        warnings.warn(
-            f"{table.source}: the dates in column {name!r} may have the day or the month first, and are read with the "
-            f"{order} first. {advice}",
-            stacklevel=1,
-        )
+    if not asked:
+        warn_of_open_order(orders, table, name)
     note = f"{order} first: " * (bool(orders) and order != "hour") + ", ".join(parts)
     return Column(name, "date", note, parts=parts, order=order)
 
 
+def warn_of_open_order(orders: Sequence[str], table: Table, name: str) -> None:
+    if len(orders) > 1:
+        advice = "Pass --day-first or --month-first." if table.path else "Convert the column to dates to be sure."
+        warnings.warn(
+            f"{table.source}: the dates in column {name!r} may have the day or the month first, and are read with the "
+            f"{orders[0]} first. {advice}",
+            stacklevel=1,
+        )
+
+
 def _categories(table: Table, position: int, missing: Collection[str], forced: bool) -> Column:
     name, (text, marked) = table.names[position], as_categories(table, position, missing)
-    counts = _merged_counts(text, text.counts(table.rows), marked)
+    key = normalized if forced or text.categorical else folded
+    counts, twins = _merged_counts(text, text.counts(table.rows), marked, key)
     absent, seen = int(counts[marked].sum()), np.flatnonzero((counts > 0) & ~marked)
-    if not forced and (reason := _useless_text(name, text, seen, counts[seen], absent)):
+    reason = None if forced else _useless_text(name, text, seen, counts[seen], absent)
+    if twins and reason in (None, "constant"):
+        warnings.warn(
+            f"{table.source}: in column {name!r}, categories that differ only in case, such as {listed(twins)}, count "
+            "as one. If they are not, give its type as category.",
+            stacklevel=1,
+        )
+    if reason:
         return Column(name, "ignored", reason)
     # Ties go by spelling, so that the result does not depend on the order of the rows or on the kind of file.
     seen = seen[pc.sort_indices(text.values.take(seen)).to_numpy()]
@@ -187,17 +246,22 @@ def _categories(table: Table, position: int, missing: Collection[str], forced: b
     return Column(name, "category", note + f", {absent:,} missing" * bool(absent), categories, len(kept) < len(seen))
 
 
-def _merged_counts(text: Text, counts: NDArray[np.intp], marked: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Cells that look alike, but for their spacing or the encoding of an accent, count for the commonest of them."""
+def _merged_counts(
+    text: Text, counts: NDArray[np.intp], marked: NDArray[np.bool_], key: Callable[[str], str]
+) -> tuple[NDArray[np.intp], list[str]]:
+    """Cells with the same `key` count for the commonest of them. Also returns two such that differ in case, if any."""
+    twins: list[str] = []
     seen = np.flatnonzero((counts > 0) & ~marked)
     if len(seen) > MAX_ALL_CATEGORIES:
-        return counts
+        return counts, twins
     seen = seen[np.argsort(-counts[seen], kind="stable")]
     commonest: dict[str, int] = {}
     for code, cell in zip(seen.tolist(), text.values.take(seen).to_pylist(), strict=True):
-        if (first := commonest.setdefault(normalized(cell), code)) != code:
+        if (first := commonest.setdefault(key(cell), code)) != code:
             counts[first], counts[code] = counts[first] + counts[code], 0
-    return counts
+            if not twins and normalized(cell) != normalized(usual := text.values[first].as_py()):
+                twins = [usual, cell]
+    return counts, twins
 
 
 def _useless_text(name: str, text: Text, seen: NDArray[np.intp], counts: NDArray[np.intp], absent: int) -> str | None:

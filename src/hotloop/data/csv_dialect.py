@@ -55,13 +55,13 @@ def find_dialect(
     text: str, path: str, delimiter: str | None, header: bool | None, skip: int | None, expected: Collection[str]
 ) -> Dialect:
     """`delimiter`, `header` and `skip` are found where they are None. A row that has an `expected` name is a header."""
-    lines, size = [], 0
-    for line in itertools.islice(io.StringIO(text), skip or 0, (skip or 0) + _SAMPLE_ROWS):
+    lines, size, above = [], 0, min(skip or 0, len(text))
+    for line in itertools.islice(io.StringIO(text), above, above + _SAMPLE_ROWS):
         lines.append(line)
         size += len(line)
         if size > _SAMPLE_CHARACTERS and len(lines) > 10:
             break
-    candidates = {each: _split(lines, each, skip or 0) for each in ([delimiter] if delimiter else _DELIMITERS)}
+    candidates = {each: _split(lines, each, above) for each in ([delimiter] if delimiter else _DELIMITERS)}
     delimiter = delimiter or _best_delimiter(candidates)
     rows = candidates[delimiter]
     if not rows:

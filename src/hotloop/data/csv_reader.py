@@ -4,6 +4,7 @@ import array
 import glob
 import gzip
 import itertools
+import math
 import os
 import re
 import tempfile
@@ -25,7 +26,7 @@ from hotloop.data.table import Cells, Table, Text, numbered
 from hotloop.errors import FileError, InputError
 
 _START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: almost any bytes fit the last
 _BATCH_CELLS = 1 << 21
 _FP32_REACH = 1e4  # fp32 resolves a column to a thousandth of its deviation while its values are within so many
 
@@ -76,14 +77,18 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
         start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
         encoding = options.encoding or _encoding(start, path)
         text = start.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if "\0" in text[:100]:
+            raise FileError(f"Cannot read {path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
         dialect = find_dialect(text, path, options.delimiter, options.header, options.skip_lines, expected)
         names = _names(dialect, path)
         usual_decimal = _usual_decimal(dialect)
         decimal = options.decimal or usual_decimal or "."
+        if not (options.decimal or usual_decimal) and dialect.delimiter == ";":
+            _warn_of_open_points(dialect, path)
         types = _plain_number_types(dialect, names, decimal, as_text) if large else {}
         direct = large and encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
         with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
-            source = path if direct else _tidy_copy(opener, path, encoding, dialect, folder)
+            source, gaps = (path, 0) if direct else _tidy_copy(opener, path, encoding, dialect, folder)
             arguments = {
                 "path": glob.escape(os.path.abspath(source)),
                 "delimiter": "\t" if dialect.delimiter == SPACES else dialect.delimiter,
@@ -92,18 +97,21 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
             }
             table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
             del start, text
-            yield OpenCsv(table, _described(dialect, encoding, decimal), arguments, types, decimal)
+            yield OpenCsv(table, _described(dialect, encoding, decimal, gaps), arguments, types, decimal)
 
 
 def _encoding(start: bytes, path: str) -> str:
-    match = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    fitting = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not fitting:
         raise FileError(f"Cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")
-    return match.encoding
+    return min((match.encoding for match in fitting), key=_ENCODINGS.index)
 
 
-def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: str) -> str:
-    """The rows alone, in UTF-8 and with one kind of line end. Other lines are left blank, so the numbering holds."""
+def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: str) -> tuple[str, int]:
+    """The rows alone, in UTF-8 and with one kind of line end, and how many rows of empty cells were between them.
+
+    Other lines are left blank, so the numbering holds.
+    """
     copy = os.path.join(folder, "rows.csv")
     with opener(path, "rt", encoding=encoding) as stream, open(copy, "w", encoding="utf-8", newline="") as out:
         lines = itertools.chain([next(stream).removeprefix("\ufeff")], stream)
@@ -111,12 +119,15 @@ def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: 
         repeated = above[-1] if dialect.header and dialect.width > 1 else None  # files that were joined end to end
         blank = f' \t\n\x1a"{dialect.delimiter}'
         out.write("\n" * len(above))
+        empty = gaps = 0
         for line in lines:
             if line == repeated or (not line.strip(blank) and line.count('"') % 2 == 0):
                 out.write("\n")
+                empty += line != repeated and (dialect.width == 1 or dialect.delimiter in line)
             else:
                 out.write(with_tabs(line) if dialect.delimiter == SPACES else line)
-    return copy
+                gaps = empty
+    return copy, gaps
 
 
 def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
@@ -135,6 +146,18 @@ def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
 def _usual_decimal(dialect: Dialect) -> str | None:
     points, commas = decimal_votes(pa.array([cell for row in dialect.sample for cell in row], pa.string()))
     return "," if commas > 10 * points else "." if points > 10 * commas else None
+
+
+def _warn_of_open_points(dialect: Dialect, path: str) -> None:
+    """Semicolons mostly go with decimal commas, where 1.500 is a whole number."""
+    cells = pa.array([cell for row in dialect.sample for cell in row if "." in cell], pa.string())
+    numbers, grouped = (~np.isnan(parse_numbers(cells, mark)) for mark in ".,")
+    if numbers.any() and grouped[numbers].all():
+        warnings.warn(
+            f"{path}: in {cells[int(numbers.argmax())].as_py()!r} the point may group thousands, and is read as a "
+            "decimal mark. Pass --decimal , or --decimal . to say which.",
+            stacklevel=1,
+        )
 
 
 def _plain_number_types(
@@ -199,12 +222,12 @@ def _as_number(cell: str, decimal: str) -> str:
     return f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
 
 
-def _described(dialect: Dialect, encoding: str, decimal: str) -> str:
+def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:
     names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces"}
     facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
     facts += ["a header" if dialect.header else "no header", *["decimal commas"] * (decimal == ",")]
-    if dialect.titles:
-        facts.append(f"{dialect.titles} title row{'s' * (dialect.titles > 1)} skipped")
+    for count, kind in ((dialect.titles, "title"), (gaps, "empty")):
+        facts += [f"{count:,} {kind} row{'s' * (count > 1)} skipped"] * bool(count)
     return ", ".join(facts)
 
 

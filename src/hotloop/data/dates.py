@@ -20,7 +20,9 @@ _DATES = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|(?:19|20)\d{6}|\d{4}-\d\d|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
     r"|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/. ]+[a-z]{3,9}[-/., ]+\d\d(?:\d\d)?|[a-z]{3,9}[-. ]+\d\d?[-, ]+\d{4}"
 )
-_SHAPE = rf"^({_DATES})?(?:(?:^|[t, ]+)({_TIME}) ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_SHAPE = rf"^(?:{_WEEKDAY})?({_DATES})?(?:(?:^|[t, ]+)({_TIME}) ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
+_SERIAL, _SERIAL_OF_1970 = r"^[1-6]\d{4}([.,]\d+)?$", 25_569  # a spreadsheet counts days from 30 December 1899
 _DOTTED_TIME = r"^(\d\d?)\.(\d\d)\.(\d\d)$"
 _NAMED = [form for month in ("%b", "%B") for form in (f"%d-{month}-%y", f"%d-{month}-%Y", f"{month}-%d-%Y")]
 _ORDERS = {"day": ["%d-%m-%y", "%d-%m-%Y"], "month": ["%m-%d-%y", "%m-%d-%Y"]}
@@ -49,7 +51,21 @@ def parse_dates(values: pa.Array, order: str) -> NDArray[np.float64]:
     with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")
         database.register("cells", pa.table({"cell": values}))
-        return np.array(database.execute(query).fetchnumpy()["seconds"], np.float64)
+        seconds = np.array(database.execute(query).fetchnumpy()["seconds"], np.float64)
+    serial = matches(values, _SERIAL)
+    days = pc.replace_substring(values.filter(serial), ",", ".").cast(pa.float64()).to_numpy()
+    seconds[serial] = np.round((days - _SERIAL_OF_1970) * _DAY)
+    return seconds
+
+
+def may_be_dates(numbers: NDArray[Any], named_so: bool) -> bool:
+    """Whether all are like 20240131 or, if the column is `named_so`, like a spreadsheet's serial dates."""
+    numbers = np.unique(numbers[np.isfinite(numbers)])
+    if len(numbers) < 10:
+        return False
+    if float(numbers[0]) > 19e6 and float(numbers[-1]) < 21e6:
+        return bool((np.isin(numbers // 100 % 100, range(1, 13)) & np.isin(numbers % 100, range(1, 32))).all())
+    return named_so and float(numbers[0]) >= 10_000 and float(numbers[-1]) < 70_000
 
 
 def best_readings(values: pa.Array) -> dict[str, NDArray[np.float64]]:

@@ -1,5 +1,6 @@
 """An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
 
+from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as narwhals
@@ -35,8 +36,9 @@ def as_table(X: Any) -> Table:
     if isinstance(frame, narwhals.DataFrame):
         _require_matrix(frame.shape)
         require_few_columns(frame.shape[1], "X")
-        named = all(isinstance(name, str) for name in frame.columns)
-        names = tuple(frame.columns) if named else numbered(frame.shape[1])
+        names = tuple(map(str, frame.columns))
+        named = len(set(names)) == len(names) and not all(isinstance(name, Integral) for name in frame.columns)
+        names = names if named else numbered(frame.shape[1])
         return Table([_series_cells(series) for series in frame.iter_columns()], names, named)
 
     try:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.data.columns import Column, Hints, infer_columns, warn_of_words
+from hotloop.data.columns import Column, Hints, infer_columns, warn_of_open_order, warn_of_percents, warn_of_words
 from hotloop.data.scaling import NotFiniteError, Scaler, library_of
 from hotloop.data.spelling import numeric_marks, parse_numbers
 from hotloop.data.table import Table, folded, listed
@@ -26,6 +26,7 @@ from hotloop.errors import InputError
 from hotloop.nn.column_embedding import MAX_CODE
 
 _MOST_LOOSE_MATCHES = 100_000
+_TRUTHS: dict[str, str | float] = {"false": 0.0, "true": 1.0}
 
 
 @dataclass(frozen=True)
@@ -133,12 +134,16 @@ class Preparation:
             column = self.columns[index]
             if column.kind == "number":
                 stacked.append(as_numbers(table, position, self.missing))
+                if warn:
+                    warn_of_percents(stacked[-1], table, column)
             elif column.kind == "date":
                 seconds, orders = as_seconds(table, position, self.missing, column.order)
                 stacked += [replace(seconds, part=part) for part in column.parts]
-                if warn and orders and (column.order not in orders if column.order else len(orders) > 1):
-                    message = f"the dates in column {column.name!r} are read with the {orders[0]} first"
-                    warnings.warn(f"{table.source}: {message}, unlike in training.", stacklevel=1)
+                if warn and not column.order:
+                    warn_of_open_order(orders, table, column.name)
+                elif warn and orders and column.order not in orders:
+                    message = f"the dates in column {column.name!r} do not have the {column.order} first"
+                    warnings.warn(f"{table.source}: {message}, and are read with the {orders[0]} first.", stacklevel=1)
             if warn and column.kind != "category":
                 warn_of_words(stacked[-1], table, position, column.kind)
         return Stacked(stacked, len(replace(table, rows=None)))
@@ -168,7 +173,7 @@ def _codes(table: Table, position: int, column: Column, missing: Sequence[str]) 
     cells, known = pc.if_else(marked, "", text.values), pa.array(column.categories, text.values.type)
     codes = pc.index_in(cells, known).fill_null(-1).to_numpy() + 1
     unseen = np.flatnonzero((codes == 0) & (text.counts(table.rows) > 0))
-    if 0 < len(unseen) <= _MOST_LOOSE_MATCHES:  # "YES" for "yes", or 2.0 for 2
+    if 0 < len(unseen) <= _MOST_LOOSE_MATCHES:  # "YES" for "yes", 2.0 for 2, or 1 for True
         loose = dict(reversed(list(zip(_loose_keys(known), range(1, len(known) + 1), strict=True))))
         codes[unseen] = [loose.get(key, 0) for key in _loose_keys(cells.take(unseen))]
         unseen = unseen[codes[unseen] == 0]
@@ -179,4 +184,4 @@ def _codes(table: Table, position: int, column: Column, missing: Sequence[str]) 
 
 def _loose_keys(values: pa.Array) -> list[str | float]:
     pairs = zip(values.to_pylist(), parse_numbers(values, ".").tolist(), strict=True)
-    return [number if abs(number) < 2**53 else folded(word) for word, number in pairs]
+    return [number if abs(number) < 2**53 else _TRUTHS.get(folded(word), folded(word)) for word, number in pairs]

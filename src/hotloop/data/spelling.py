@@ -15,7 +15,8 @@ MISSING_MARKS = frozenset({"", "?", "na", "n/a", "n.a.", "nan", "nat", "<na>", "
 # Among numbers and dates these are missing too, but they are fair names for a category.
 NO_NUMBER_MARKS = MISSING_MARKS | {"none", "nil", "missing", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 
-_UNITS = r"^([+-]?)[$€£¥₹][\s\x{a0}]?|[\s\x{a0}\x{202f}]?[%$€£¥₹]$"
+_CURRENCY = r"(?:(?:R|US|A|C)?\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|kr|zł|Kč)"
+_UNITS = rf"^([+-]?\(?){_CURRENCY}[\s\x{{a0}}]*|[\s\x{{a0}}\x{{202f}}]?(?:%|{_CURRENCY})(\)?)$"
 _GROUPING = {".": r"[,'\x{2019} \x{a0}\x{202f}]", ",": r"[.'\x{2019} \x{a0}\x{202f}]"}
 
 
@@ -44,9 +45,10 @@ def parse_numbers(values: pa.Array, decimal: str) -> NDArray[np.float64]:
     mark, grouping = f"[{decimal}]", _GROUPING[decimal]
     if not matches(values, rf"^[+-]?\d+({mark}\d+)?(e[+-]?\d+)?$|^$").all():
         values = pc.replace_substring(values, "\N{MINUS SIGN}", "-")
+        values = pc.replace_substring_regex(values, _UNITS, r"\1\2")
         values = pc.replace_substring_regex(values, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
-        values = pc.replace_substring_regex(values, _UNITS, r"\1")
-        whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
+        in_lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" * (decimal == ".")
+        whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+{in_lakhs})"
         valid = matches(values, rf"^[+-]?(({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?|inf|infinity)$")
         values = pc.if_else(valid, pc.replace_substring_regex(values, rf"^\+|{grouping}", ""), "")
     plain = pc.if_else(pc.equal(values, ""), "nan", pc.replace_substring(values, ",", "."))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hotloop.data.spelling import parse_numbers
+from hotloop.data.spelling import NO_NUMBER_MARKS, parse_numbers
 from hotloop.data.table import Table, Text, folded, listed
 from hotloop.data.values import as_categories, as_numbers, is_dates
 from hotloop.errors import InputError
@@ -39,6 +39,22 @@ def infer_task(table: Table, position: int, missing: Collection[str]) -> str:
             return "classification"
     few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(numbers) / 2) and (distinct == np.floor(distinct)).all()
     return "classification" if few or len(distinct) <= 2 else "regression"
+
+
+def warn_of_totals(table: Table, position: int) -> None:
+    """A spreadsheet's row of totals outweighs all other rows of a regression, and is a class of its own otherwise."""
+    cells = table.column(position)
+    if isinstance(cells, Text):
+        numbers = parse_numbers(cells.values, table.decimal or table.usual_decimal or ".")[cells.codes]
+    else:
+        numbers = cells.astype(np.float64)
+    above = numbers[:-1][np.isfinite(numbers[:-1])]
+    if len(above) >= 10 and numbers[-1] > 2 * above.max() > 0 and np.isclose(numbers[-1], above.sum(), rtol=1e-3):
+        warnings.warn(
+            f"{table.source}: the last row's {table.names[position]!r} is the sum of the others. If that is a row of "
+            "totals, remove it.",
+            stacklevel=1,
+        )
 
 
 def target_numbers(table: Table, position: int, missing: Collection[str]) -> tuple[Table, NDArray[np.float64]]:
@@ -115,11 +131,12 @@ def _warn_of_odd_labels(table: Table, position: int, text: Text, used: NDArray[n
     cells = text.values.take(used)
     words, keys = cells.to_pylist(), _keys(cells)
     strays = [at for at, key in enumerate(keys) if isinstance(key, str)]
+    only_marks = len(words) > len(strays) + 1 and all(words[at].lower() in NO_NUMBER_MARKS for at in strays)
     first: dict[str | float, int] = {}
     twins = [(first[key], at) for at, key in enumerate(keys) if first.setdefault(key, at) != at]
     if twins:
         at, fault = twins[0][1], f"is written differently from {listed([words[twins[0][0]]])}"
-    elif strays and text.counts()[used[strays]].sum() < 0.05 * len(table):
+    elif strays and (only_marks or text.counts()[used[strays]].sum() < 0.05 * len(table)):
         at, fault = strays[0], "is a word among numbers"
     else:
         return
