@@ -48,3 +48,8 @@ def test_an_unwritable_path_is_refused_with_its_cause(earlier, name, cause):
     with pytest.raises(FileError, match=cause):
         require_writable(earlier.parent / name, earlier)
     assert list(earlier.parent.iterdir()) == [earlier]
+
+
+def test_a_stream_is_refused():
+    with pytest.raises(FileError, match="it is a stream"):
+        require_writable("/dev/stdout")

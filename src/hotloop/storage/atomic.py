@@ -21,6 +21,8 @@ def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
     final = Path(os.path.realpath(path))
     draft = final.parent / f".hotloop-{secrets.token_hex(8)}.tmp"
     try:
+        if os.fspath(path) in ("-", "/dev/stdout", "/dev/stderr"):  # a log that they lead to would be replaced
+            raise OSError("it is a stream, and the name of a file is needed")
         if final.exists() and not final.is_file():
             raise OSError("it is a folder" if final.is_dir() else "it is not a regular file")
         draft.touch(exist_ok=False)
