@@ -100,6 +100,30 @@ def test_a_mistake_is_one_message_before_any_training(hotloop, arguments, cause)
     assert "epoch" not in messages and not Path("model").exists()
 
 
+def test_the_order_within_dates_is_said_and_can_be_given_at_prediction(hotloop):
+    hotloop(*TRAIN)
+    X, y, _ = customers()
+    X = X.assign(churned=y)[X.day.dt.day <= 12]
+    X.to_csv("later.csv", index=False, date_format="%d/%m/%Y")
+    assert "may have the day or the month first" in hotloop("predict", "model", "later.csv", "--out", "out.csv")
+    messages = hotloop("predict", "model", "later.csv", "--out", "out.csv", "--day-first")
+    assert messages.splitlines()[:-1] == ["read later.csv (utf-8, commas, a header)"]
+    model = hl.load("model")
+    np.testing.assert_allclose(pd.read_csv("out.csv").probability_yes, model.predict_proba(X)[:, 1], atol=1e-12)
+    assert hotloop("evaluate", "model", "later.csv", "--day-first", "--json") == model.evaluate(X, X.churned)
+    assert "written as CSV" in hotloop("predict", "model", "later.csv", "--out", "out.xlsx", status=2)
+
+
+@pytest.mark.parametrize(
+    ("targets", "warning"),
+    [([*range(30), 435], "is the sum of the others"), ([0, 1, "-"] * 10, "'-' at row 3 below the header")],
+    ids=["totals", "dashes"],
+)
+def test_what_is_no_target_is_pointed_out(hotloop, targets, warning):
+    Path("rows.csv").write_text("x,y\n" + "".join(f"{n % 7},{y}\n" for n, y in enumerate(targets)))
+    assert warning in hotloop("train", "rows.csv", "--target", "y", *QUICK)
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -163,3 +187,4 @@ def test_published_tables_are_read_with_only_a_target(hotloop, name):
     result = hotloop("train", REAL_DATA / name, "--target", target, *marks, *QUICK, "--epochs", 1, "--json")
     assert (result["rows"], "".join(kind[0] for kind in result["columns"].values())) == EXPECTED[name]
     assert metric in result["test"]
+    assert hotloop.err.count("warning") == hotloop.err.count("holds what training did not")

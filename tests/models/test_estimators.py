@@ -76,6 +76,8 @@ def test_the_type_and_shape_of_the_input_do_not_matter(kind):
         ([[1, 2], [3, 4], [5, np.inf]], [0, 1, 0], "inf at row 2, column 1"),
         ([[1], [2]], [0.5, 1], "MLPRegressor predicts numbers"),
         ([[1], [2], [3]], ["a", None, "b"], "None at row 1"),
+        ([[1], [2], [3]], ["a", np.nan, "b"], "a label in every row, got nan at row 1"),
+        ([[1], [2]], np.array([1, 0.5], object), "MLPRegressor predicts numbers"),
         (np.ones((70_000, 1)), np.arange(70_000), "limit is 65,536 classes"),
     ],
 )
@@ -119,6 +121,19 @@ def test_columns_are_matched_by_name(fitted):
     np.testing.assert_array_equal(model.predict_proba(shuffled), model.predict_proba(X))
     with pytest.raises(hl.HotloopError, match="lacks the column 'price'"):
         model.predict(X.drop(columns="price"))
+
+
+def test_the_attributes_that_describe_the_network(fitted):
+    X, y = numbers(30)
+    models = fitted[0], hl.MLPClassifier(**QUICK).fit(X, np.arange(30) % 3), hl.MLPRegressor(**QUICK).fit(X, y)
+    described = [(model.n_layers_, model.n_outputs_, model.out_activation_) for model in models]
+    assert described == [(3, 1, "logistic"), (3, 3, "softmax"), (3, 1, "identity")]
+
+
+@pytest.mark.parametrize("kind", ["datetime64[D]", "timedelta64[D]"])
+def test_times_are_not_taken_for_a_numeric_target(kind):
+    with pytest.raises(hl.HotloopError, match=kind[:-3]):
+        hl.MLPRegressor().fit([[1], [2]], np.array([1, "NaT"], kind))
 
 
 def test_a_saved_model_comes_back_whole(fitted, tmp_path):

@@ -42,6 +42,7 @@ def test_a_classifier_with_its_preparation(exported, classes):
     y = label if classes == 2 else np.digitize(spend, [50, 60]) * 10
     model = hl.MLPClassifier(**QUICK, missing_values=[-200]).fit(X, y)
     X.loc[:3, "city"], X.loc[2:5, "day"] = ["Lima", "NA", "?", None], pd.NaT
+    X.loc[6:8, "city"] = ["OSLO", "köln", "São paulo"]
     prediction, probabilities = run(exported(model), X)
     np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-5)
     assert prediction.tolist() == model.predict(X).tolist()

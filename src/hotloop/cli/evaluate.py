@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hotloop.cli.options import Data, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
+from hotloop.cli.options import Data, DayFirst, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
 from hotloop.cli.terminal import metrics_line, print_json, say
 
 
@@ -22,6 +22,7 @@ def evaluate(
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     skip_lines: SkipLines = None,
+    day_first: DayFirst = None,
     beam: Annotated[int, Option(metavar="N", min=1, help="The hypotheses that a translator keeps.")] = 4,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of DATA, such as utf-16 or cp1252.")] = None,
     device: Device = "auto",
@@ -43,7 +44,8 @@ def evaluate(
         from hotloop.models import table_files
 
         options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
-        metrics = table_files.evaluate(table_files.load_estimator(model, device, precision), data, options, target, say)
+        estimator = table_files.load_estimator(model, device, precision, day_first)
+        metrics = table_files.evaluate(estimator, data, options, target, say)
     if as_json:
         print_json(metrics)
     else:

@@ -14,6 +14,9 @@ Delimiter = Annotated[
     str | None, Option(metavar="CHARACTER|tab|space", help="What separates the cells. [default: recognized]")
 ]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark. [default: recognized]")]
+DayFirst = Annotated[
+    bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024. [default: recognized]")
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. [default: recognized]")]
 SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above the table. [default: recognized]")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]

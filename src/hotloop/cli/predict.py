@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
-from hotloop.cli.options import Data, Decimal, Delimiter, Device, Encoding, Header, Model, Precision, SkipLines
+from hotloop.cli.options import (
+    Data,
+    DayFirst,
+    Decimal,
+    Delimiter,
+    Device,
+    Encoding,
+    Header,
+    Model,
+    Precision,
+    SkipLines,
+)
 from hotloop.cli.terminal import say
 
 
@@ -18,6 +29,7 @@ def predict(
     decimal: Decimal = None,
     encoding: Encoding = None,
     skip_lines: SkipLines = None,
+    day_first: DayFirst = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -28,5 +40,5 @@ def predict(
 
     require_writable(out, model, data)
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
-    rows = table_files.predict(table_files.load_estimator(model, device, precision), data, options, out)
+    rows = table_files.predict(table_files.load_estimator(model, device, precision, day_first), data, options, out, say)
     say(f"wrote {rows:,} rows to {out}")

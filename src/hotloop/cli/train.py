@@ -8,6 +8,7 @@ from typer import BadParameter, Option
 from hotloop.cli.options import (
     Checkpoint,
     Data,
+    DayFirst,
     Decimal,
     Delimiter,
     Device,
@@ -57,9 +58,7 @@ def train(
     missing: Annotated[
         list[str] | None, Option(metavar="MARK", help="Another mark for a missing value. Repeatable.")
     ] = None,
-    day_first: Annotated[
-        bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024. [default: recognized]")
-    ] = None,
+    day_first: DayFirst = None,
     task: Annotated[str, Option(metavar="auto|classification|regression", help="auto goes by the target.")] = "auto",
     header: Header = None,
     delimiter: Delimiter = None,

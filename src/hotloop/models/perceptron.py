@@ -176,11 +176,13 @@ class Perceptron(Settings):
         self.loss_, self.n_iter_, self.kept_epoch_ = history.losses[-1], len(history.losses), history.kept_epoch
         dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
         self.coefs_, self.intercepts_ = ([fitted.weights[f"{at}.{x}"] for at in dense] for x in ("weight", "bias"))
+        self.n_layers_, self.n_outputs_, self.out_activation_ = len(dense) + 1, fitted.target.outputs, "identity"
         self.__dict__.pop("feature_names_in_", None)
         if fitted.preparation.named:
             self.feature_names_in_ = np.array(list(self.columns_), object)
         if isinstance(fitted.target, Classes):
             self.classes_ = fitted.target.labels
+            self.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
 
     def _table(self, X: Any) -> Table:
         preparation, table = self._model().preparation, as_table(X)

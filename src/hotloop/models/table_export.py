@@ -92,10 +92,12 @@ def _separate_inputs(graph: OnnxGraph, columns: list[Column], missing: tuple[str
 
 
 def _known_cells(column: Column, missing: tuple[str, ...]) -> dict[str, int]:
-    """ONNX compares text exactly, so the marks for a missing value are listed in their usual cases."""
+    """ONNX compares text exactly, so categories and marks for a missing value are listed in their usual cases."""
     known = {category: code for code, category in enumerate(column.categories, 1)}
     marks = sorted({*MISSING_MARKS, "NaN", *missing}) if "" in known else []
-    return {spelling: known[""] for mark in marks for spelling in (mark, mark.upper(), mark.title())} | known
+    cells = [*reversed(known.items()), *((mark, known[""]) for mark in marks)]
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    return {case(cell): code for cell, code in cells for case in cases} | known
 
 
 def _date_part(graph: OnnxGraph, seconds: str, part: str) -> str:

@@ -27,29 +27,42 @@ _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
 _BY_POSITION = "Columns are matched by position unless both the model and the file name them."
 
 
-def load_estimator(path: Path, device: str, precision: str) -> Perceptron:
+def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> Perceptron:
+    """`day_first` replaces the order within dates that training had."""
     model = load(path, device=device, precision=precision)
     if not isinstance(model, Perceptron):
         raise InputError(f"{path} holds a {type(model).__name__}, not a table model.")
+    if day_first is not None:
+        fitted, order = model._model(), "day" if day_first else "month"
+        columns = tuple(x if x.order == "hour" else replace(x, order=order) for x in fitted.preparation.columns)
+        model._adopt(replace(fitted, preparation=replace(fitted.preparation, columns=columns)))
     return model
 
 
-def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path) -> int:
+def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
     """Writes a row of `out` for each row of `data`, and returns their number."""
+    if out.suffix.lower() in (".parquet", ".npy", ".xlsx", ".xls", ".json"):
+        raise InputError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
     fitted, count = estimator._model(), 0
     opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
     with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
-        for piece in _pieces_for(fitted, data, options):
+        for piece in _pieces_for(fitted, data, options, say):
             outputs = estimator._outputs(_matched(fitted, piece, None)[0])
             write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
             count += len(piece)
     return count
 
 
-def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions) -> Iterator[Table]:
+def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[str], None]) -> Iterator[Table]:
     source = path, options, *_names_to_read(fitted, None)
     file = TableFile(*source)
-    return file() if file.size() > _MOST_BYTES_AT_ONCE else iter([read_table(*source)[0]])
+    if file.size() > _MOST_BYTES_AT_ONCE:
+        yield from file()
+        say(f"read {path} ({file.how})")
+    else:
+        table, how = read_table(*source)
+        say(f"read {path} ({how})")
+        yield table
 
 
 def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -70,7 +83,8 @@ def evaluate(
     fitted = estimator._model()
     if target is None and fitted.target_column is None:
         raise InputError("This model was not trained from a file, so pass --target to say which column to score on.")
-    table, _ = read_table(data, options, *_names_to_read(fitted, target))
+    table, how = read_table(data, options, *_names_to_read(fitted, target))
+    say(f"read {data} ({how})")
     table, column = _matched(fitted, table, target, labelled=True)
     assert column is not None
     classes = getattr(estimator, "classes_", None)
@@ -105,7 +119,7 @@ def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[
     """The names that mark a header, and those of the columns that keep their spelling."""
     columns, name = fitted.preparation.columns, _target_name(fitted, target)
     expected = [*(column.name for column in columns), name] if fitted.preparation.named else []
-    return expected, [*(column.name for column in columns if column.kind == "category"), name]
+    return expected, [*(column.name for column in columns if column.kind in ("category", "date")), name]
 
 
 def _matched(fitted: Fitted, table: Table, target: str | None, labelled: bool = False) -> tuple[Table, Table | None]:

@@ -15,7 +15,7 @@ from hotloop.data.splits import split_rows
 from hotloop.data.table import Table, listed
 from hotloop.data.table_pieces import TableFile
 from hotloop.data.table_reader import read_table, without_padding
-from hotloop.data.target_column import infer_task, target_labels
+from hotloop.data.target_column import infer_task, target_labels, warn_of_totals
 from hotloop.errors import InputError
 from hotloop.models.fitted import TargetColumn
 from hotloop.models.large_files import LargeFile
@@ -71,6 +71,7 @@ def read_problem(
     if position in map(whole.position, hints.kinds):
         raise InputError(f"Column {name!r} is the target, and can be neither ignored nor given a type. See --task.")
 
+    warn_of_totals(column, 0)
     task, classes = infer_task(column, 0, hints.missing) if task == "auto" else task, None
     if task == "classification":
         classes = Classes.learn(target_labels(column, 0, hints.missing)[1])

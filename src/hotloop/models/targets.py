@@ -50,17 +50,20 @@ class Classes:
         if labels.ndim == 2:
             message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
             warnings.warn(message, DataConversionWarning, stacklevel=1)
-        labels = labels.reshape(-1)
-        if labels.dtype.kind == "f":
-            wrong, rule = ~np.isfinite(labels) | (labels != np.floor(labels)), "class labels, not continuous values"
-        elif labels.dtype.kind == "O":
-            wrong, rule = np.fromiter(map(is_missing, labels), bool, len(labels)), "a label in every row"
+        cells = labels = labels.reshape(-1)
+        if labels.dtype.kind == "U" and isinstance(y, list | tuple):  # NumPy has spelled a NaN among words as "nan"
+            cells = np.array(y, object).reshape(-1)
+        if cells.dtype.kind == "f":
+            wrong = ~np.isfinite(cells) | (cells != np.floor(cells))
+        elif cells.dtype.kind == "O":
+            wrong = np.fromiter((is_missing(x) or (isinstance(x, float) and x % 1 != 0) for x in cells), bool)
         else:
             return labels
         if wrong.any():
-            row = int(wrong.argmax())
-            advice = " MLPRegressor predicts numbers." if labels.dtype.kind == "f" and np.isfinite(labels[row]) else ""
-            raise InputError(f"y must hold {rule}, got {labels[row]} at row {row} (counting from 0).{advice}")
+            cell = cells[row := int(wrong.argmax())]
+            rule = "a label in every row" if is_missing(cell) else "class labels, not continuous values"
+            advice = "" if is_missing(cell) else " MLPRegressor predicts numbers."
+            raise InputError(f"y must hold {rule}, got {cell} at row {row} (counting from 0).{advice}")
         return labels
 
     @classmethod
