@@ -1,5 +1,7 @@
 """`hotloop train-text`, `translate`, and `evaluate` and `export` for a translator."""
 
+import errno
+import io
 import json
 import os
 import subprocess
@@ -10,6 +12,7 @@ import pytest
 
 import hotloop as hl
 from hotloop.models.translator_demo import synthetic_dates
+from tests.support.runs import python
 from tests.support.text import DATES, ROOT, SAVED, hotloop, write_pairs  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("always::UserWarning")
@@ -67,6 +70,37 @@ def test_translate_gives_a_line_for_each_line(run):
     assert "warning: Only the first 32 tokens" in messages and "line 3" in messages
     assert run("translate", SAVED, "dates.de", "--beam", 1) == (0, "".join(f"{x}\n" for x in DATES.values()), "")
     assert run("translate", SAVED) == (0, "", "")
+    assert run("translate", SAVED, "-", stdin=b"3 May 1999") == (0, "1999-05-03\n", "")
+
+
+def test_standard_input_reaches_every_rank(run):
+    with open("dates.de") as sources:
+        result = python("-m", "hotloop", "translate", SAVED, ranks=2, stdin=sources)
+    assert (result.returncode, result.stdout.splitlines()) == (0, list(DATES.values()))
+
+
+class SmallDisk(io.RawIOBase):
+    """Takes what it has room for, as a file does."""
+
+    room = 15
+
+    def writable(self):
+        return True
+
+    def write(self, data):
+        if not self.room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        taken = min(self.room, len(data))
+        self.room -= taken
+        return taken
+
+
+@pytest.mark.parametrize("buffered", [True, False])
+def test_translations_cut_short_by_a_full_disk_are_an_error(buffered, run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(io.BufferedWriter(SmallDisk()) if buffered else SmallDisk()))
+        status, _, messages = run("translate", SAVED, "dates.de")
+    assert (status, messages) == (2, "error: Cannot write to standard output: No space left on device.\n")
 
 
 def test_translate_reads_utf8_in_any_locale():

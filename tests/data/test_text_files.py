@@ -38,6 +38,7 @@ FORMS = {
     "old mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "byte-order mark": "\ufeff" + CLEAN,
+    "joined files, each with a mark": "".join(f"\ufeff{x}" for x in from_a_spreadsheet(csv.QUOTE_ALL).splitlines(True)),
     "empty lines": "\n" + CLEAN.replace("\n", "\n\n \n\t\t\n"),
     "empty columns": CLEAN.replace("\n", "\t\t\n"),
     "spaces around the tab": CLEAN.replace("\t", " \t "),
@@ -68,6 +69,12 @@ def test_a_header_is_recognized_and_said(names, saved):
     assert filled(pairs) == PAIRS
     assert pairs.sources[1] == PAIRS[0][0]
     assert len(filled(read_pairs(path, header=False))) == 4
+
+
+def test_a_header_is_recognized_below_a_title(saved):
+    with pytest.warns(UserWarning, match="Line 3 .* is taken for a header"):
+        pairs = read_pairs(saved(f"My sentences\t\n\t\nGerman\tEnglish\n{CLEAN}"))
+    assert filled(pairs) == [("My sentences", ""), *PAIRS]
 
 
 def test_any_first_line_is_a_header_on_request(saved):

@@ -9,7 +9,7 @@ import pytest
 import sacrebleu
 
 import hotloop as hl
-from hotloop.errors import FileError, InputError
+from hotloop.errors import DivergedError, FileError, InputError
 from hotloop.models.translator_demo import run_translator_demo, synthetic_dates
 from hotloop.models.translator_recipe import Settings, recipe_for, vocabulary_size
 from hotloop.storage.model_file import read_model, write_model
@@ -53,6 +53,13 @@ def test_a_long_line_gives_one_line_and_a_warning_with_its_number(saved):
 
 def test_characters_never_seen_are_translated(saved):
     assert all(saved.translate(["日本 🐕", "\x00", "3 May\n1999"]))
+
+
+def test_a_byte_order_mark_is_not_part_of_a_line(saved, tmp_path):
+    (tmp_path / "dates.txt").write_text("\n".join(DATES), "utf-8-sig")
+    with (tmp_path / "dates.txt").open(encoding="utf-8") as lines:
+        assert saved.translate(lines) == list(DATES.values())
+    assert saved.translate(["\ufeff\n"]) == [""]
 
 
 def test_a_translation_never_holds_a_line_break():
@@ -108,6 +115,21 @@ def test_validation_keeps_the_best_epoch(native_default_setting, monkeypatch):
     assert_identical(weights(translator), seen[summary["kept_epoch"] - 1])
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize(
+    ("epochs", "rate", "validation", "message"),
+    [
+        (3, 1e30, None, "loss became nan in epoch 2, so training stopped"),
+        (1, 1e30, (SOURCES, TARGETS), "validation loss became nan"),
+        (1, 1e39, None, "weights stopped being finite in the last step"),
+    ],
+)
+def test_a_run_that_diverges_gives_no_model_even_in_its_last_step(epochs, rate, validation, message):
+    translator = hl.Translator(**TINY, epochs=epochs, learning_rate=rate, batch_tokens=10_000)
+    with pytest.raises(DivergedError, match=rf"{message}\. Lower the learning rate\.$"):
+        translator.fit(SOURCES, TARGETS, validation=validation)
+
+
 def test_a_seed_repeats_a_fit_and_a_file_or_a_pickle_keeps_it(tmp_path):
     first, again = (hl.Translator(**TINY, epochs=2).fit(iter(SOURCES), tuple(TARGETS)) for _ in range(2))
     first.save(tmp_path / "model.safetensors")
@@ -160,6 +182,7 @@ def test_a_wrong_setting_is_named(settings, message):
     ("call", "message"),
     [
         (lambda t: t.fit(["a", "b"], ["x"]), "2 sources and 1 targets"),
+        (lambda t: t.fit({"a", "b"}, {"x", "y"}), "sources must be a list of strings, got a set"),
         (lambda t: t.fit([], []), "no training pairs"),
         (lambda t: t.fit(["a", None], ["x", "y"]), "sources must hold strings, got None at position 1"),
         (lambda t: t.fit(["a"], ["\ud800"]), "targets holds invalid Unicode at position 0"),

@@ -41,7 +41,7 @@ def outcome(trainer, history):
     return trainer.parameters() | {"losses": np.array([epoch.loss for epoch in history])}
 
 
-def python(*arguments, ranks=None, **options):
+def python(*arguments, ranks=None, stdin=subprocess.DEVNULL, **options):
     """Runs Python to its end, under `mpirun` if `ranks` is given. The time limit only turns a hang into a failure."""
     command = [sys.executable, *map(str, arguments)]
     if ranks:
@@ -57,7 +57,7 @@ def python(*arguments, ranks=None, **options):
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     }
     settings["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | settings, text=True, **pipes, **options) as process:
         try:
             out, err = process.communicate(timeout=240)

@@ -2,8 +2,11 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+
+from hotloop.errors import FileError
 
 
 def say(message: str) -> None:
@@ -14,6 +17,21 @@ def say(message: str) -> None:
 def printable(message: str) -> str:
     """Control characters from a user's file are shown, not obeyed."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in message)
+
+
+def write_lines(lines: Iterable[str]) -> None:
+    """To standard output as UTF-8, whatever the locale."""
+    rest = memoryview("".join(f"{line}\n" for line in lines).encode())
+    try:
+        while rest:  # an unbuffered stream may take only a part, as when the disk fills
+            rest = rest[sys.stdout.buffer.write(rest) :]
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # the reader has had enough, and Typer exits quietly
+        raise
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again as it exits
+        raise FileError(f"Cannot write to standard output: {error.strerror or error}.") from error
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -1,12 +1,12 @@
 """`hotloop translate`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from hotloop.cli.options import Device, Precision
+from hotloop.cli.terminal import write_lines
 
 Encoding = Annotated[str, Option(metavar="NAME", help="Of the text that is read, such as utf-16 or cp1252.")]
 
@@ -36,5 +36,4 @@ def translate(
     lines = translator_files.translate(
         model, file, encoding=encoding, search=search, device=device, precision=precision
     )
-    sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
-    sys.stdout.buffer.flush()
+    write_lines(lines)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from hotloop.errors import FileError, InputError
+from hotloop.team import world
 
 Path = str | os.PathLike[str]
 
+_STANDARD_INPUT = ("-", "/dev/stdin")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _COLUMN_NAME = re.compile(
     r"(?i:(source|target|src|tgt|trg|input|output|original|translation|text|sentence)([ _]?(text|sentence|[12]))?"
@@ -28,11 +30,12 @@ class Pairs:
 
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
-    """The lines of a file, which is gzipped if its name ends in .gz, or with None, of standard input."""
+    """The lines of a file, which is gzipped if its name ends in .gz, or with None or "-", of standard input."""
+    path = None if path is None or os.fspath(path) in _STANDARD_INPUT else path
     name = "Standard input" if path is None else os.fspath(path)
     try:
         if path is None:
-            contents = sys.stdin.buffer.read()
+            contents = _standard_input()
         else:
             with gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb") as stream:
                 contents = stream.read()
@@ -40,7 +43,7 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
         raise FileError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
     advice = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
-        text = contents.decode(encoding).removeprefix("\ufeff")
+        text = contents.decode(encoding).replace("\ufeff", "")  # files that were joined have several byte-order marks
     except LookupError:
         raise InputError(f"{encoding!r} is not a text encoding. Some are utf-8, utf-16 and cp1252.") from None
     except UnicodeDecodeError as error:
@@ -51,6 +54,12 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     # Not splitlines, which also breaks at characters that may stand inside a sentence, and so misaligns two files.
     lines = text.replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
     return lines if lines[-1] else lines[:-1]
+
+
+def _standard_input() -> bytes:
+    """A launcher gives it to rank 0 alone, and any other rank would wait on its own for ever."""
+    team = world()
+    return team.first(b"" if team.rank or sys.stdin is None else sys.stdin.buffer.read())
 
 
 def read_pairs(
@@ -70,7 +79,9 @@ def read_pairs(
                 f"{os.fspath(path)} has {len(lines):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
             )
             raise InputError(f"{counts}. Each source needs its target on the line of the same number.")
-    for first in islice((place for place, line in enumerate(lines) if line.strip()), 1):
+    # A title above a recognized header has an empty side, and is skipped for that.
+    has_text, rows = any if header else all, enumerate(zip(pairs.sources, pairs.targets, strict=True))
+    for first in islice((place for place, cells in rows if has_text(map(str.strip, cells))), 1):
         names = pairs.sources[first].strip(), pairs.targets[first].strip()
         if header is None and names[0] != names[1] and all(map(_COLUMN_NAME.fullmatch, names)):
             header, taken = True, f"Line {first + 1} of {os.fspath(path)} is taken for a header"

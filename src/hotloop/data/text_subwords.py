@@ -72,9 +72,11 @@ class Subwords:
 
 
 def as_lines(texts: Any, name: str) -> list[str]:
-    """A caller's sentences as a list, checked."""
+    """A caller's sentences as a list, checked, and without the byte-order mark that `open` leaves in a first line."""
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) or getattr(texts, "ndim", 1) != 1:
         raise InputError(f"{name} must be a list of strings, got {type(texts).__name__}. Put one sentence in a list.")
+    if isinstance(texts, set | frozenset):
+        raise InputError(f"{name} must be a list of strings, got a set, which has no order to match its lines by.")
     lines = list(texts)
     for number, line in enumerate(lines):
         if not isinstance(line, str):
@@ -83,4 +85,4 @@ def as_lines(texts: Any, name: str) -> list[str]:
             line.encode()
         except UnicodeEncodeError:
             raise InputError(f"{name} holds invalid Unicode at position {number} (counting from 0).") from None
-    return lines
+    return [line.replace("\ufeff", "") for line in lines]

@@ -6,12 +6,15 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError
+from hotloop.errors import DivergedError, InputError
 from hotloop.models.translator_corpus import Corpus
 from hotloop.training.progress import Epoch
 from hotloop.training.trainer import Trainer
+
+_ADVICE = "Lower the learning rate."
 
 
 class Watch:
@@ -37,6 +40,8 @@ class Watch:
             return epochs
         if len(self.losses) < epochs:
             self._validate()
+        if not self._best:
+            raise DivergedError(f"The validation loss became {self.losses[-1]}. {_ADVICE}")
         self._trainer.set_parameters(self._best)
         return self.losses.index(min(self.losses)) + 1
 
@@ -63,8 +68,13 @@ class Watch:
 def train(trainer: Trainer, corpus: Corpus, epochs: int, watch: Watch, **options: Any) -> dict[str, Any]:
     """`options` are for `Trainer.fit`. Returns the run's part of `Translator.summary_`."""
     began = time.perf_counter()
-    history = trainer.fit(corpus.inputs, corpus.labels, epochs, on_epoch=watch, **options)
+    try:
+        history = trainer.fit(corpus.inputs, corpus.labels, epochs, on_epoch=watch, **options)
+    except DivergedError as error:  # the rest of a Trainer's advice is of settings that a translator lacks
+        raise DivergedError(f"{str(error).partition('. ')[0]}. {_ADVICE}") from None
     kept = watch.finish(len(history))
+    if not all(np.isfinite(array).all() for array in trainer.parameters().values()):
+        raise DivergedError(f"The weights stopped being finite in the last step. {_ADVICE}")
     return {
         "loss": [epoch.loss for epoch in history],
         "validation_loss": watch.losses,
