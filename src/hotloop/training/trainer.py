@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -96,6 +97,7 @@ class Trainer:
         self._mean_loss: MeanLoss | None = None
         self._early_parameters: dict[str, Any] = {}
         self._streaming = ""  # how the latest training data was streamed, if it was
+        self._turn = threading.RLock()  # a compiled program has one set of buffers, so threads take turns at it
 
     @property
     def optimizer(self) -> Optimizer:
@@ -179,20 +181,23 @@ class Trainer:
 
     def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
         """The loss of any number of examples, without dropout and without training. It is summed on the device."""
-        network, examples = self._examples(X, y, sample_weight)
-        self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
-        return self._mean_loss(examples)
+        with self._turn:
+            network, examples = self._examples(X, y, sample_weight)
+            self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
+            return self._mean_loss(examples)
 
     def predict(self, X: Any, *, out: Any = None) -> Any:
         """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
 
         Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
         """
-        return self._predict(X, out, probabilities=False)
+        with self._turn:
+            return self._predict(X, out, probabilities=False)
 
     def predict_proba(self, X: Any, *, out: Any = None) -> Any:
         """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
-        return self._predict(X, out, probabilities=True)
+        with self._turn:
+            return self._predict(X, out, probabilities=True)
 
     def generate(
         self,
@@ -219,9 +224,10 @@ class Trainer:
         search = Search(start_id, end_id, beam, length_penalty, temperature, top_k, top_p)
         if seed is not None:
             require_integer("seed", seed, least=0)
-        self._generator = self._generator or Generator(self.build()._built())
         seed = secrets.randbits(31) if seed is None else int(seed)
-        return self._generator(flatten(sources, "sources"), search, max_length, seed)
+        with self._turn:
+            self._generator = self._generator or Generator(self.build()._built())
+            return self._generator(flatten(sources, "sources"), search, max_length, seed)
 
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """A copy of each parameter, by name."""
