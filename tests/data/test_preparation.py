@@ -129,9 +129,17 @@ def test_categories_that_differ_in_case_are_one_unless_their_type_is_given():
         assert matrix(given, {"plan": plans})[:4, 1].tolist() == [1, 2, 1, 3]
 
 
-def test_booleans_may_come_as_ones_and_zeros():
-    preparation = learn(columns := {"member": ROWS % 3 == 0})
-    np.testing.assert_array_equal(matrix(preparation, {"member": 1 * (ROWS % 3 == 0)}), matrix(preparation, columns))
+def test_booleans_and_ones_and_zeros_stand_for_each_other():
+    truths, digits = {"member": ROWS % 3 == 0}, {"member": 1 * (ROWS % 3 == 0)}
+    for preparation in (learn(truths), learn(digits), learn(truths, kinds={"member": "number"})):
+        np.testing.assert_array_equal(matrix(preparation, truths), matrix(preparation, digits))
+
+
+@pytest.mark.parametrize("form", ["%B %Y", "%b-%Y"])
+def test_a_named_month_is_its_first_day(form):
+    months = pd.date_range("2015-01-01", periods=100, freq="MS")
+    typed, spelled = {"month": months}, {"month": months.strftime(form)}
+    np.testing.assert_array_equal(matrix(learn(spelled), spelled), matrix(learn(typed), typed))
 
 
 DAYS = pd.Timestamp("2023-03-15") + pd.to_timedelta(ROWS, "D")

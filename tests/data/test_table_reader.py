@@ -60,6 +60,8 @@ WAYS = {
     "month-first dates": saved(date_format="%m/%d/%Y"),
     "named months": saved(date_format="%d %b %Y"),
     "weekdays": saved(date_format="%A, %B %d, %Y"),
+    "dates of SAS": saved(date_format="%d%b%Y:00:00:00"),
+    **{f"the zone {zone}": saved(date_format=f"%Y-%m-%d 12:00 AM {zone}") for zone in ("PDT", "+0200 CEST", "GMT+1")},
     "currency marks": saved(float_format="R$ %.2f"),
     "an accent in two encodings": CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}", 1),
     "Parquet": FRAME.to_parquet(),

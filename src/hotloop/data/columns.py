@@ -94,7 +94,7 @@ def _infer(table: Table, whole: Table, position: int, given: str | None, hints: 
     if given is None and isinstance(cells, Text) and cells.categorical:
         return _categories(table, position, hints.missing, forced=False)
     if given != "date" and (given == "number" or not is_dates(cells)):
-        values = as_numbers(table, position, hints.missing)
+        values = as_numbers(table, position, hints.missing, truths=bool(given))
         if given or _mostly_values(values, table):
             warn_of_words(values, whole, position, "number")
             reason = None if given else _useless_numbers(values[table.rows], table, position)

@@ -77,7 +77,7 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
         start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
         encoding = options.encoding or _encoding(start, path)
         text = start.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        if "\0" in text[:100]:
+        if "\0" in text[:4]:
             raise FileError(f"Cannot read {path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
         dialect = find_dialect(text, path, options.delimiter, options.header, options.skip_lines, expected)
         names = _names(dialect, path)

@@ -16,15 +16,19 @@ CYCLES = {"season": (0, 365.2425 * _DAY, _DAY), "weekday": (3 * _DAY, 7 * _DAY, 
 PARTS = ("trend", *CYCLES)
 
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATES = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|(?:19|20)\d{6}|\d{4}-\d\d|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
     r"|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/. ]+[a-z]{3,9}[-/., ]+\d\d(?:\d\d)?|[a-z]{3,9}[-. ]+\d\d?[-, ]+\d{4}"
+    rf"|\d\d?{_MONTH}\d\d(?:\d\d)?|{_MONTH}[a-z]*[- ]\d{{4}}"
 )
+_ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?[+-]\d\d?(?::?\d\d)?)?(?: (?:utc|[a-z]{2,3}t))?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-_SHAPE = rf"^(?:{_WEEKDAY})?({_DATES})?(?:(?:^|[t, ]+)({_TIME}) ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
+_SHAPE = rf"^(?:{_WEEKDAY})?({_DATES})?(?:(?:^|[t,: ]+)({_TIME}){_ZONE})?$"
 _SERIAL, _SERIAL_OF_1970 = r"^[1-6]\d{4}([.,]\d+)?$", 25_569  # a spreadsheet counts days from 30 December 1899
 _DOTTED_TIME = r"^(\d\d?)\.(\d\d)\.(\d\d)$"
 _NAMED = [form for month in ("%b", "%B") for form in (f"%d-{month}-%y", f"%d-{month}-%Y", f"{month}-%d-%Y")]
+_NAMED += ["%d%b%y", "%d%b%Y", "%b-%Y", "%B-%Y"]
 _ORDERS = {"day": ["%d-%m-%y", "%d-%m-%Y"], "month": ["%m-%d-%y", "%m-%d-%Y"]}
 _CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M%p", "%I:%M:%S%p"]
 _QUERY = r"""

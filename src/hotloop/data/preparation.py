@@ -133,7 +133,7 @@ class Preparation:
         for index, position in positions.items():
             column = self.columns[index]
             if column.kind == "number":
-                stacked.append(as_numbers(table, position, self.missing))
+                stacked.append(as_numbers(table, position, self.missing, truths=True))
                 if warn:
                     warn_of_percents(stacked[-1], table, column)
             elif column.kind == "date":

@@ -71,13 +71,17 @@ def is_dates(cells: Any) -> bool:
     return not isinstance(cells, Text) and cells.dtype.kind == "M"
 
 
-def as_numbers(table: Table, position: int, missing: Collection[str]) -> Values:
+def as_numbers(table: Table, position: int, missing: Collection[str], truths: bool = False) -> Values:
+    """With `truths`, a column of true and false is ones and zeros."""
     cells, marks = table.column(position), spelling.numeric_marks(missing)
     if is_dates(cells):
         raise InputError(f"{table.source}: column {table.names[position]!r} holds dates, and must hold numbers.")
     if not isinstance(cells, Text):
         return Values(cells, marks=marks)
     numbers = spelling.spelled_numbers(table, position, cells)
+    if truths and np.isnan(numbers).all():
+        for number, word in enumerate(("false", "true")):
+            numbers[spelling.is_marked(cells.values, [word])] = number
     marked = spelling.is_marked(cells.values, spelling.NO_NUMBER_MARKS, missing) | np.isin(numbers, marks)
     return Values(np.where(marked, np.nan, numbers), cells, np.isnan(numbers) & ~marked)
 
