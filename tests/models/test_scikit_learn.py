@@ -5,17 +5,21 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn import neural_network
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import hotloop as hl
 from tests.support.tables import QUICK, customers, numbers
 
 ESTIMATORS = [hl.MLPClassifier, hl.MLPRegressor]
-NOT_ROW_FOR_ROW = {"check_sample_weight_equivalence_on_dense_data": "repeated rows fall into other batches"}
+NOT_ROW_FOR_ROW = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "repeated rows fall into other batches"
+    for kind in ("dense", "sparse")
+}
 
 
 @pytest.mark.filterwarnings("ignore:X holds what training did not")
@@ -88,3 +92,22 @@ def test_pickle_keeps_the_preparation():
     X, y, _ = customers()
     model = hl.MLPClassifier(**QUICK).fit(X, y)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
+
+
+def test_a_sparse_matrix_gives_the_model_of_a_dense_one_if_that_fits():
+    X, y, _ = customers()
+    sparse, dense = (
+        make_pipeline(OneHotEncoder(sparse_output=flag), hl.MLPClassifier(**QUICK)).fit(X[["city"]], y)
+        for flag in (True, False)
+    )
+    np.testing.assert_array_equal(sparse.predict_proba(X[["city"]]), dense.predict_proba(X[["city"]]))
+    with pytest.raises(hl.HotloopError, match=r"sparse, and would take 8,000,000\.0 GB"):
+        hl.MLPClassifier().fit(scipy.sparse.coo_array((10**6, 10**9)), np.arange(10**6) % 2)
+
+
+def test_an_attribute_with_no_meaning_here_says_what_to_use():
+    model = hl.MLPRegressor(**QUICK).fit(*numbers())
+    assert model.best_loss_ == min(model.loss_curve_)
+    for name in ("validation_scores_", "best_validation_score_"):
+        with pytest.raises(AttributeError, match="Use validation_loss_curve_"):
+            getattr(model, name)

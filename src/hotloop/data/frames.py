@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.mapped import memory_limit
 from hotloop.data.table import Cells, Table, Text, numbered, require_few_columns
 from hotloop.errors import InputError
+
+_SHARE_FOR_DENSE = 4  # of the memory: a sparse matrix is made dense, and then prepared into a copy
 
 
 def is_missing(cell: Any) -> bool:
@@ -28,7 +31,7 @@ def as_table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     if scipy.sparse.issparse(X):
-        raise InputError("X is sparse, and must be dense. Pass X.toarray().")
+        X = _dense(X)
     try:
         frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     except narwhals.exceptions.DuplicateError as error:
@@ -47,12 +50,29 @@ def as_table(X: Any) -> Table:
         raise InputError(f"X must be a matrix of rows by columns: {error}") from error
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported: X must hold real numbers.")
+    if array.dtype.names or (array.dtype.kind == "O" and array.ndim < 2 and not _are_cells(array)):
+        raise InputError(f"X must be a matrix or a frame in memory, got {type(X).__name__}. Make a DataFrame of it.")
     _require_matrix(array.shape)
     if array.dtype.kind in "biuf":
         return Table(array, numbered(array.shape[1]), named=False)
     require_few_columns(array.shape[1], "X")
     array = array.astype(str) if array.dtype.kind == "S" else array
     return Table([_object_cells(column) for column in array.T], numbered(array.shape[1]), named=False)
+
+
+def _dense(X: Any) -> Any:
+    _require_matrix(X.shape)
+    if (size := X.shape[0] * X.shape[1] * max(X.dtype.itemsize, 4)) > memory_limit() // _SHARE_FOR_DENSE:
+        raise InputError(
+            f"X is sparse, and would take {size / 1e9:,.1f} GB as the dense matrix that training and prediction need. "
+            "Pass categories as they are, with no encoder, or pass fewer rows or columns."
+        )
+    return X.toarray()
+
+
+def _are_cells(array: Any) -> bool:
+    """Unlike what NumPy makes of a dict, a list of dicts or a lazy frame."""
+    return array.ndim == 1 and not any(isinstance(cell, dict) for cell in array[:1])
 
 
 def arrow_cells(column: pa.Array | pa.ChunkedArray) -> Cells:

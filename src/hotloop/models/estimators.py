@@ -34,8 +34,8 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     device, precision, deterministic, memory_budget: as for `hl.Trainer`. They may be changed after `fit`.
 
     After `fit`: `classes_`, `n_features_in_`, `feature_names_in_` (from a frame), `columns_` (each column's type),
-    `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `n_iter_`, `n_layers_`, `n_outputs_`, `out_activation_`,
-    `validation_loss_curve_`, and `kept_epoch_`, the epoch whose weights the model has, counted from 1.
+    `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `best_loss_`, `n_iter_`, `n_layers_`, `n_outputs_`,
+    `out_activation_`, `validation_loss_curve_`, and `kept_epoch_`, the epoch whose weights it has, counted from 1.
     """
 
     class_weight: str | Mapping[Any, float] | None = None

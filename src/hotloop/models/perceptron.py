@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import sklearn.exceptions
@@ -88,12 +88,20 @@ class Perceptron(Settings):
         header, tensors = self._model().saved()
         write_model(path, self._kind, header | {"settings": self._saved_settings()}, tensors)
 
+    @property
+    def validation_scores_(self) -> NoReturn:
+        raise AttributeError(
+            "hotloop validates by the loss, not the score. Use validation_loss_curve_ and kept_epoch_."
+        )
+
+    best_validation_score_ = validation_scores_
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_running"}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     @classmethod
@@ -174,6 +182,7 @@ class Perceptron(Settings):
         self.n_features_in_, self.columns_ = len(columns), {column.name: column.kind for column in columns}
         self.loss_curve_, self.validation_loss_curve_ = list(history.losses), list(history.validation_losses)
         self.loss_, self.n_iter_, self.kept_epoch_ = history.losses[-1], len(history.losses), history.kept_epoch
+        self.best_loss_ = min(history.losses)
         dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
         self.coefs_, self.intercepts_ = ([fitted.weights[f"{at}.{x}"] for at in dense] for x in ("weight", "bias"))
         self.n_layers_, self.n_outputs_, self.out_activation_ = len(dense) + 1, fitted.target.outputs, "identity"

@@ -46,7 +46,8 @@ class Classes:
         except ValueError as error:
             raise InputError(f"y must hold one label a row: {error}") from error
         if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
-            raise InputError(f"y must hold one label a row, got shape {labels.shape}.")
+            advice = " Pass y.argmax(axis=1) if it is one-hot, or else use scikit-learn's MultiOutputClassifier."
+            raise InputError(f"y must hold one label a row, got shape {labels.shape}.{advice * (labels.ndim == 2)}")
         if labels.ndim == 2:
             message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
             warnings.warn(message, DataConversionWarning, stacklevel=1)
