@@ -6,11 +6,14 @@ import pytest
 from hotloop import nn, ops
 from hotloop.compiler.differentiate import differentiate
 from hotloop.ir import Rows, ordered
+from hotloop.ops.attention import attention
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.pointwise import spread
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.registry import OPS
+from hotloop.ops.sequences import Sequences
+from hotloop.ops.tensor import row_index
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.models import Traced
 from tests.support.op_cases import CASES, Case, odd
@@ -20,6 +23,14 @@ from tests.support.reference import Reference
 STEP = 1e-5  # well under the distance from any case's values to a kink
 # Only gradients hold `spread`, so no case differentiates it.
 SPREAD = Case("spread", Traced(lambda scope, x: x * spread(odd(scope, "gain", (1,)), x.rows, x.width)), 5, 3)
+
+
+def self_attention(scope, x):
+    merged, sequences = x * odd(scope, "gain", (x.width,)), Sequences(row_index(x.rows), row_index(x.rows), 2, 3)
+    return attention(merged, sequences, merged, sequences, heads=2, causal=True)
+
+
+EVERY_CASE = [*CASES, SPREAD, Case("attention", Traced(self_attention), 6, 12)]
 
 
 def reference_of(case):
@@ -45,7 +56,7 @@ def assert_matches_finite_differences(reference):
     assert_close(derived, measured, BOUNDS["float64"]["finite differences"])
 
 
-@pytest.mark.parametrize("case", [*CASES, SPREAD], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", EVERY_CASE, ids=lambda case: case.name)
 def test_op_case(case):
     assert_matches_finite_differences(reference_of(case))
 
@@ -65,7 +76,7 @@ def test_the_cases_use_every_gradient_rule(monkeypatch):
     with_rules = {name: op for name, op in OPS.items() if op.gradient}
     for name, op in with_rules.items():
         monkeypatch.setitem(OPS, name, type(op)(op.kind, op.meaning, watched(name, op.gradient), op.device))
-    for case in [*CASES, SPREAD]:
+    for case in EVERY_CASE:
         reference = reference_of(case)
         reference.gradients(reference.initial_parameters())
     assert used == set(with_rules)
