@@ -56,6 +56,7 @@ def test_startup_measures_an_empty_and_a_warm_cache(bench):
     assert [(row["kind"], row["cache"]) for row in rows] == [
         (kind, cache) for kind in ("first_step", "estimator") for cache in ("empty", "warm")
     ]
+    assert all(0 < row["steps_s"] < row["fit_s"] for row in rows[2:])
     assert "One row, µs" in bench("report", *Path("benchmarks/results").iterdir())[1]
 
 

@@ -11,12 +11,12 @@ import hotloop as hl
 from hotloop.bench.datasets import synthetic
 from hotloop.bench.engine import Setup
 from hotloop.bench.native import as_argument, new_trainer
-from hotloop.bench.networks import DenseNetwork
 from hotloop.bench.options import Options
 from hotloop.bench.recording import Recording
 from hotloop.bench.schedule import environment
 from hotloop.bench.worker import Worker
 from hotloop.bench.workloads import STANDARD, Workload, quick
+from hotloop.training.progress import Epoch
 
 _PREDICTIONS = 200
 
@@ -47,26 +47,23 @@ class FirstStepTask:
 
 
 class EstimatorTask(FirstStepTask):
-    """`MLPClassifier.fit` on host rows, against the epochs of a bare trainer on the same rows."""
+    """A default `MLPClassifier`'s `fit` on host rows, against the time of its own epochs."""
 
     def prepare(self, began: float, alive: Callable[[], None]) -> dict[str, float]:
         setup, workload = self.setup, self.setup.workload
-        assert isinstance(workload.network, DenseNetwork)
         features, labels = synthetic(workload).train
         classes = labels[:, 0].astype(int)
         classifier = hl.MLPClassifier(
-            hidden_layer_sizes=workload.network.widths[1:-1],
-            batch_size=workload.batch,
-            max_iter=workload.epochs,
-            early_stopping=False,
-            random_state=0,
-            device=setup.device,
-            precision=setup.precision,
+            max_iter=workload.epochs, random_state=0, device=setup.device, precision=setup.precision
         )
-        fit = _seconds(lambda: classifier.fit(features, classes))
-        alive()
+        epochs: list[Epoch] = []
+
+        def note(epoch: Epoch) -> None:
+            epochs.append(epoch)
+            alive()
+
+        fit = _seconds(lambda: classifier.fit(features, classes, on_epoch=note))
         first, *later = [_seconds(lambda: classifier.predict(features[:1])) for _ in range(1 + _PREDICTIONS)]
-        epochs = new_trainer(setup, seed=0).fit(features, labels, classifier.n_iter_, on_epoch=lambda _: alive())
         return {
             "rows": len(features),
             "epochs": len(epochs),
