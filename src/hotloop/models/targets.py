@@ -69,8 +69,8 @@ class Classes:
 
     @classmethod
     def learn(cls, y: NDArray[Any]) -> Self:
-        try:
-            labels = np.array(sorted(set(y)), object) if y.dtype.kind == "O" else np.unique(y)
+        try:  # with counts NumPy sorts, which on a few classes is several times faster than its hashing
+            labels = np.array(sorted(set(y)), object) if y.dtype.kind == "O" else np.unique(y, return_counts=True)[0]
         except TypeError as error:
             raise InputError(f"The labels in y must be all text or all numbers: {error}.") from error
         if len(labels) == 1:
@@ -118,7 +118,8 @@ class Classes:
     def row_losses(self, outputs: NDArray[Any], codes: NDArray[Any]) -> NDArray[np.float64]:
         logits = outputs.astype(np.float64)
         if self.outputs == 1:
-            return np.logaddexp(0, logits[:, 0] * (1 - 2 * codes))
+            against = logits[:, 0] * (1 - 2 * codes)
+            return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))  # np.logaddexp is three times slower
         return -log_softmax(logits, axis=1)[np.arange(len(codes)), codes]
 
     def metrics(self, outputs: NDArray[Any], y: NDArray[Any]) -> dict[str, float]:
