@@ -50,6 +50,7 @@ class CompilingGpu:
     write = fill = release = launch_product = staticmethod(lambda *_: None)
     address = microseconds = staticmethod(lambda _: 1)
     free_bytes = staticmethod(lambda: 1 << 40)
+    attention_obstacle = staticmethod(lambda _: "needs a GPU")
     product = staticmethod(lambda _: SimpleNamespace(algorithms=1))
 
 

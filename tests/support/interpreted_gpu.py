@@ -1,4 +1,4 @@
-"""A stand-in for the GPU: NumPy arrays as its memory, Triton's interpreter for kernels, and NumPy for cuBLASLt.
+"""A stand-in for the GPU: NumPy arrays as its memory, Triton's interpreter for kernels, and NumPy for libraries.
 
 Everything else in the CUDA backend is the real thing, so its fusions, layouts, generated code and memory plan are
 checked with no GPU. Fresh memory is full of NaN, and every access of a kernel must fall inside a live allocation.
@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
+from scipy import special
 
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.cuda.target import Card
@@ -148,6 +149,35 @@ class InterpretedGpu:
                 result += _matrix(addend, shape.out, shape.out_type)
             _matrix(out, shape.out, shape.out_type)[...] = np.maximum(result, 0) if shape.relu else result
 
+    def attention_obstacle(self, shape):
+        return ""
+
+    def launch_attention(self, shape, pointers):
+        def heads(name, length, parts):
+            """A view as (part, sequence, head, place, column)."""
+            matrix = _matrix(pointers[name], (shape.count * length, parts * shape.heads * shape.head_size), "bf16")
+            return matrix.reshape(shape.count, length, parts, shape.heads, -1).transpose(2, 0, 3, 1, 4)
+
+        def sides(prefix):
+            queries = heads(f"{prefix}queries", shape.query_length, 3 if shape.merged else 1)
+            return queries[0], *heads(f"{prefix}memory", shape.key_length, 3 if shape.merged else 2)[-2:]
+
+        (q, k, v), scale = (x.astype(np.float32) for x in sides("")), shape.head_size**-0.5
+        scores, (result,) = q @ k.swapaxes(2, 3) * scale, heads("result", shape.query_length, 1)
+        if shape.causal:
+            scores = np.where(np.tri(*scores.shape[2:]), scores, -np.inf)
+        log_sums = np.empty((*q.shape[:3], 1), np.float32)
+        if shape.task != "result":
+            log_sums = _matrix(pointers["log_sums"], (1, log_sums.size), "fp32").reshape(log_sums.shape)
+        if shape.task != "gradients":
+            log_sums[...] = special.logsumexp(scores, 3, keepdims=True)
+            result[...] = np.exp(scores - log_sums) @ v
+            return
+        (g,), weights = heads("gradient", shape.query_length, 1).astype(np.float32), np.exp(scores - log_sums)
+        of_scores = weights * (g @ v.swapaxes(2, 3) - (g * result).sum(3, keepdims=True)) * scale
+        of_q, of_k, of_v = sides("of_")
+        of_q[...], of_k[...], of_v[...] = of_scores @ k, of_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ g
+
     def launch_kernel(self, kernel, grid, arguments):
         import triton.language as tl
         from triton.runtime.interpreter import TensorHandle
@@ -163,13 +193,13 @@ class InterpretedGpu:
     def capture(self, launch):
         """Like a CUDA graph, it keeps the arguments as they were, and runs nothing yet."""
         recorded = []
-        for name in ("launch_kernel", "launch_product"):
+        for name in ("launch_kernel", "launch_product", "launch_attention"):
             method = getattr(self, name)
             setattr(self, name, lambda *arguments, method=method: recorded.append((method, arguments)))
         try:
             launch()
         finally:
-            del self.launch_kernel, self.launch_product
+            del self.launch_kernel, self.launch_product, self.launch_attention
         return lambda: [method(*arguments) for method, arguments in recorded]
 
     def aside(self, launch):

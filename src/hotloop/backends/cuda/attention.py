@@ -2,8 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from hotloop.backends.cuda.launches import Buffer, Launch, kernel_file, kernel_launch, specialized
+from hotloop.backends.cuda.launches import (
+    AttentionLaunch,
+    AttentionShape,
+    Buffer,
+    Launch,
+    kernel_file,
+    kernel_launch,
+    specialized,
+)
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
@@ -16,6 +25,8 @@ _MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
 _MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
+_SHORTEST_FOR_CUDNN = 512  # in shorter sequences it does not repay the plan that it builds in each process
+_HEADS_FOR_CUDNN = (64, 128)  # its plans for smaller heads take seconds
 
 
 @dataclass(frozen=True)
@@ -52,28 +63,29 @@ class Attention:
         names = ("queries", "memory", "query_offsets", "key_offsets", "seed")
         given = (forward.inputs[0] if x.op == "constant" else x for x in forward.inputs)
         self._inputs = dict(zip(names, map(layout.buffer, given), strict=True))
-        self._log_sums = layout.beside(
-            forward, Buffer("log_sums", self._pattern.heads, padded(forward.rows.size), "fp32")
-        )
+        sums = padded(self._pattern.heads * forward.rows.size)
+        self._log_sums = layout.beside(forward, Buffer("log_sums", 1, sums, "fp32"))
 
     def forward_plans(self) -> dict[str, Plan]:
         keeps = any(x.op == "attention_gradient" for x in self._layout.graph.consumers[self._forward])
         result = self._layout.buffer(self._forward)
         buffers = self._inputs | {"result": result, "log_sums": self._log_sums if keeps else result}
         writes = (result, self._log_sums) if keeps else (result,)
-        return {"fused": [self._stage("attend", self._tiles("attend"), buffers, writes, keeps_sums=keeps)]}
+        own = self._stage("attend", self._tiles("attend"), buffers, writes, keeps_sums=keeps)
+        written = {"result": result} | ({"log_sums": self._log_sums} if keeps else {})
+        return {"fused": [own]} | self._library_plans("result and log sums" if keeps else "result", {}, written)
 
     def backward_plans(self, region: Region) -> dict[str, Plan]:
         layout, pattern, (queries, memory) = self._layout, self._pattern, self._forward.inputs[:2]
         of_queries = layout.result(region, 0, like=queries)
         of_memory = of_queries if memory is queries else layout.result(region, 1, like=memory)
-        deltas = layout.beside(region.members[0], Buffer("deltas", pattern.heads, self._log_sums.pitch, "fp32"))
-        buffers = {"gradient": layout.buffer(region.members[0].inputs[0]), "result": layout.buffer(self._forward)}
-        buffers |= self._inputs | {"log_sums": self._log_sums, "deltas": deltas, "of_queries": of_queries}
+        row_terms = layout.beside(region.members[0], Buffer("row_terms", 2, self._log_sums.pitch, "fp32"))
+        given = {"gradient": layout.buffer(region.members[0].inputs[0]), "result": layout.buffer(self._forward)}
+        buffers = given | self._inputs | {"log_sums": self._log_sums, "row_terms": row_terms, "of_queries": of_queries}
         both, writes = buffers | {"of_memory": of_memory}, (of_queries, of_memory)
         plans = {
             "each side": [
-                self._stage("query_gradients", self._tiles("query_gradients"), buffers, (of_queries, deltas)),
+                self._stage("query_gradients", self._tiles("query_gradients"), buffers, (of_queries, row_terms)),
                 self._stage("key_gradients", self._tiles("key_gradients"), both, writes, alone=False),
             ]
         }
@@ -81,7 +93,33 @@ class Attention:
         if keys <= _MOST_RESIDENT and not self._is_ieee:
             tiles = [Tiles(16, keys, keys // 16, 1)]
             return {"keys resident": [self._stage("key_gradients", tiles, both, writes, alone=True)]} | plans
-        return plans
+        written = {"of_queries": of_queries, "of_memory": of_memory}
+        return plans | self._library_plans("gradients", given | {"log_sums": self._log_sums}, written)
+
+    def _library_plans(self, task: Any, reads: dict[str, Buffer], writes: dict[str, Buffer]) -> dict[str, Plan]:
+        """cuDNN's, where it may win. It is never the default. Its dropout would not draw our masks."""
+        pattern, (queries, memory) = self._pattern, self._forward.inputs[:2]
+        arguments = {name: self._inputs[name] for name in ("queries", "memory")} | reads | writes
+        lengths = pattern.query_length, pattern.key_length
+        if not (
+            all(self._is_even)
+            and all(x.dtype == "bf16" for x in arguments.values() if x is not self._log_sums)
+            and min(lengths) >= _SHORTEST_FOR_CUDNN
+            and pattern.head_size in _HEADS_FOR_CUDNN
+            and not pattern.dropout
+        ):
+            return {}
+        sizes = pattern.count, pattern.heads, pattern.head_size, *lengths
+        shape = AttentionShape(task, *sizes, pattern.causal, merged=memory is queries)
+        workspace = Buffer("workspace", 1, shape.workspace_bytes, "i1", scratch=True)
+        launch = AttentionLaunch(
+            shape,
+            arguments | {"workspace": workspace},
+            (*writes.values(), workspace),
+            f"{'causal ' * pattern.causal}attention's {task} (cuDNN)",
+            self._operations_of_a_product() * (5 if task == "gradients" else 2),
+        )
+        return {"library": [{"cudnn": lambda: [launch]}]}
 
     def _tiles(self, kernel: str) -> list[Tiles]:
         lengths = self._pattern.query_length, self._pattern.key_length

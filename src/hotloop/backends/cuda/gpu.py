@@ -1,6 +1,6 @@
 """The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.collective import Collective
 from hotloop.backends.cuda.cublaslt import Library, Product
-from hotloop.backends.cuda.launches import Kernel, ProductShape
+from hotloop.backends.cuda.cudnn import AttentionPlan
+from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
 from hotloop.backends.cuda.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.triton_compiler import Binary, compile_kernels, triton_version
@@ -50,6 +51,7 @@ class Gpu:
         self._binaries: dict[Kernel, Binary] = {}
         self._functions: dict[Kernel, Any] = {}
         self._products: dict[ProductShape, Product] = {}
+        self._attentions: dict[AttentionShape, AttentionPlan] = {}
         self._collective: Collective | None = None
 
     def free_bytes(self) -> int:
@@ -121,6 +123,19 @@ class Gpu:
     def launch_product(self, shape: ProductShape, algorithm: int, pointers: Sequence[int]) -> None:
         stream = self._stream()
         self.product(shape).launch(algorithm, pointers, stream, self._library.workspaces[int(stream == self._side.ptr)])
+
+    def attention_obstacle(self, shape: AttentionShape) -> str:
+        """Builds cuDNN's plan, and says why it cannot run, or nothing if it can."""
+        if shape not in self._attentions:
+            self._device.use()
+            try:
+                self._attentions[shape] = AttentionPlan(shape)
+            except Exception as error:  # absent, or any of the many ways in which it declines: our kernels take over
+                return f"not in cuDNN ({error})"
+        return ""
+
+    def launch_attention(self, shape: AttentionShape, pointers: Mapping[str, int]) -> None:
+        self._attentions[shape].launch(pointers, self._stream())
 
     def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int]) -> None:
         """`arguments` are addresses and 32-bit integers."""

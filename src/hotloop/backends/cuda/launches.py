@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import resources
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 _ITEM_BYTES = {"bf16": 2, "fp32": 4, "i32": 4, "i1": 1}
 
@@ -80,6 +80,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class KernelLaunch:
+    runs_in: ClassVar[str] = "triton"
     kernel: Kernel
     grid: tuple[int, ...]
     arguments: tuple[Buffer | int, ...]
@@ -142,6 +143,7 @@ class ProductShape:
 
 @dataclass(frozen=True)
 class ProductLaunch:
+    runs_in: ClassVar[str] = "cublaslt"
     shape: ProductShape
     algorithm: int  # a position in cuBLASLt's list of suggestions
     a: Buffer
@@ -168,4 +170,39 @@ class ProductLaunch:
         return {}
 
 
-Launch: TypeAlias = KernelLaunch | ProductLaunch
+@dataclass(frozen=True)
+class AttentionShape:
+    """Attention in sequences of even lengths, in bf16, with its buffers as in `kernels/attention.py` and no padding."""
+
+    task: Literal["result", "result and log sums", "gradients"]
+    count: int
+    heads: int
+    head_size: int
+    query_length: int
+    key_length: int
+    causal: bool
+    merged: bool  # queries, keys and values are one matrix
+
+    @property
+    def workspace_bytes(self) -> int:
+        """Room for the queries' gradient and a sum for each query, in fp32 and in whole tiles."""
+        queries = self.count * self.heads * -(-self.query_length // 128) * 128
+        return (1 << 16) + 4 * queries * (self.head_size + 2) * (self.task == "gradients")
+
+
+@dataclass(frozen=True)
+class AttentionLaunch:
+    runs_in: ClassVar[str] = "cudnn"
+    shape: AttentionShape
+    arguments: Mapping[str, Buffer]
+    writes: tuple[Buffer, ...]
+    summary: str
+    operations: int
+    may_overwrite: Mapping[Buffer, list[Buffer]] = field(default_factory=dict)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(self.arguments.values())
+
+
+Launch: TypeAlias = KernelLaunch | ProductLaunch | AttentionLaunch

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hotloop.backends.cuda.branches import side_branches
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
 
@@ -36,6 +36,8 @@ def queue(gpu: "Gpu", launches: Sequence[Launch], address: Callable[[Buffer], in
         if isinstance(launch, KernelLaunch):
             arguments = [address(x) if isinstance(x, Buffer) else x for x in launch.arguments]
             gpu.launch_kernel(launch.kernel, launch.grid, arguments)
+        elif isinstance(launch, AttentionLaunch):
+            gpu.launch_attention(launch.shape, {name: address(x) for name, x in launch.arguments.items()})
         else:
             buffers = launch.a, launch.b, launch.out, launch.bias, launch.addend
             gpu.launch_product(launch.shape, launch.algorithm, [address(x) if x else 0 for x in buffers])
@@ -102,7 +104,7 @@ class CudaProgram:
             return ", ".join(f"{x}@{offsets[x]}" if x in offsets else str(x) for x in buffers)
 
         return [
-            f"{'triton' if isinstance(launch, KernelLaunch) else 'cublaslt'}: {launch.summary}\n"
+            f"{launch.runs_in}: {launch.summary}\n"
             f"    reads  {places([x for x in launch.buffers if x not in launch.writes])}\n"
             f"    writes {places(launch.writes)}"
             for launch in self.launches

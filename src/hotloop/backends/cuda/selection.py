@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hotloop import __version__
 from hotloop.backends.cuda import cache
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.options import Choice, Plan, Stage
 from hotloop.backends.cuda.plans import plans_for, signature
@@ -63,10 +63,12 @@ class Selector:
         first = [
             x for site in untuned for stage in next(iter(site.plans.values())) for x in next(iter(stage.values()))()
         ]
-        known = [x for key, choice in self._choices.items() for x in self._distinct[key].launches(choice)]
+        known = {key: self._distinct[key].launches(choice) for key, choice in self._choices.items()}
         stages = [stage for site in tuning for plan in _timed_plans(site).values() for stage in plan]
-        self._compile([*first, *known, *(x for stage in stages for option in stage.values() for x in option())])
-        self._choices |= {site.signature: self._default(site) for site in untuned}
+        options = [option() for stage in stages for option in stage.values()]
+        self._compile(chain(first, *known.values(), *options))
+        lost = [self._distinct[key] for key, launches in known.items() if not self._can_run(launches)]
+        self._choices |= {site.signature: self._default(site) for site in untuned + lost}
         if tuning and trial is not None:
             plan_arena(self._gpu, self._chosen())
             self._tune({site.signature for site in tuning}, {**buffers, **trial})
@@ -85,6 +87,8 @@ class Selector:
         for launch in launches:
             if isinstance(launch, KernelLaunch):
                 obstacle = self._gpu.obstacle(launch.kernel)
+            elif isinstance(launch, AttentionLaunch):
+                obstacle = self._gpu.attention_obstacle(launch.shape)
             else:
                 obstacle = "" if launch.algorithm < self._gpu.product(launch.shape).algorithms else "not in cuBLASLt"
             if obstacle:

@@ -3,8 +3,8 @@
     queries[QUERY_ROWS, QUERY_PITCH]   a head's queries start at column `head * HEAD`
     memory[KEY_ROWS, KEY_PITCH]        its keys start at `KEY_COLUMN + head * HEAD`, and its values WIDTH further on
     result[QUERY_ROWS, RESULT_PITCH]   and `gradient`, which is laid out alike
-    log_sums[HEADS, SUMS_PITCH]        log2 of each query's softmax denominator, from the forward pass
-    deltas[HEADS, SUMS_PITCH]          each query's `sum(gradient * result)`
+    log_sums[sequence, head, query]    the log of each query's softmax denominator, just as cuDNN keeps it
+    row_terms[2, SUMS_PITCH]           in that order: each query's `sum(gradient * result)`, and its log sum in base 2
 
 A program takes one tile of one head of one sequence and walks the other side, so no sum needs atomics. With small heads
 the work on each score costs more than the products do, so in long sequences the tiles that need no mask skip it.
@@ -88,6 +88,11 @@ def _read(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.te
 def _write(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.tensor, tile: tl.tensor) -> None:
     column = tl.arange(0, HEAD_TILE)[None, :]
     tl.store(corner + place[:, None] * pitch + column, tile, (place < count)[:, None] & (column < HEAD))
+
+
+@triton.jit
+def _sums_corner(query_start: tl.tensor, head: tl.tensor, count: tl.tensor) -> tl.tensor:
+    return query_start * HEADS + head * count
 
 
 @triton.jit
@@ -188,7 +193,8 @@ def attend(
         mixed *= tl.where(keys > 0, 1 / total, 0)[:, None]
         _write(result + query_start * RESULT_PITCH + head * HEAD, RESULT_PITCH, query, count, mixed)
         if keeps_sums:
-            tl.store(log_sums + head * SUMS_PITCH + query_start + query, top + tl.log2(total), query < count)
+            log_sum = (top + tl.log2(total)) * (1 / LOG2_E)
+            tl.store(log_sums + _sums_corner(query_start, head, count) + query, log_sum, query < count)
     _clear_rest(result, QUERY_ROWS, WIDTH, RESULT_PITCH, query_offsets, EVEN_QUERIES)
 
 
@@ -202,10 +208,10 @@ def query_gradients(
     key_offsets: tl.tensor,
     seed: tl.tensor,
     log_sums: tl.tensor,
-    deltas: tl.tensor,
+    row_terms: tl.tensor,
     of_queries: tl.tensor,
 ) -> None:
-    """Also writes the deltas, for `key_gradients`."""
+    """Also writes the row terms, for `key_gradients`."""
     await_previous_kernel()
     sequence, head, first = _program(QUERY_LENGTH, QUERY_TILE, CAUSAL and EVEN_QUERIES)
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
@@ -215,9 +221,11 @@ def query_gradients(
         q = _read(queries + query_start * QUERY_PITCH + head * HEAD, QUERY_PITCH, query, count, WHOLE_QUERIES)
         g = _read(gradient + query_start * RESULT_PITCH + head * HEAD, RESULT_PITCH, query, count, WHOLE_QUERIES)
         y = _read(result + query_start * RESULT_PITCH + head * HEAD, RESULT_PITCH, query, count, WHOLE_QUERIES)
-        log_sum = _each_query(log_sums + head * SUMS_PITCH + query_start, query, count)
+        sums_corner = _sums_corner(query_start, head, count)
+        log_sum = _each_query(log_sums + sums_corner, query, count) * LOG2_E
         delta = tl.sum(g.to(tl.float32) * y.to(tl.float32), 1)
-        tl.store(deltas + head * SUMS_PITCH + query_start + query, delta, query < count)
+        tl.store(row_terms + sums_corner + query, delta, query < count)
+        tl.store(row_terms + SUMS_PITCH + sums_corner + query, log_sum, query < count)
         memory += key_start * KEY_PITCH + KEY_COLUMN + head * HEAD
         of_q = tl.zeros((QUERY_TILE, HEAD_TILE), tl.float32)
         plain, visible = _key_stops(first, keys)
@@ -246,7 +254,7 @@ def key_gradients(
     key_offsets: tl.tensor,
     seed: tl.tensor,
     log_sums: tl.tensor,
-    deltas: tl.tensor,
+    row_terms: tl.tensor,
     of_queries: tl.tensor,
     of_memory: tl.tensor,
     alone: tl.constexpr,
@@ -264,7 +272,7 @@ def key_gradients(
         key_corner = key_start * KEY_PITCH + KEY_COLUMN + head * HEAD
         query_corner = query_start * QUERY_PITCH + head * HEAD
         result_corner = query_start * RESULT_PITCH + head * HEAD
-        sums_corner = head * SUMS_PITCH + query_start
+        sums_corner = _sums_corner(query_start, head, count)
         k = _read(memory + key_corner, KEY_PITCH, key, keys, WHOLE_KEYS)
         v = _read(memory + key_corner + WIDTH, KEY_PITCH, key, keys, WHOLE_KEYS)
         of_k = tl.zeros((KEY_TILE, HEAD_TILE), tl.float32)
@@ -274,12 +282,13 @@ def key_gradients(
             query = start + tl.arange(0, QUERY_TILE)
             q = _read(queries + query_corner, QUERY_PITCH, query, count, WHOLE_QUERIES)
             g = _read(gradient + result_corner, RESULT_PITCH, query, count, WHOLE_QUERIES)
-            log_sum = _each_query(log_sums + sums_corner, query, count)
             if alone:
+                log_sum = _each_query(log_sums + sums_corner, query, count) * LOG2_E
                 y = _read(result + result_corner, RESULT_PITCH, query, count, WHOLE_QUERIES)
                 delta = tl.sum(g.to(tl.float32) * y.to(tl.float32), 1)
             else:
-                delta = _each_query(deltas + sums_corner, query, count)
+                log_sum = _each_query(row_terms + SUMS_PITCH + sums_corner, query, count)
+                delta = _each_query(row_terms + sums_corner, query, count)
             scores = _dot(k, tl.trans(q)) * (SCALE * LOG2_E) - log_sum[None, :]
             of_weights = _dot(v, tl.trans(g))
             if CAUSAL or not WHOLE_KEYS:
