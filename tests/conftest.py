@@ -25,6 +25,7 @@ from tests.support.settings import settings  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--portable", action="store_true", help="keep the GPU to what an RTX 4080 has")
+    parser.addoption("--sanitized", action="store_true", help="for compute-sanitizer: no arena, and no cuBLASLt")
 
 
 def pytest_configure(config):
@@ -33,6 +34,10 @@ def pytest_configure(config):
         os.environ["HOTLOOP_CACHE"] = os.path.join(os.environ["HOTLOOP_CACHE"], "portable")
         gpu = discovery.open_gpu()
         gpu.card = replace(gpu.card, hopper_features=False, shared_memory=min(gpu.card.shared_memory, 99 << 10))
+    if config.getoption("--sanitized") and discovery.gpu_is_present():
+        from tests.support.sanitized import sanitize
+
+        sanitize()
 
 
 def pytest_collection_modifyitems(items):

@@ -1,0 +1,54 @@
+"""Makes the GPU tests fit for `compute-sanitizer`: `pytest -m gpu --sanitized`."""
+
+import cupy
+import numpy as np
+
+from hotloop.backends.cuda.gpu import Gpu
+from hotloop.backends.cuda.program import CudaProgram
+
+_PRODUCT = cupy.RawKernel(
+    r"""
+__device__ float read(const void* at, long long index, bool half) {
+    return half ? __uint_as_float(((const unsigned short*)at)[index] << 16) : ((const float*)at)[index];
+}
+
+extern "C" __global__ void plain_product(
+    const void* a, const void* b, void* out, const void* bias, const void* addend, long long rows, long long width,
+    long long depth, long long a_row, long long a_step, long long b_column, long long b_step, long long half,
+    long long half_out, long long relu
+) {
+    long long index = blockIdx.x * (long long)blockDim.x + threadIdx.x, row = index / width, column = index % width;
+    if (row >= rows) return;
+    double exact = (bias ? read(bias, column, half_out) : 0.0) + (addend ? read(addend, index, half_out) : 0.0);
+    for (long long k = 0; k < depth; k++)
+        exact += read(a, row * a_row + k * a_step, half) * read(b, column * b_column + k * b_step, half);
+    float sum = relu && exact < 0 ? 0 : exact;
+    if (half_out) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(((unsigned short*)out)[index]) : "f"(sum));
+    else ((float*)out)[index] = sum;
+}
+""",
+    "plain_product",
+)
+
+
+def _launch_product(self, shape, algorithm, pointers):
+    (rows, width), (a_pitch, b_pitch) = shape.out, shape.pitches
+    a_steps = (1, a_pitch) if shape.transpose_a else (a_pitch, 1)
+    b_steps = (b_pitch, 1) if shape.transpose_b else (1, b_pitch)
+    flags = shape.precision == "bf16", shape.out_type == "bf16", shape.relu
+    arguments = *pointers, rows, width, shape.depth, *a_steps, *b_steps, *flags
+    _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
+
+
+def sanitize():
+    """Gives each temporary an allocation of its own, so that an overrun leaves it, and replaces cuBLASLt."""
+    planned = CudaProgram.__init__
+
+    def separate(self, gpu, *arguments):
+        planned(self, gpu, *arguments)
+        self._arena = {x: gpu.empty((x.size,), np.uint8) for x in self._plan.offsets}
+        self._addresses |= {x: gpu.address(array) for x, array in self._arena.items()}
+
+    cupy.cuda.set_allocator(None)
+    _PRODUCT.compile()
+    CudaProgram.__init__, Gpu.launch_product = separate, _launch_product
