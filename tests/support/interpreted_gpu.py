@@ -164,8 +164,6 @@ class InterpretedGpu:
 
         (q, k, v), scale = (x.astype(np.float32) for x in sides("")), shape.head_size**-0.5
         scores, (result,) = q @ k.swapaxes(2, 3) * scale, heads("result", shape.query_length, 1)
-        if shape.causal:
-            scores = np.where(np.tri(*scores.shape[2:]), scores, -np.inf)
         log_sums = np.empty((*q.shape[:3], 1), np.float32)
         if shape.task != "result":
             log_sums = _matrix(pointers["log_sums"], (1, log_sums.size), "fp32").reshape(log_sums.shape)

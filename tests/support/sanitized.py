@@ -41,7 +41,10 @@ def _launch_product(self, shape, algorithm, pointers):
 
 
 def sanitize():
-    """Gives each temporary an allocation of its own, so that an overrun leaves it, and replaces cuBLASLt."""
+    """Gives each temporary an allocation of its own, so that an overrun leaves it, and replaces cuBLASLt.
+
+    Its kernels are not ours to check, and racecheck makes them fault if they are left out by name.
+    """
     planned = CudaProgram.__init__
 
     def separate(self, gpu, *arguments):

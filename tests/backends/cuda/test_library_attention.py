@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from hotloop.backends.cuda.selection import Selector
 from tests.support.bounds import assert_close, bound
 from tests.support.sequences import small_transformer, with_random_vectors
 from tests.support.settings import Setting
+
+pytestmark = pytest.mark.skipif(discovery.gpu_is_present() and not find_spec("cudnn"), reason="needs a cudnn extra")
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +42,8 @@ def even_pairs(source_length=80, target_length=96):
     return (sources, targets), labels
 
 
-def new_trainer(setting, heads=2, **changes):
-    model = small_transformer(vocab_size=30, width=128, heads=heads, layers=1, **changes)
+def new_trainer(setting, heads=1):
+    model = small_transformer(vocab_size=30, width=128 * heads, heads=heads, layers=1)
     return with_random_vectors(setting.trainer(model, "cross_entropy"))
 
 
@@ -54,9 +57,9 @@ def check(trainer, setting, X, y):
 @pytest.mark.parametrize("op", ["attention", "attention_gradient"])
 def test_either_pass_works_with_our_other_one(op, cuda_setting, monkeypatch):
     prefer_cudnn(monkeypatch, op)
-    trainer = new_trainer(cuda_setting)
+    trainer = new_trainer(cuda_setting, heads=2)
     check(trainer, cuda_setting, *even_pairs())
-    assert trainer.describe().count("cudnn:") == 3  # self, causal and cross
+    assert trainer.describe().count("cudnn:") == 2  # the encoder's, and across
 
 
 @pytest.mark.gpu
@@ -66,7 +69,7 @@ def test_long_sequences_and_prediction(heads, lengths, monkeypatch):
     prefer_cudnn(monkeypatch, "attention", "attention_gradient")
     trainer, (X, y) = new_trainer(setting, heads), even_pairs(*lengths)
     expected = check(trainer, setting, X, y)
-    assert trainer.describe().count("cudnn:") == 6
+    assert trainer.describe().count("cudnn:") == 4
     assert_close(trainer.predict(X), expected.predict(X), bound(setting, "model"))
 
 
@@ -91,7 +94,7 @@ def test_loading_it_imports_no_framework_and_hides_none():
     program = """
 import sys
 from hotloop.backends.cuda import discovery, launches
-obstacle = discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 64, 512, 512, False, True))
+obstacle = discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 512, 512, True))
 assert not obstacle and "torch" not in sys.modules, obstacle
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -26,7 +26,7 @@ _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backw
 _MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
 _SHORTEST_FOR_CUDNN = 512  # in shorter sequences it does not repay the plan that it builds in each process
-_HEADS_FOR_CUDNN = (64, 128)  # its plans for smaller heads take seconds
+_HEAD_FOR_CUDNN = 128  # with smaller heads, or a causal mask, it measures no faster than our kernels
 
 
 @dataclass(frozen=True)
@@ -105,18 +105,19 @@ class Attention:
             all(self._is_even)
             and all(x.dtype == "bf16" for x in arguments.values() if x is not self._log_sums)
             and min(lengths) >= _SHORTEST_FOR_CUDNN
-            and pattern.head_size in _HEADS_FOR_CUDNN
+            and pattern.head_size == _HEAD_FOR_CUDNN
+            and not pattern.causal
             and not pattern.dropout
         ):
             return {}
         sizes = pattern.count, pattern.heads, pattern.head_size, *lengths
-        shape = AttentionShape(task, *sizes, pattern.causal, merged=memory is queries)
+        shape = AttentionShape(task, *sizes, merged=memory is queries)
         workspace = Buffer("workspace", 1, shape.workspace_bytes, "i1", scratch=True)
         launch = AttentionLaunch(
             shape,
             arguments | {"workspace": workspace},
             (*writes.values(), workspace),
-            f"{'causal ' * pattern.causal}attention's {task} (cuDNN)",
+            f"attention's {task} (cuDNN)",
             self._operations_of_a_product() * (5 if task == "gradients" else 2),
         )
         return {"library": [{"cudnn": lambda: [launch]}]}

@@ -1,4 +1,4 @@
-"""cuDNN's fused attention, through its Python front end, which is loaded only when a plan is built."""
+"""cuDNN's fused attention, through its Python front end. Both are optional, and loaded only when a plan is built."""
 
 import sys
 from collections.abc import Mapping
@@ -52,19 +52,19 @@ class AttentionPlan:
         keys, values = ((shape.key_length, part, 3 if shape.merged else 2) for part in (-2, -1))
         result = shape.query_length, 0, 1
         operands = place("queries", *queries), place("memory", *keys), place("memory", *values)
-        options = {"attn_scale": shape.head_size**-0.5, "use_causal_mask": shape.causal}
+        scale = shape.head_size**-0.5
         # Before 9.26, some kernels take the log sums to be packed like this, whatever their strides say.
         sums = [shape.count, shape.heads, shape.query_length, 1]
         sums_strides = [shape.heads * shape.query_length, shape.query_length, 1, 1]
         if shape.task == "gradients":
             log_sums = graph.tensor(sums, sums_strides, fp32)
             given = place("result", *result), place("gradient", *result), log_sums
-            of_queries, of_keys, of_values = graph.sdpa_backward(*operands, *given, **options)
+            of_queries, of_keys, of_values = graph.sdpa_backward(*operands, *given, attn_scale=scale)
             place("of_queries", *queries, of_queries)
             place("of_memory", *keys, of_keys)
             place("of_memory", *values, of_values)
         else:
-            mixed, log_sums = graph.sdpa(*operands, generate_stats=shape.task != "result", **options)
+            mixed, log_sums = graph.sdpa(*operands, generate_stats=shape.task != "result", attn_scale=scale)
             place("result", *result, mixed)
             if shape.task != "result":
                 log_sums.set_output(True).set_dim(sums).set_stride(sums_strides).set_data_type(fp32)

@@ -172,7 +172,7 @@ class ProductLaunch:
 
 @dataclass(frozen=True)
 class AttentionShape:
-    """Attention in sequences of even lengths, in bf16, with its buffers as in `kernels/attention.py` and no padding."""
+    """Unmasked attention in even sequences, in bf16, with buffers as in `kernels/attention.py` and no padding."""
 
     task: Literal["result", "result and log sums", "gradients"]
     count: int
@@ -180,7 +180,6 @@ class AttentionShape:
     head_size: int
     query_length: int
     key_length: int
-    causal: bool
     merged: bool  # queries, keys and values are one matrix
 
     @property
