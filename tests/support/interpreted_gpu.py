@@ -87,7 +87,7 @@ class InterpretedGpu:
         _mend_interpreter()
         self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, hopper_features=False)
         self.versions = {"Triton": "interpreter"}
-        self.compiled, self._side = set(), []
+        self.compiled, self._side, self._attentions = set(), [], set()
 
     def free_bytes(self):
         return self.card.memory
@@ -150,9 +150,12 @@ class InterpretedGpu:
             _matrix(out, shape.out, shape.out_type)[...] = np.maximum(result, 0) if shape.relu else result
 
     def attention_obstacle(self, shape):
+        self._attentions.add(shape)
         return ""
 
     def launch_attention(self, shape, pointers):
+        assert shape in self._attentions, "its plan was never built"
+
         def heads(name, length, parts):
             """A view as (part, sequence, head, place, column)."""
             matrix = _matrix(pointers[name], (shape.count * length, parts * shape.heads * shape.head_size), "bf16")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hotloop as hl
+from hotloop import nn, ops
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.backend import CudaBackend
 from hotloop.backends.cuda.selection import Selector
@@ -24,11 +25,11 @@ def short_sequences_too(monkeypatch):
     monkeypatch.setattr("hotloop.backends.cuda.attention._SHORTEST_FOR_CUDNN", 0)
 
 
-def prefer_cudnn(monkeypatch, *ops):
+def prefer_cudnn(monkeypatch, *passes):
     default = Selector._default
 
     def chosen(self, site):
-        if site.region.members[0].op not in ops or "library" not in site.plans:
+        if site.region.members[0].op not in passes or "library" not in site.plans:
             return default(self, site)
         assert self._can_run(site.launches(("library", ["cudnn"]))), self._obstacles
         return "library", ["cudnn"]
@@ -71,6 +72,20 @@ def test_long_sequences_and_prediction(heads, lengths, monkeypatch):
     expected = check(trainer, setting, X, y)
     assert trainer.describe().count("cudnn:") == 4
     assert_close(trainer.predict(X), expected.predict(X), bound(setting, "model"))
+
+
+class PartlyFrozen(nn.Layer):
+    def forward(self, scope, tokens):
+        x = scope.apply("embedding", nn.Embedding(30, 128), tokens)
+        x = ops.stop_gradient(scope.apply("frozen", nn.EncoderBlock(1, 48), x, tokens))
+        return scope.apply("output", nn.Dense(30), scope.apply("trained", nn.EncoderBlock(1, 48), x, tokens))
+
+
+def test_an_attention_with_no_gradient_beside_a_like_one_that_has_one(cuda_setting, monkeypatch):
+    prefer_cudnn(monkeypatch, "attention")
+    trainer, ((ids, _), labels) = cuda_setting.trainer(PartlyFrozen(), "cross_entropy"), even_pairs(5, 5)
+    check(with_random_vectors(trainer), cuda_setting, (ids,), labels)
+    assert "attention's result (cuDNN)" in trainer.describe() and "and log sums (cuDNN)" in trainer.describe()
 
 
 def test_a_tuned_choice_gives_way_when_its_library_is_gone(cuda_setting, monkeypatch, tmp_path):

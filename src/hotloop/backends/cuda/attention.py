@@ -26,7 +26,7 @@ _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backw
 _MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
 _SHORTEST_FOR_CUDNN = 512  # in shorter sequences it does not repay the plan that it builds in each process
-_HEAD_FOR_CUDNN = 128  # with smaller heads, or a causal mask, it measures no faster than our kernels
+_HEAD_FOR_CUDNN = 128  # with smaller heads, or a causal mask, it measures about level with our kernels or slower
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,11 @@ _SMALL = [(16, 16, 1, 1), (32, 32, 2, 1)]
 _IEEE = [(32, 32, 4, 1), (16, 16, 4, 1)]
 
 
+def keeps_log_sums(layout: Layout, value: Value) -> bool:
+    """Whether it is an attention that has a backward pass."""
+    return value.op == "attention" and any(x.op == "attention_gradient" for x in layout.graph.consumers[value])
+
+
 class Attention:
     """One attention of a graph, as its forward and its backward kernels both see it."""
 
@@ -67,7 +72,7 @@ class Attention:
         self._log_sums = layout.beside(forward, Buffer("log_sums", 1, sums, "fp32"))
 
     def forward_plans(self) -> dict[str, Plan]:
-        keeps = any(x.op == "attention_gradient" for x in self._layout.graph.consumers[self._forward])
+        keeps = keeps_log_sums(self._layout, self._forward)
         result = self._layout.buffer(self._forward)
         buffers = self._inputs | {"result": result, "log_sums": self._log_sums if keeps else result}
         writes = (result, self._log_sums) if keeps else (result,)
@@ -108,6 +113,8 @@ class Attention:
             and pattern.head_size == _HEAD_FOR_CUDNN
             and not pattern.causal
             and not pattern.dropout
+            and (memory is queries or memory.width == 2 * pattern.width)
+            and not self._layout.target.deterministic
         ):
             return {}
         sizes = pattern.count, pattern.heads, pattern.head_size, *lengths

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import cache
+from importlib import metadata
 from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -11,6 +12,12 @@ from hotloop.backends.cuda.launches import AttentionShape
 from hotloop.errors import DeviceError
 
 _BF16_BYTES = 2
+
+
+def installed_versions() -> dict[str, str]:
+    """Of cuDNN's packages, without loading any. Tuning starts afresh when they change."""
+    names = "nvidia-cudnn-frontend", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"
+    return {name: found.version for name in names for found in metadata.distributions(name=name)}
 
 
 @cache

@@ -1,5 +1,6 @@
 """The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.collective import Collective
 from hotloop.backends.cuda.cublaslt import Library, Product
-from hotloop.backends.cuda.cudnn import AttentionPlan
+from hotloop.backends.cuda.cudnn import AttentionPlan, installed_versions
 from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
 from hotloop.backends.cuda.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
@@ -47,11 +48,13 @@ class Gpu:
             "CuPy": cupy.__version__,
             "Triton": triton_version(),
             "cuBLASLt": str(self._library.version),
+            **installed_versions(),
         }
         self._binaries: dict[Kernel, Binary] = {}
         self._functions: dict[Kernel, Any] = {}
         self._products: dict[ProductShape, Product] = {}
         self._attentions: dict[AttentionShape, AttentionPlan] = {}
+        self._library_turn = threading.Lock()  # a call sets state that trainers share, and then launches
         self._collective: Collective | None = None
 
     def free_bytes(self) -> int:
@@ -122,7 +125,9 @@ class Gpu:
 
     def launch_product(self, shape: ProductShape, algorithm: int, pointers: Sequence[int]) -> None:
         stream = self._stream()
-        self.product(shape).launch(algorithm, pointers, stream, self._library.workspaces[int(stream == self._side.ptr)])
+        workspace = self._library.workspaces[int(stream == self._side.ptr)]
+        with self._library_turn:
+            self.product(shape).launch(algorithm, pointers, stream, workspace)
 
     def attention_obstacle(self, shape: AttentionShape) -> str:
         """Builds cuDNN's plan, and says why it cannot run, or nothing if it can."""
@@ -135,7 +140,8 @@ class Gpu:
         return ""
 
     def launch_attention(self, shape: AttentionShape, pointers: Mapping[str, int]) -> None:
-        self._attentions[shape].launch(pointers, self._stream())
+        with self._library_turn:
+            self._attentions[shape].launch(pointers, self._stream())
 
     def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int]) -> None:
         """`arguments` are addresses and 32-bit integers."""

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from functools import partial
 
+from hotloop.backends.cuda.attention import keeps_log_sums
 from hotloop.backends.cuda.generator.region import generate
 from hotloop.backends.cuda.generator.tilings import outline, tilings
 from hotloop.backends.cuda.layout import Layout, is_transposed
@@ -84,7 +85,7 @@ def _apart(layout: Layout, members: Sequence[Value]) -> list[Stage]:
 def signature(layout: Layout, region: Region) -> str:
     """Equal for regions that have the same implementations at the same speeds, whatever their buffers are named."""
     numbers = {value: number for number, value in enumerate((*region.inputs, *region.values))}
-    parts: list[object] = [layout.target, layout.graph.rules]
+    parts: list[object] = [layout.target, layout.graph.rules, keeps_log_sums(layout, region.members[0])]
     for value in numbers:
         stored = value in (*region.outputs, *region.stores) or (
             value in region.inputs and (value.inputs or "name" in value.attributes)
