@@ -16,6 +16,7 @@ from hotloop.ir import ONE, DType, Value
 from hotloop.ops.registry import OPS, Kind, kind_of
 
 _NO_MAXIMUM = 'float("-inf")'
+_MOST_STEPS_UNROLLED = 4
 
 
 class TileValues:
@@ -165,7 +166,9 @@ class TileValues:
         total = frame.variable(frame.round, f"tl.zeros({(tiling.rows, columns.tile)[::order]}, tl.float32)", "total")
         left, right = operands[::order]
         step = [f"depth = start + tl.arange(0, {tiling.depth})", f"{total} = {self.dot(left, right, total)}"]
-        frame.round.close(f"for start in range(0, {depth.reach}, {tiling.depth}):", Block(step))
+        # ptxas unrolls a loop whose length it knows, which takes it seconds where the loop is long.
+        reach = depth.reach if depth.reach <= _MOST_STEPS_UNROLLED * tiling.depth else frame.argument(depth.reach)
+        frame.round.close(f"for start in range(0, {reach}, {tiling.depth}):", Block(step))
         return f"tl.trans({total})" if tiling.flipped else total
 
 
