@@ -57,3 +57,17 @@ def test_a_compiler_that_dies_costs_one_kernel():
     assert b"died" in pool.ask(b"{}\n")
     assert b"Traceback" in pool.ask(b"{}\n")
     pool.close()
+
+
+def test_compilers_start_early_only_with_an_empty_cache_and_are_then_used(folder, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(triton_compiler, "_POOL", pool := worker_pool.WorkerPool())
+    monkeypatch.setattr(triton_compiler, "_MOST_WORKERS", 1)
+    monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 600)
+    triton_compiler.start_compilers_if_cold()
+    (early,) = pool._idle
+    (binary,) = triton_compiler.compile_kernels([kernel("tl.store(place, 2)")], 80).values()
+    assert binary.image and pool._idle == [early]
+    pool.close()
+    triton_compiler.start_compilers_if_cold()
+    assert not pool._idle

@@ -12,6 +12,12 @@ def directory() -> Path:
     return Path(os.environ.get("HOTLOOP_CACHE") or home / "hotloop")
 
 
+def is_empty() -> bool:
+    with contextlib.suppress(OSError), os.scandir(directory()) as entries:
+        return next(entries, None) is None
+    return True
+
+
 def _path(key: tuple[object, ...]) -> Path:
     return directory() / hashlib.sha256(repr(key).encode()).hexdigest()
 

@@ -48,6 +48,9 @@ def open_gpu() -> "Gpu":
     if missing := [name for module, name in _MODULES.items() if find_spec(module) is None]:
         raise DeviceError(f"There is a GPU, but it needs {', '.join(missing)}. {mend}")
     try:
+        from hotloop.backends.cuda.triton_compiler import start_compilers_if_cold
+
+        start_compilers_if_cold()
         from hotloop.backends.cuda.gpu import Gpu
 
         gpu = Gpu()

@@ -47,9 +47,9 @@ def kernel_file(name: str) -> str:
 
 def specialized(source: str, settings: Mapping[str, object]) -> str:
     """A kernel file with other values for its module-level constants."""
-    for name, setting in settings.items():
-        source, found = re.subn(rf"^{name} = .*", f"{name} = tl.constexpr({setting!r})", source, flags=re.MULTILINE)
-        assert found == 1, name
+    lines = {name: f"\n{name} = tl.constexpr({setting!r})" for name, setting in settings.items()}
+    source = re.sub(r"\n(\w+) = .*", lambda line: lines.pop(line[1], line[0]), source)
+    assert not lines, lines
     return source
 
 

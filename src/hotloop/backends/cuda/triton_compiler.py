@@ -31,6 +31,16 @@ def triton_version() -> str:
     return metadata.version("triton")
 
 
+def start_compilers_if_cold() -> None:
+    """With an empty cache all of them will be needed, so they load while the GPU opens and the model is traced."""
+    if disk.is_empty():
+        _POOL.start(_most_workers())
+
+
+def _most_workers() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+
+
 def compile_kernels(kernels: Iterable[Kernel], architecture: int) -> dict[Kernel, Binary]:
     answers = {kernel: disk.fetch(kernel.key, architecture, triton_version()) for kernel in set(kernels)}
     queue = deque(
@@ -44,7 +54,7 @@ def compile_kernels(kernels: Iterable[Kernel], architecture: int) -> dict[Kernel
                 disk.keep(answer, kernel.key, architecture, triton_version())
 
     if queue:
-        count = min(len(queue), len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        count = min(len(queue), _most_workers())
         with ThreadPoolExecutor(count) as pool:
             try:
                 for future in [pool.submit(work) for _ in range(count)]:

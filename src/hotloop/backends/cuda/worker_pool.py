@@ -60,18 +60,26 @@ class WorkerPool:
         answer = worker.ask(request)
         if not answer:
             return json.dumps({"error": f"Triton's compiler died. {worker.end()}"}).encode()
+        self._keep(worker)
+        return answer
+
+    def start(self, count: int) -> None:
+        """Has so many processes load the compiler, without waiting for them."""
+        for _ in range(count - len(self._idle)):
+            self._keep(_Worker())
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().end()
+
+    def _keep(self, worker: _Worker) -> None:
         with self._lock:
             self._idle.append(worker)
             self._timer.cancel()
             self._timer = threading.Timer(_IDLE_SECONDS, self.close)
             self._timer.daemon = True
             self._timer.start()
-        return answer
-
-    def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().end()
 
     def _forget(self) -> None:
         self._idle: list[_Worker] = []
