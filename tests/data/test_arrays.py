@@ -101,3 +101,12 @@ def test_bad_values(check, values, message):
 def test_bad_weights(values, message):
     with pytest.raises(InputError, match=message):
         arrays.as_weights(values, ROWS)
+
+
+@pytest.mark.parametrize("row", [0, 2_500_000, 4_999_999])
+def test_a_bad_value_is_named_in_any_part_of_a_large_matrix(row):
+    matrix = np.zeros((5_000_000, 2), np.float32)
+    arrays.require_finite(matrix, "X")
+    matrix[row, 1] = np.nan
+    with pytest.raises(InputError, match=f"nan at row {row}, column 1"):
+        arrays.require_finite(matrix, "X")

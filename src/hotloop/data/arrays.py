@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.data.threads import in_threads
 from hotloop.errors import InputError
 
 MAX_ROWS = 2**30  # positions are 32-bit integers on the device
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
+_CHECKED_AT_ONCE = 1 << 22  # elements
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -55,7 +57,13 @@ def _refuse_first(wrong: Any, matrix: Any, name: str, rule: str) -> None:
 
 def require_within(matrix: Any, name: str, rule: str, least: float, most: float) -> None:
     """Refuses values outside the bounds, and NaN, naming the first. Needs no temporary when all is well."""
-    if matrix.size and not least <= matrix.min().item() <= matrix.max().item() <= most:
+
+    def is_within(part: Any) -> bool:
+        return not part.size or least <= part.min().item() <= part.max().item() <= most
+
+    is_large = isinstance(matrix, np.ndarray) and matrix.size > _CHECKED_AT_ONCE
+    parts = np.array_split(matrix, -(-matrix.size // _CHECKED_AT_ONCE)) if is_large else [matrix]
+    if not all(in_threads(is_within, parts, matrix.size)):
         _refuse_first(~((matrix >= least) & (matrix <= most)), matrix, name, rule)
 
 

@@ -3,9 +3,7 @@
 A matrix here is anything with a shape from which rows can be taken. NaN is a missing value.
 """
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +12,11 @@ from numpy.typing import NDArray
 
 from hotloop.data.arrays import is_on_gpu
 from hotloop.data.table import Selection, to_host
+from hotloop.data.threads import in_threads
 
 _HOST_BLOCK = 1 << 18  # elements: a block in float64 stays in a core's cache
 _GPU_BLOCK = 1 << 24
 _LEAST_BLOCK_ROWS = 256
-_MOST_THREADS = 16  # memory is the limit beyond this
 _SAMPLE_ELEMENTS, _LEAST_SAMPLE_ROWS = 1 << 21, 1_000
 _NORMAL_DECILE_RANGE = 2.563  # from the first to the ninth decile, in deviations
 
@@ -49,10 +47,7 @@ def _each_block(matrix: Any, rows: Selection, work: Callable[[slice, Any], Any])
         with np.errstate(over="ignore", invalid="ignore"):
             return work(span, block.astype(np.float64, order="C"))
 
-    if library is not np or len(spans) < 2:
-        return [run(span) for span in spans]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        return list(pool.map(run, spans))
+    return in_threads(run, spans, len(spans) * _HOST_BLOCK) if library is np else list(map(run, spans))
 
 
 def _deciles(matrix: Any, rows: Selection, weights: NDArray[Any] | None) -> NDArray[np.float64]:

@@ -35,6 +35,11 @@ class Parameter:
     initial: Initializer | ArrayLike
     tensor: Tensor
 
+    @property
+    def draws_independently(self) -> bool:
+        """Whether the order of draws is known not to matter. A user's initializer may keep state."""
+        return not callable(self.initial) or getattr(self.initial, "__module__", None) == __name__
+
     def draw(self, seed: int) -> NDArray[np.float32]:
         """The initial values. They depend on the seed and the name alone, so they are the same on every device."""
         generator = np.random.default_rng([seed, zlib.crc32(self.name.encode())])

@@ -48,7 +48,7 @@ class Network:
         self.vocabularies = [min((x.rows.size for x, at in lookups if at is each), default=2**31) for each in ids]
         self.output_side = next((number for number, each in enumerate(ids) if each.rows == outputs[0].rows), None)
         self.store = ParameterStore(scope.parameters.values(), outputs, backend)
-        self.store.write({name: parameter.draw(seed) for name, parameter in scope.parameters.items()})
+        self.store.initialize(seed)
         self.buffers: dict[str, Array] = self.store.buffers
         self._scalars: dict[str, float] = {}
         self.reseed(seed)

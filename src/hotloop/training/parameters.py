@@ -1,7 +1,7 @@
 """Parameters, gradients and optimizer state as flat buffers with named views."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hotloop.backends.protocol import Array, Backend
 from hotloop.compiler.simplify import rewrite
 from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.threads import in_threads
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows, consumers, ordered
 from hotloop.nn.scope import Parameter
@@ -86,25 +87,43 @@ class ParameterStore:
 
     def read(self, family: str = "parameter") -> dict[str, NDArray[np.float32]]:
         flat = self._backend.read(self.buffers[family])
-        return {name: self._plain(flat, name).copy() for name in self.parameters}
+        names = list(self.parameters)
+        return dict(zip(names, in_threads(lambda x: self._plain(flat, x).copy(), names, flat.size), strict=True))
+
+    def initialize(self, seed: int) -> None:
+        in_order = {name: x.draw(seed) for name, x in self.parameters.items() if not x.draws_independently}
+        self._replace(
+            "parameter", lambda name: in_order[name] if name in in_order else self.parameters[name].draw(seed)
+        )
 
     def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
         """Sets the named parameters, and none of them if any is wrong."""
-        # Padding starts from zeros again, since a run that diverged leaves NaN there too.
-        earlier = self._backend.read(self.buffers[family])
-        flat = np.zeros(earlier.shape, earlier.dtype)
-        for name in self.parameters.keys() - values.keys():
-            self._plain(flat, name)[...] = self._plain(earlier, name)
+        arrays = {}
         for name, given in values.items():
             if name not in self.parameters:
                 raise InputError(f"The model has no parameter {name!r}. It has {', '.join(self.parameters)}.")
             array, shape = as_array(given, f"Parameter {name}"), self.parameters[name].shape
             if array.shape != shape:
                 raise InputError(f"Parameter {name} has shape {shape}, got {array.shape}.")
-            self._plain(flat, name)[...] = array.get() if is_on_gpu(array) else array
-        self._backend.write(self.buffers[family], flat)
-        if family == "parameter" and "mirror" in self.buffers:
-            self._backend.write(self.buffers["mirror"], flat.astype(ml_dtypes.bfloat16))
+            arrays[name] = array.get() if is_on_gpu(array) else array
+        if len(arrays) < len(self.parameters):
+            earlier = self._backend.read(self.buffers[family])
+            arrays = {name: self._plain(earlier, name) for name in self.parameters} | arrays
+        self._replace(family, arrays.__getitem__)
+
+    def _replace(self, family: str, values_of: Callable[[str], NDArray[Any]]) -> None:
+        """Padding starts from zeros again, since a run that diverged leaves NaN there too."""
+        families = [family, "mirror"] if family == "parameter" and "mirror" in self.buffers else [family]
+        flat, *mirrors = (np.zeros(self.buffers[x].shape, self.buffers[x].dtype) for x in families)
+
+        def place(name: str) -> None:
+            self._plain(flat, name)[...] = values_of(name)
+            for mirror in mirrors:
+                mirror[self._spans[name]] = flat[self._spans[name]]
+
+        in_threads(place, list(self.parameters), flat.size)
+        for name, values in zip(families, (flat, *mirrors), strict=True):
+            self._backend.write(self.buffers[name], values)
 
     def _padded(self, name: str) -> tuple[int, ...]:
         return tuple(map(self._backend.padded, self.stored[name].shape))
