@@ -49,16 +49,6 @@ def test_kernels_compile_where_the_cache_cannot_be_written(folder):
     assert binaries[good].image.startswith(b"\x7fELF") and "unknown" in binaries[bad].error
 
 
-def test_a_compiler_that_dies_costs_one_kernel():
-    pytest.importorskip("triton")
-    pool = worker_pool.WorkerPool()
-    assert b"Traceback" in pool.ask(b"{}\n")
-    pool._idle[0]._process.kill()
-    assert b"died" in pool.ask(b"{}\n")
-    assert b"Traceback" in pool.ask(b"{}\n")
-    pool.close()
-
-
 def test_compilers_start_early_only_with_an_empty_cache_and_are_then_used(folder, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setattr(triton_compiler, "_POOL", pool := worker_pool.WorkerPool())

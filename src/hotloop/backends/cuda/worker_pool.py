@@ -34,11 +34,14 @@ class _Worker:
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(request)
             self._process.stdin.flush()
-        return self._process.stdout.readline()
+        answer: bytes = self._process.stdout.readline()
+        return answer if answer.endswith(b"\n") else b""
 
     def end(self) -> str:
         """Returns the last that it printed."""
-        self._process.communicate(b"\n")
+        # A request that a dead process never read is still in the buffer, so closing its pipe raises.
+        with contextlib.suppress(BrokenPipeError), self._process:
+            self._process.communicate(b"\n")
         with self._log as log:
             log.seek(0)
             return log.read()[-2000:].decode(errors="replace")
