@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hotloop.compiler.memory_plan import ALIGNMENT, Usage, plan_memory
@@ -22,7 +22,9 @@ def schedules(draw):
     return kernels
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(
+    max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(schedules())
 def test_no_two_live_buffers_overlap(kernels):
     plan = plan_memory(kernels)

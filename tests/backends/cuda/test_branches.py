@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hotloop.backends.cuda.branches import side_branches
@@ -18,7 +18,7 @@ def launch(reads, writes):
     return SimpleNamespace(buffers=[*reads, *writes], writes=tuple(writes), may_overwrite={})
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.lists(st.builds(launch, BUFFERS, BUFFERS), max_size=30))
 def test_launches_that_may_run_together_share_no_memory_that_either_writes(launches):
     joins, offsets = side_branches(launches), plan_arena(SimpleNamespace(free_bytes=lambda: 1 << 30), launches).offsets
