@@ -1,4 +1,4 @@
-"""A compiler process may die at any moment. That costs one kernel, and leaves no process or pipe behind."""
+"""A compiler process may die at any moment. That costs one kernel at most, and leaves no process or pipe behind."""
 
 import json
 import os
@@ -40,11 +40,14 @@ def is_cleared_up(process):
 
 
 @pytest.mark.parametrize("spaces", [0, 1 << 20], ids=["buffered", "larger-than-a-pipe"])
-def test_a_compiler_that_died_while_idle_costs_one_kernel(pool, spaces):
+def test_a_compiler_that_died_while_idle_costs_no_kernel(pool, spaces):
     process = killed(pool)
-    assert "died" in error_of(pool, b" " * spaces + REQUEST)
+    assert "KeyError" in error_of(pool, b" " * spaces + REQUEST)
     assert is_cleared_up(process)
-    assert "KeyError" in error_of(pool, REQUEST)
+
+
+def test_a_compiler_is_outside_the_group_that_ctrl_c_signals(pool):
+    assert os.getpgid(pool._idle[0]._process.pid) != os.getpgid(0)
 
 
 @pytest.mark.parametrize("answer", [b"", b'{"image": "f0VM'], ids=["before-its-answer", "within-its-answer"])

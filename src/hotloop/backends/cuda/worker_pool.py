@@ -26,7 +26,9 @@ class _Worker:
             "OMP_NUM_THREADS": "1",
         }
         command, pipe = [sys.executable, "-P", str(Path(__file__).with_name("triton_worker.py"))], subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, env=os.environ | settings)
+        self._process = subprocess.Popen(  # in a session of its own, where the terminal's Ctrl-C does not reach it
+            command, stdin=pipe, stdout=pipe, stderr=self._log, env=os.environ | settings, start_new_session=True
+        )
 
     def ask(self, request: bytes) -> bytes:
         """The answer, or nothing if the process has died."""
@@ -59,12 +61,16 @@ class WorkerPool:
         """One line of JSON for another. Each thread that asks at the same time gets a process of its own."""
         with self._lock:
             worker = self._idle.pop() if self._idle else None
-        worker = worker or _Worker()
-        answer = worker.ask(request)
-        if not answer:
-            return json.dumps({"error": f"Triton's compiler died. {worker.end()}"}).encode()
-        self._keep(worker)
-        return answer
+        if worker:
+            if answer := worker.ask(request):
+                self._keep(worker)
+                return answer
+            worker.end()  # it may have died while idle, through no fault of this kernel
+        worker = _Worker()
+        if answer := worker.ask(request):
+            self._keep(worker)
+            return answer
+        return json.dumps({"error": f"Triton's compiler died. {worker.end()}"}).encode()
 
     def start(self, count: int) -> None:
         """Has so many processes load the compiler, without waiting for them."""
