@@ -1,7 +1,13 @@
 """Large models are drawn, written and read in threads, with the same numbers as in one."""
 
+import functools
+import subprocess
+import sys
+import threading
+
 import numpy as np
 
+import hotloop as hl
 from hotloop import nn
 from tests.support.bounds import assert_identical
 
@@ -30,3 +36,26 @@ def test_initial_values_are_each_parameters_own_draw_and_a_users_initializer_is_
     if "mirror" in store.buffers:
         master, mirror = (trainer._backend.read(store.buffers[name]) for name in ("parameter", "mirror"))
         assert np.array_equal(mirror, master.astype(mirror.dtype))
+
+
+def test_a_users_wrapper_of_our_initializer_is_called_in_the_users_thread():
+    threads = set()
+
+    @functools.wraps(nn.normal(0.05))
+    def wrapper(generator, shape):
+        threads.add(threading.current_thread())
+        return 0
+
+    hl.Trainer(Wide(wrapper), seed=0).build(400)
+    assert threads == {threading.current_thread()}
+
+
+def test_a_large_model_is_saved_by_an_exit_handler(tmp_path):
+    program = """
+import atexit, sys, hotloop as hl
+atexit.register(hl.Trainer(hl.nn.Dense(600), seed=0).build(1000).save, sys.argv[1])
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path / "model"], check=True)
+    assert_identical(
+        hl.load(tmp_path / "model").parameters(), hl.Trainer(nn.Dense(600), seed=0).build(1000).parameters()
+    )

@@ -18,14 +18,22 @@ from hotloop.ops.tensor import argument, real
 Initializer: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 
 
+@dataclass(frozen=True)
+class _Stateless:
+    draw: Initializer
+
+    def __call__(self, generator: np.random.Generator, shape: tuple[int, ...]) -> ArrayLike:
+        return self.draw(generator, shape)
+
+
 def uniform(bound: float) -> Initializer:
     """Initial values drawn evenly from -bound to bound."""
-    return lambda generator, shape: (generator.random(shape, np.float32) * 2 - 1) * bound
+    return _Stateless(lambda generator, shape: (generator.random(shape, np.float32) * 2 - 1) * bound)
 
 
 def normal(deviation: float) -> Initializer:
     """Initial values drawn from a normal distribution around zero."""
-    return lambda generator, shape: generator.standard_normal(shape, np.float32) * deviation
+    return _Stateless(lambda generator, shape: generator.standard_normal(shape, np.float32) * deviation)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Parameter:
     @property
     def draws_independently(self) -> bool:
         """Whether the order of draws is known not to matter. A user's initializer may keep state."""
-        return not callable(self.initial) or getattr(self.initial, "__module__", None) == __name__
+        return not callable(self.initial) or isinstance(self.initial, _Stateless)
 
     def draw(self, seed: int) -> NDArray[np.float32]:
         """The initial values. They depend on the seed and the name alone, so they are the same on every device."""
