@@ -113,3 +113,13 @@ obstacle = discovery.open_gpu().attention_obstacle(launches.AttentionShape("resu
 assert not obstacle and "torch" not in sys.modules, obstacle
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.gpu
+def test_a_broken_installation_is_reported(monkeypatch):
+    from hotloop.backends.cuda import cudnn, launches
+
+    monkeypatch.setattr(cudnn, "_front_end", cudnn._front_end.__wrapped__)  # without the memory of an earlier call
+    monkeypatch.setitem(sys.modules, "cudnn", None)
+    with pytest.warns(UserWarning, match="cuDNN is installed, but did not start"):
+        assert discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 514, 514, True))

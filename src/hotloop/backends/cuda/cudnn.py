@@ -1,6 +1,7 @@
 """cuDNN's fused attention, through its Python front end. Both are optional, and loaded only when a plan is built."""
 
 import sys
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
@@ -22,7 +23,19 @@ def installed_versions() -> dict[str, str]:
 
 @cache
 def _front_end() -> tuple[Any, int]:
-    """The module and a handle. It would import PyTorch where that is installed, which takes seconds."""
+    """The module and a handle."""
+    try:
+        cudnn = _imported()
+        return cudnn, cudnn.create_handle()
+    except Exception as error:
+        if "nvidia-cudnn-frontend" in installed_versions():
+            remedy = "To have it timed, mend the installation and delete hotloop's cache"
+            warnings.warn(f"cuDNN is installed, but did not start ({error}). {remedy}.", stacklevel=1)
+        raise
+
+
+def _imported() -> Any:
+    """It would import PyTorch where that is installed, which takes seconds."""
     for library in ("cudart", "nvrtc"):  # cuDNN opens them by name, and a wheel's folder is on no search path
         load_nvidia_dynamic_lib(library)
     modules: dict[str, Any] = sys.modules
@@ -33,7 +46,7 @@ def _front_end() -> tuple[Any, int]:
     finally:
         if hides:
             del modules["torch"]
-    return cudnn, cudnn.create_handle()
+    return cudnn
 
 
 class AttentionPlan:
