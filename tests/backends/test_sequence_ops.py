@@ -104,20 +104,20 @@ def test_attention_gradient_against_finite_differences(name):
         assert_close((gradient * direction).sum(), slope, BOUNDS["float64"]["finite differences"])
 
 
-def cached_graph(position):
-    rows, length, width = Rows(3, "rows"), 20, 18
+def cached_graph(position, head_size=9):
+    rows, length, width = Rows(3, "rows"), 20, 2 * head_size
     arrays = {"merged": sixteenths(3, 3 * width), "cache": sixteenths(3 * length, 2 * width)}
     arrays |= {"ancestry": np.random.default_rng(0).integers(3, size=(3, length)), "position": np.array([[position]])}
     merged, cache = buffer("merged", rows, 3 * width), buffer("cache", Rows(3 * length, "cache"), 2 * width)
     return [cached_attention(merged, cache, whole("ancestry", rows, length), whole("position"), 2)], arrays
 
 
-@pytest.mark.parametrize("position", [0, 19])
-def test_cached_attention_attends_to_its_ancestors_and_adds_to_the_cache(position, exact_setting):
-    values, arrays = cached_graph(position)
+@pytest.mark.parametrize(("position", "head_size"), [(0, 9), (19, 9), (19, 128)])
+def test_cached_attention_attends_to_its_ancestors_and_adds_to_the_cache(position, head_size, exact_setting):
+    values, arrays = cached_graph(position, head_size)
     (actual,), after = run_graph(exact_setting.backend(), values, arrays)
     assert_close(actual, evaluate(values, arrays)[0], bound(exact_setting))
-    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, 18:]
+    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, 2 * head_size :]
     assert_close(after["cache"], arrays["cache"], 0)
 
 

@@ -1,5 +1,6 @@
 """One model used by several threads at once, as in a web server."""
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 import hotloop as hl
 from hotloop.backends.cpu.program import CpuProgram
 from tests.support.models import small_data, small_network
+from tests.support.settings import Setting
 from tests.support.text import DATES, SAVED
 
 
@@ -35,3 +37,23 @@ def test_each_thread_gets_the_result_of_its_own_rows(call):
         results = list(pool.map(lambda rows: call(shared, *rows), data))
     for result, rows in zip(results, data, strict=True):
         np.testing.assert_array_equal(result, call(alone, *rows))
+
+
+@pytest.mark.gpu
+def test_models_that_share_a_library_product_each_add_their_own_bias(monkeypatch):
+    gpu, X = Setting("gpu", "fp32-strict").activate(monkeypatch), np.zeros((64, 256), np.float32)
+    trainers = [gpu.trainer(hl.nn.Dense(256), capture=False).build(256) for _ in range(4)]
+    for number, trainer in enumerate(trainers):
+        trainer.set_parameters({"bias": np.full(256, number)})
+        trainer.predict(X)
+    describe = sys.modules["hotloop.backends.cuda.cublaslt"].Product._describe
+    calls = []
+
+    def describe_and_switch(*arguments):
+        calls.append(describe(*arguments))
+        time.sleep(1e-3)
+
+    monkeypatch.setattr("hotloop.backends.cuda.cublaslt.Product._describe", describe_and_switch)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda trainer: np.unique([trainer.predict(X) for _ in range(10)]).tolist(), trainers))
+    assert len(calls) >= 40 and results == [[0], [1], [2], [3]]
