@@ -1,11 +1,12 @@
 """Which backend and precision a request leads to."""
 
+import threading
 import warnings
 
 import pytest
 
 import hotloop as hl
-from hotloop.backends import choose_backend
+from hotloop.backends import choose_backend, expect_device
 from hotloop.backends.cuda import discovery
 from hotloop.errors import DeviceError, InputError
 from tests.support.models import small_data, small_network
@@ -67,6 +68,18 @@ def test_an_unusable_gpu_gets_one_warning_that_says_how_to_mend_it(driver):
 def test_explicit_cpu_does_not_look_at_the_gpu(driver):
     driver(13000)
     assert chosen("cpu") == ("cpu", "fp32")
+
+
+def test_the_driver_starts_beside_the_caller_unless_the_cpu_is_asked_for(monkeypatch):
+    meeting = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(discovery, "start_driver", discovery.start_driver.__wrapped__)
+    monkeypatch.setattr(discovery, "driver_cuda_version", meeting.wait)
+    before = set(threading.enumerate())
+    expect_device("cpu")
+    expect_device("auto")  # HOTLOOP_DEVICE is cpu
+    assert set(threading.enumerate()) <= before
+    expect_device("cuda")
+    meeting.wait()
 
 
 def test_the_environment_decides_only_what_auto_means(cuda_setting, monkeypatch):

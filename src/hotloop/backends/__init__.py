@@ -19,6 +19,14 @@ def _setting(name: str, value: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def expect_device(device: str) -> None:
+    """For a caller with work to do on the host before `choose_backend`: the GPU's driver starts meanwhile."""
+    from hotloop.backends.cuda import discovery
+
+    if _setting("device", device, DEVICES) != "cpu":
+        discovery.start_driver()
+
+
 def choose_backend(
     device: str = "auto", precision: str = "auto", *, deterministic: bool = False, capture: bool = True
 ) -> Backend:

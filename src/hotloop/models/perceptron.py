@@ -9,6 +9,7 @@ import numpy as np
 import sklearn.exceptions
 from numpy.typing import NDArray
 
+from hotloop.backends import expect_device
 from hotloop.data import arrays
 from hotloop.data.columns import summary
 from hotloop.data.frames import as_table
@@ -70,6 +71,7 @@ class Perceptron(Settings):
         if resume:
             seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume)
             settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
+        expect_device(self.device)
         rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=True)
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
         return self._train(settings, rows, earlier, seed, on_epoch, run)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,12 @@ def driver_cuda_version() -> int | None:
         return None
     driver.cuDriverGetVersion(ctypes.byref(version))
     return version.value
+
+
+@functools.cache
+def start_driver() -> None:
+    """Returns at once. The driver's start needs no interpreter lock, while importing CuPy would hold up the caller."""
+    threading.Thread(target=driver_cuda_version).start()
 
 
 def gpu_is_present() -> bool:
