@@ -14,7 +14,7 @@ import hotloop as hl
 from hotloop import nn
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.triton_compiler import compile_kernels
+from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
 
 CARDS = {
     80: Card("A100", 80, 108, 163 << 10, 40 << 30),
@@ -115,7 +115,7 @@ def main():
     options = parser.parse_args()
 
     from hotloop.backends.cuda.backend import CudaBackend
-    from hotloop.backends.cuda.selection import Selector
+    from hotloop.backends.cuda.lowering.selection import Selector
 
     CudaBackend.wants_tuning = lambda *_, **__: options.tuning
     Selector._recall = lambda *_: None

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hotloop import nn, ops
-from hotloop.backends.cuda import rewrites  # noqa: F401  (defines the storage ops)
 from hotloop.backends.cuda.discovery import gpu_is_present
+from hotloop.backends.cuda.lowering import rewrites  # noqa: F401  (defines the storage ops)
 from hotloop.compiler.simplify import simplify
 from hotloop.ir import ordered
 from hotloop.ops.registry import OPS

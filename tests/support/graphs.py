@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from hotloop.backends.cuda.selection import Selector
+from hotloop.backends.cuda.lowering.selection import Selector
 from hotloop.ir import DType, ordered
 from hotloop.ops.memory import assign, buffer, name_of
 

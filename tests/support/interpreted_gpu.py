@@ -15,7 +15,7 @@ from scipy import special
 
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.triton_worker import function_from
+from hotloop.backends.cuda.toolchain.triton_worker import function_from
 
 TYPES = {"bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 _allocations = {}

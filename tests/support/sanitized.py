@@ -3,8 +3,8 @@
 import cupy
 import numpy as np
 
-from hotloop.backends.cuda.gpu import Gpu
-from hotloop.backends.cuda.program import CudaProgram
+from hotloop.backends.cuda.runtime.gpu import Gpu
+from hotloop.backends.cuda.runtime.program import CudaProgram
 
 _PRODUCT = cupy.RawKernel(
     r"""

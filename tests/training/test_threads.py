@@ -46,14 +46,14 @@ def test_models_that_share_a_library_product_each_add_their_own_bias(monkeypatch
     for number, trainer in enumerate(trainers):
         trainer.set_parameters({"bias": np.full(256, number)})
         trainer.predict(X)
-    describe = sys.modules["hotloop.backends.cuda.cublaslt"].Product._describe
+    describe = sys.modules["hotloop.backends.cuda.runtime.cublaslt"].Product._describe
     calls = []
 
     def describe_and_switch(*arguments):
         calls.append(describe(*arguments))
         time.sleep(1e-3)
 
-    monkeypatch.setattr("hotloop.backends.cuda.cublaslt.Product._describe", describe_and_switch)
+    monkeypatch.setattr("hotloop.backends.cuda.runtime.cublaslt.Product._describe", describe_and_switch)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda trainer: np.unique([trainer.predict(X) for _ in range(10)]).tolist(), trainers))
     assert len(calls) >= 40 and results == [[0], [1], [2], [3]]

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike, NDArray
 
-from hotloop.backends.cuda.buckets import with_sums
 from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
-from hotloop.backends.cuda.program import CudaProgram, queue
-from hotloop.backends.cuda.rewrites import prepare
-from hotloop.backends.cuda.selection import Selector
+from hotloop.backends.cuda.lowering.rewrites import prepare
+from hotloop.backends.cuda.lowering.selection import Selector
+from hotloop.backends.cuda.runtime.buckets import with_sums
+from hotloop.backends.cuda.runtime.program import CudaProgram, queue
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.backends.protocol import Array, GradientSum, Memory, Program, Staging
 from hotloop.compiler.cost import work_of
@@ -21,7 +21,7 @@ from hotloop.ops import Tensor
 from hotloop.ops.random import SHUFFLE_ROUNDS, half_bits
 
 if TYPE_CHECKING:
-    from hotloop.backends.cuda.gpu import Gpu
+    from hotloop.backends.cuda.runtime.gpu import Gpu
 
 _OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is far more as a whole step
 _OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hotloop.errors import DeviceError
 
 if TYPE_CHECKING:
-    from hotloop.backends.cuda.gpu import Gpu
+    from hotloop.backends.cuda.runtime.gpu import Gpu
 
 _MODULES = {"cupy": "CuPy", "triton": "Triton", "nvmath": "nvmath-python"}
 
@@ -55,10 +55,10 @@ def open_gpu() -> "Gpu":
     if missing := [name for module, name in _MODULES.items() if find_spec(module) is None]:
         raise DeviceError(f"There is a GPU, but it needs {', '.join(missing)}. {mend}")
     try:
-        from hotloop.backends.cuda.triton_compiler import start_compilers_if_cold
+        from hotloop.backends.cuda.toolchain.triton_compiler import start_compilers_if_cold
 
         start_compilers_if_cold()
-        from hotloop.backends.cuda.gpu import Gpu
+        from hotloop.backends.cuda.runtime.gpu import Gpu
 
         gpu = Gpu()
     except (ImportError, OSError, RuntimeError) as error:

@@ -6,11 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hotloop.backends.cuda.launches import Launch
-from hotloop.backends.cuda.program import CudaProgram
+from hotloop.backends.cuda.runtime.program import CudaProgram
 from hotloop.backends.protocol import GradientSum, Memory
 
 if TYPE_CHECKING:
-    from hotloop.backends.cuda.gpu import Gpu
+    from hotloop.backends.cuda.runtime.gpu import Gpu
 
 _BUCKETS = 8  # only the last one's sum cannot overlap the backward pass
 _LEAST_BYTES = 1 << 20  # a smaller sum takes about as long

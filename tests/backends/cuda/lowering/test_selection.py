@@ -30,7 +30,7 @@ def test_other_candidates_than_the_default(plan, option, cuda_setting, monkeypat
 def test_the_fastest_is_kept_and_recalled_without_timing(monkeypatch, tmp_path):
     setting = Setting("interpreted", "bf16").activate(monkeypatch)
     monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path))
-    monkeypatch.setattr("hotloop.backends.cuda.selection._SMALL_BYTES", 0)
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.selection._SMALL_BYTES", 0)
 
     def run(tunes):
         monkeypatch.setattr(CudaBackend, "wants_tuning", lambda *_, **__: tunes)

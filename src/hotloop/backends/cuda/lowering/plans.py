@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from functools import partial
 
-from hotloop.backends.cuda.attention import keeps_log_sums
 from hotloop.backends.cuda.generator.region import generate
 from hotloop.backends.cuda.generator.tilings import outline, tilings
 from hotloop.backends.cuda.layout import Layout, is_transposed
-from hotloop.backends.cuda.library_products import Epilogue, library_stage, longest_epilogue
-from hotloop.backends.cuda.options import Plan, Stage
-from hotloop.backends.cuda.own_kernels import PLANS
-from hotloop.backends.cuda.rewrites import WIDEST_ROW_TRANSPOSED_IN_PASSING
+from hotloop.backends.cuda.lowering.attention import keeps_log_sums
+from hotloop.backends.cuda.lowering.library_products import Epilogue, library_stage, longest_epilogue
+from hotloop.backends.cuda.lowering.options import Plan, Stage
+from hotloop.backends.cuda.lowering.own_kernels import PLANS
+from hotloop.backends.cuda.lowering.rewrites import WIDEST_ROW_TRANSPOSED_IN_PASSING
 from hotloop.compiler.regions import Region, Role, sums_rows
 from hotloop.ir import Value
 from hotloop.ops.products import depth_of

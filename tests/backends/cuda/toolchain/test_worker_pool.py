@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from hotloop.backends.cuda import worker_pool
+from hotloop.backends.cuda.toolchain import worker_pool
 
 pytest.importorskip("triton")
 

@@ -10,13 +10,13 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
-from hotloop.backends.cuda.collective import Collective
-from hotloop.backends.cuda.cublaslt import Library, Product
-from hotloop.backends.cuda.cudnn import AttentionPlan, installed_versions
 from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
-from hotloop.backends.cuda.staging import PinnedStaging
+from hotloop.backends.cuda.runtime.collective import Collective
+from hotloop.backends.cuda.runtime.cublaslt import Library, Product
+from hotloop.backends.cuda.runtime.cudnn import AttentionPlan, installed_versions
+from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.triton_compiler import Binary, compile_kernels, triton_version
+from hotloop.backends.cuda.toolchain.triton_compiler import Binary, compile_kernels, triton_version
 from hotloop.backends.protocol import Memory
 from hotloop.errors import DeviceError, OutOfMemoryError
 from hotloop.team import Team, world

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hotloop.backends.cuda.branches import side_branches
 from hotloop.backends.cuda.launches import Buffer
-from hotloop.backends.cuda.program import plan_arena
+from hotloop.backends.cuda.runtime.branches import side_branches
+from hotloop.backends.cuda.runtime.program import plan_arena
 
 TEMPORARIES = [Buffer(f"t{number}", 1 + number % 3, 64, "fp32") for number in range(12)]
 NAMED = [Buffer(f"n{number}", 1, 64, "fp32", "buffer") for number in range(12)]

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hotloop.backends.cuda.branches import side_branches
 from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.cuda.runtime.branches import side_branches
 from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
 
 if TYPE_CHECKING:
-    from hotloop.backends.cuda.gpu import Gpu
+    from hotloop.backends.cuda.runtime.gpu import Gpu
 
 
 def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:

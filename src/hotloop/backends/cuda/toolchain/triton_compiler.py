@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 
-from hotloop.backends.cuda import cache as disk
 from hotloop.backends.cuda.launches import Kernel
-from hotloop.backends.cuda.worker_pool import WorkerPool
+from hotloop.backends.cuda.toolchain import cache as disk
+from hotloop.backends.cuda.toolchain.worker_pool import WorkerPool
 
 _MOST_WORKERS = 16
 _POOL = WorkerPool()

@@ -12,7 +12,7 @@ import hotloop as hl
 from hotloop import nn, ops
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.backend import CudaBackend
-from hotloop.backends.cuda.selection import Selector
+from hotloop.backends.cuda.lowering.selection import Selector
 from tests.support.bounds import assert_close, bound
 from tests.support.sequences import small_transformer, with_random_vectors
 from tests.support.settings import Setting
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(discovery.gpu_is_present() and not find_spec("cu
 
 @pytest.fixture(autouse=True)
 def short_sequences_too(monkeypatch):
-    monkeypatch.setattr("hotloop.backends.cuda.attention._SHORTEST_FOR_CUDNN", 0)
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.attention._SHORTEST_FOR_CUDNN", 0)
 
 
 def prefer_cudnn(monkeypatch, *passes):
@@ -90,7 +90,9 @@ def test_an_attention_with_no_gradient_beside_a_like_one_that_has_one(cuda_setti
 
 def test_a_tuned_choice_gives_way_when_its_library_is_gone(cuda_setting, monkeypatch, tmp_path):
     monkeypatch.setattr(Selector, "_key", lambda self, site: (str(tmp_path), site.signature))
-    monkeypatch.setattr("hotloop.backends.cuda.selection._is_large", lambda x: x.region.members[0].op == "attention")
+    monkeypatch.setattr(
+        "hotloop.backends.cuda.lowering.selection._is_large", lambda x: x.region.members[0].op == "attention"
+    )
     gpu, (X, y), times = type(discovery.open_gpu()), even_pairs(5, 3), (0.4**x for x in itertools.count())
     with monkeypatch.context() as tuning:
         tuning.setattr(CudaBackend, "wants_tuning", lambda *_, **__: True)
@@ -117,7 +119,8 @@ assert not obstacle and "torch" not in sys.modules, obstacle
 
 @pytest.mark.gpu
 def test_a_broken_installation_is_reported(monkeypatch):
-    from hotloop.backends.cuda import cudnn, launches
+    from hotloop.backends.cuda import launches
+    from hotloop.backends.cuda.runtime import cudnn
 
     monkeypatch.setattr(cudnn, "_front_end", cudnn._front_end.__wrapped__)  # without the memory of an earlier call
     monkeypatch.setitem(sys.modules, "cudnn", None)

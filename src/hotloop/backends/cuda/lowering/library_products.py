@@ -5,7 +5,7 @@ from functools import partial
 
 from hotloop.backends.cuda.launches import Launch, ProductLaunch, ProductShape
 from hotloop.backends.cuda.layout import Layout, is_transposed, stored_rows
-from hotloop.backends.cuda.options import Stage
+from hotloop.backends.cuda.lowering.options import Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value

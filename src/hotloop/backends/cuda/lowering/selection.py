@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hotloop import __version__
-from hotloop.backends.cuda import cache
 from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
-from hotloop.backends.cuda.options import Choice, Plan, Stage
-from hotloop.backends.cuda.plans import plans_for, signature
-from hotloop.backends.cuda.program import plan_arena, queue
+from hotloop.backends.cuda.lowering.options import Choice, Plan, Stage
+from hotloop.backends.cuda.lowering.plans import plans_for, signature
+from hotloop.backends.cuda.runtime.program import plan_arena, queue
+from hotloop.backends.cuda.toolchain import cache
 from hotloop.backends.protocol import Array, Memory
 from hotloop.compiler.regions import Region
 from hotloop.errors import DeviceError
 
 if TYPE_CHECKING:
-    from hotloop.backends.cuda.gpu import Gpu
+    from hotloop.backends.cuda.runtime.gpu import Gpu
 
 _LAST_RESORT = "apart"  # never worth timing
 _KERNELS_TIMED = 2  # of each stage: compiling them is most of a first run's wait

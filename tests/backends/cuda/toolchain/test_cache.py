@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hotloop.backends.cuda import cache, triton_compiler, worker_pool
 from hotloop.backends.cuda.launches import Buffer, kernel_launch
+from hotloop.backends.cuda.toolchain import cache, triton_compiler, worker_pool
 
 
 @pytest.fixture(autouse=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from hotloop.backends.cuda.attention import Attention
 from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
-from hotloop.backends.cuda.options import Plan
+from hotloop.backends.cuda.lowering.attention import Attention
+from hotloop.backends.cuda.lowering.options import Plan
 from hotloop.compiler.regions import Region, tile_width
 
 _LARGEST_BLOCK = 2048

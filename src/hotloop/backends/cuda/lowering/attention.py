@@ -14,7 +14,7 @@ from hotloop.backends.cuda.launches import (
     specialized,
 )
 from hotloop.backends.cuda.layout import Layout
-from hotloop.backends.cuda.options import Plan, Stage
+from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region, tile_width
 from hotloop.ir import Value

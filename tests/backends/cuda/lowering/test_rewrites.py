@@ -22,8 +22,8 @@ def on_hopper(setting):
 
 @pytest.mark.parametrize(("plan", "widest"), [(0, 1024), (1, 1024), (0, 64)])
 def test_operands_stored_by_columns_give_the_same_gradients(plan, widest, tf32, monkeypatch):
-    monkeypatch.setattr("hotloop.backends.cuda.rewrites._PRODUCTS_PER_ELEMENT_MOVED", 1)
-    monkeypatch.setattr("hotloop.backends.cuda.plans.WIDEST_ROW_TRANSPOSED_IN_PASSING", widest)
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.rewrites._PRODUCTS_PER_ELEMENT_MOVED", 1)
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.plans.WIDEST_ROW_TRANSPOSED_IN_PASSING", widest)
     choose_candidate(monkeypatch, plan, 0)
     generator = np.random.default_rng(0)
     X, y = generator.standard_normal((13, 5), np.float32), generator.normal(-3, 1, 13)

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from hotloop import nn
-from hotloop.backends.cuda import buckets
+from hotloop.backends.cuda.runtime import buckets
 from hotloop.optim import SGD
 from hotloop.team import ALONE
 from tests.support.bounds import assert_identical
@@ -40,7 +40,7 @@ def double_each_bucket(setting, monkeypatch):
         return
     import cupy
 
-    from hotloop.backends.cuda.collective import Collective
+    from hotloop.backends.cuda.runtime.collective import Collective
 
     def add_up(collective, array, by_nccl=Collective.add_up):
         by_nccl(collective, array)
