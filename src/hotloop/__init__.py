@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hotloop.distributed import join_early as _join_early
 from hotloop.errors import HotloopError
-from hotloop.team import join_early as _join_early
 
 if TYPE_CHECKING:
     from hotloop import nn, ops, optim
+    from hotloop.engine.trainer import Trainer
     from hotloop.models.estimators import MLPClassifier, MLPRegressor
     from hotloop.models.loading import load
     from hotloop.models.translator import Translator
-    from hotloop.training.trainer import Trainer
 
 __version__ = "0.1.0"
 __all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translator", "load", "nn", "ops", "optim"]
@@ -20,7 +20,7 @@ __all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translat
 _HOMES = {
     "MLPClassifier": "hotloop.models.estimators",
     "MLPRegressor": "hotloop.models.estimators",
-    "Trainer": "hotloop.training.trainer",
+    "Trainer": "hotloop.engine.trainer",
     "Translator": "hotloop.models.translator",
     "load": "hotloop.models.loading",
 }

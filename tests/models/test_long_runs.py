@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import hotloop as hl
-from hotloop.training.loop import Loop
+from hotloop.engine.training.loop import Loop
 from tests.support.tables import customers, hotloop  # noqa: F401
 
 X, LABELS, _ = customers()

@@ -6,9 +6,9 @@ import signal
 import pytest
 
 import hotloop as hl
+from hotloop.engine.training import loop
 from hotloop.errors import InputError
 from hotloop.models.translator_demo import synthetic_dates
-from hotloop.training import loop
 from tests.support.bounds import assert_identical
 from tests.support.text import TINY, UNLIKE_DATES
 

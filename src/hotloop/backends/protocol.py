@@ -6,9 +6,9 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
+from hotloop.distributed import Team
 from hotloop.errors import OutOfMemoryError
 from hotloop.ops import Tensor
-from hotloop.team import Team
 
 Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
 Memory: TypeAlias = Mapping[str, Array]  # buffers and tables by name

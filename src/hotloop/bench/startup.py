@@ -16,7 +16,7 @@ from hotloop.bench.recording import Recording
 from hotloop.bench.schedule import environment
 from hotloop.bench.worker import Worker
 from hotloop.bench.workloads import STANDARD, Workload, quick
-from hotloop.training.progress import Epoch
+from hotloop.engine.training.progress import Epoch
 
 _PREDICTIONS = 200
 

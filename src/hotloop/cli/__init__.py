@@ -8,8 +8,8 @@ import typer
 
 from hotloop.cli import bench, demo, evaluate, export, info, predict, train, train_text, translate
 from hotloop.cli.terminal import printable, say
+from hotloop.distributed import ALONE, world
 from hotloop.errors import HotloopError
-from hotloop.team import ALONE, world
 
 app = typer.Typer(
     help="Trains and runs dense networks and translators, on an NVIDIA GPU if there is one and on the CPU if not.",

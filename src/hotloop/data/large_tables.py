@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from hotloop.data import mapped
 from hotloop.data.table import Cells, Table, Text, numbered
 from hotloop.data.target_column import MAX_CLASSES
+from hotloop.distributed import world
 from hotloop.ops.random import mix_bits
-from hotloop.team import world
 
 # Reads a table from its start. Each piece has its `row_numbers`, and all of its rows are chosen.
 Pieces: TypeAlias = Callable[[], Iterator[Table]]

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.distributed import world
 from hotloop.errors import FileError
-from hotloop.team import world
 
 
 def spooled(like: Sequence[NDArray[Any]], pieces: Iterator[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:

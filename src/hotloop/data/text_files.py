@@ -9,8 +9,8 @@ import zlib
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from hotloop.distributed import world
 from hotloop.errors import FileError, InputError
-from hotloop.team import world
 
 Path = str | os.PathLike[str]
 

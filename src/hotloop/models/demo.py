@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop import nn
+from hotloop.engine.trainer import Trainer
 from hotloop.models.targets import Classes
-from hotloop.training.trainer import Trainer
 
 _COLUMNS, _TEST_ROWS, _EPOCHS = 28, 10_000, 3
 _ROWS_AND_BATCH = {"cpu": (40_000, 500), "cuda": (2_100_000, 7_000)}

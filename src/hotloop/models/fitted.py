@@ -11,6 +11,7 @@ from hotloop.data.columns import KINDS, Column
 from hotloop.data.dates import PARTS
 from hotloop.data.preparation import Preparation
 from hotloop.data.scaling import Scaler
+from hotloop.engine.saving import check_weights, read_part, read_sizes
 from hotloop.errors import InputError
 from hotloop.ir import Rows
 from hotloop.models.targets import Target, read_scaler, scaler_tensors
@@ -18,7 +19,6 @@ from hotloop.nn.description import describe
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
-from hotloop.training.saving import check_weights, read_part, read_sizes
 
 
 @dataclass(frozen=True)

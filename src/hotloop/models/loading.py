@@ -11,7 +11,7 @@ from hotloop.storage.model_file import read_model
 
 # Each kind's `loader(file, placement, given)`, by name, so that one kind does not wait for another's imports.
 _LOADERS = {
-    "trainer": "hotloop.training.saving:load_trainer",
+    "trainer": "hotloop.engine.saving:load_trainer",
     "classifier": "hotloop.models.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.models.estimators:MLPRegressor._from_file",
     "translator": "hotloop.models.translator:Translator._from_file",

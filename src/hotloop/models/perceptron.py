@@ -16,6 +16,10 @@ from hotloop.data.frames import as_table
 from hotloop.data.large_tables import matrix_pieces, piece_rows, warning_once_a_column
 from hotloop.data.mapped import mapping_of
 from hotloop.data.table import Table, to_host
+from hotloop.engine.saving import check_weights
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.checkpoint import planned_epochs, run_seed
+from hotloop.engine.training.progress import Epoch, report
 from hotloop.errors import DivergedError, InputError
 from hotloop.models.fitted import Fitted, restore_fitted
 from hotloop.models.large_rows import sampled_if_large, with_the_rest
@@ -26,10 +30,6 @@ from hotloop.models.targets import Classes, Target
 from hotloop.models.training_rows import Part, TrainingRows, prepare_rows
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
-from hotloop.training.checkpoint import planned_epochs, run_seed
-from hotloop.training.progress import Epoch, report
-from hotloop.training.saving import check_weights
-from hotloop.training.trainer import Trainer
 
 _MOST_ROWS_IN_FLOAT64 = 256
 

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from hotloop.data.columns import KINDS, Hints
+from hotloop.distributed import world
 from hotloop.errors import InputError, require_choice, require_integer, require_number
 from hotloop.ops.activations import ACTIVATIONS
-from hotloop.team import world
 
 _SCHEDULES = ("auto", "constant", "linear", "cosine")
 _USE_A_SCHEDULE = "The rate falls over the planned epochs with learning_rate='cosine' or 'linear'."

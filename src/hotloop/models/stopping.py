@@ -6,9 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.progress import Epoch
 from hotloop.models.fitted import History
-from hotloop.training.progress import Epoch
-from hotloop.training.trainer import Trainer
 
 
 class Stopping:

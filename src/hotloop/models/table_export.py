@@ -11,6 +11,7 @@ from hotloop.data.columns import Column
 from hotloop.data.dates import CYCLES
 from hotloop.data.preparation import Preparation
 from hotloop.data.spelling import MISSING_MARKS, numeric_marks
+from hotloop.engine.trainer import Trainer
 from hotloop.errors import InputError
 from hotloop.ir import Rows
 from hotloop.models.fitted import Fitted
@@ -19,7 +20,6 @@ from hotloop.models.targets import Classes
 from hotloop.nn.column_embedding import MAX_CODE
 from hotloop.ops.memory import buffer
 from hotloop.storage.atomic import PathLike
-from hotloop.training.trainer import Trainer
 
 _ROWS = "rows"
 _OUTPUTS = ("prediction", "probabilities")

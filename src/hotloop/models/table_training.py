@@ -7,13 +7,13 @@ from typing import Any
 
 from hotloop.backends import choose_backend
 from hotloop.data.csv_reader import CsvOptions
+from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.errors import InputError, require_choice
 from hotloop.models.estimators import MLPClassifier, MLPRegressor
 from hotloop.models.perceptron import Perceptron
 from hotloop.models.settings import Settings
 from hotloop.models.table_problem import read_problem
 from hotloop.storage.atomic import require_writable
-from hotloop.training.checkpoint import open_checkpoint
 
 ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
 

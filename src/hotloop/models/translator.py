@@ -11,6 +11,10 @@ import numpy as np
 from hotloop import nn
 from hotloop.backends import choose_backend
 from hotloop.data.text_subwords import Subwords, as_lines
+from hotloop.engine.saving import check_weights, read_part
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.checkpoint import planned_epochs
+from hotloop.engine.training.progress import Epoch, report
 from hotloop.errors import InputError, require_integer
 from hotloop.models.translator_corpus import as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
 from hotloop.models.translator_recipe import LONGEST_LINE, Settings, recipe_for
@@ -18,10 +22,6 @@ from hotloop.models.translator_training import Watch, train
 from hotloop.nn.description import describe
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
-from hotloop.training.checkpoint import planned_epochs
-from hotloop.training.progress import Epoch, report
-from hotloop.training.saving import check_weights, read_part
-from hotloop.training.trainer import Trainer
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.progress import Epoch
 from hotloop.errors import DivergedError, InputError
 from hotloop.models.translator_corpus import Corpus
-from hotloop.training.progress import Epoch
-from hotloop.training.trainer import Trainer
 
 _ADVICE = "Lower the learning rate."
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+from hotloop.distributed import world
 from hotloop.errors import FileError
-from hotloop.team import world
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

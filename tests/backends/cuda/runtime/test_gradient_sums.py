@@ -6,8 +6,8 @@ import pytest
 
 from hotloop import nn
 from hotloop.backends.cuda.runtime import buckets
+from hotloop.distributed import ALONE
 from hotloop.optim import SGD
-from hotloop.team import ALONE
 from tests.support.bounds import assert_identical
 from tests.support.models import small_data, small_network
 from tests.support.runs import dense, outcome, transformer

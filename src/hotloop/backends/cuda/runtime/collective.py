@@ -7,8 +7,8 @@ from typing import Any
 
 import cupy
 
+from hotloop.distributed import Team
 from hotloop.errors import DeviceError
-from hotloop.team import Team
 
 
 class Collective:

@@ -18,8 +18,8 @@ from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import Binary, compile_kernels, triton_version
 from hotloop.backends.protocol import Memory
+from hotloop.distributed import Team, world
 from hotloop.errors import DeviceError, OutOfMemoryError
-from hotloop.team import Team, world
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

@@ -1,0 +1,199 @@
+"""Training rows that stay in host memory or in a file, and pass through the device in blocks.
+
+The tables hold two blocks. While the step replays over one, threads gather the next and it is copied into the other.
+"""
+
+import os
+from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data import arrays, mapped
+from hotloop.distributed import Team, world
+from hotloop.engine.capacities import power_of_two, rounded_up
+from hotloop.engine.feeds.blocks import Block, Blocks, place_in_lanes
+from hotloop.engine.feeds.examples import as_targets, batch_number, places_in_batch, table_batch
+from hotloop.engine.feeds.fingerprint import checksum
+from hotloop.engine.network import Network
+from hotloop.engine.training.step import Batch
+from hotloop.errors import InputError
+from hotloop.ir import DType, Rows
+from hotloop.nn import Loss
+from hotloop.ops import maximum, minimum
+from hotloop.ops.memory import buffer, table, take
+from hotloop.ops.random import mix_bits
+from hotloop.ops.tensor import row_index
+
+_DEFAULT_BUDGET = 1 << 28  # larger blocks are neither quicker nor better mixed
+_MOST_THREADS = 4
+_SCALARS = ("step", "steps", "tail", "start", "key", "shuffled")
+
+
+def streaming_budget(
+    network: Network, loss: Loss, batch_size: int, X: NDArray[Any], weighted: bool, given: int | None
+) -> int | None:
+    """The bytes through which the rows should stream, or None if they should be resident. All ranks get one answer."""
+    row_bytes, backend = _bytes_per_row(network, loss, X, weighted), network.backend
+    size, budget, room = len(X) * row_bytes, given, given or backend.room_for_data()
+    is_mapped = mapped.mapping_of(X) is not None
+    if given is None and (is_mapped or size > room):
+        host = mapped.memory_limit()
+        budget = max(2 * batch_size * row_bytes, power_of_two(int(min(_DEFAULT_BUDGET, host / 16, room / 4))))
+        if is_mapped:  # the CPU gains nothing from having all of a file in memory
+            room = min(room, budget if backend.device == "cpu" else host // 4)
+    wishes = world().gather(budget if budget and size > max(room, budget) else None)
+    return min(filter(None, wishes), default=None)
+
+
+def _bytes_per_row(network: Network, loss: Loss, X: Any, weighted: bool) -> int:
+    return 4 * (X.shape[1] + (1 if loss.takes_classes else network.output_width) + weighted)
+
+
+class StreamedExamples:
+    """`budget` covers two blocks of all ranks together, so that the blocks do not depend on the number of ranks."""
+
+    def __init__(
+        self, network: Network, loss: Loss, batch_size: int, X: Any, y: Any, weights: Any, team: Team, budget: int
+    ) -> None:
+        self._network, self._team, backend = network, team, network.backend
+        self.count = self.targets = len(X)
+        self.capacity, self.unit = min(batch_size, rounded_up(self.count)), "rows"
+        self._row_bytes = _bytes_per_row(network, loss, X, weights is not None)
+        batch_bytes = self.capacity * self._row_bytes
+        if budget < 2 * batch_bytes:
+            raise InputError(
+                f"memory_budget must hold two batches, which take {2 * batch_bytes:,} bytes, got {budget:,}."
+            )
+        self._sources = {"features": X, "targets": _on_host(y, "y", X)}
+        if weights is not None:
+            self._sources["weights"] = _on_host(weights, "sample_weight", X)
+        self._mean_weight = self._check(loss)
+
+        self._blocks = Blocks(self.count, self.capacity, budget // (2 * batch_bytes))
+        self._share = -(-self.capacity // team.size)
+        self._places = range(self.capacity)[team.rank * self._share :][: self._share]
+        self._half = self._blocks.longest * self._share
+        self.steps, self.layout = self._blocks.steps, f"{self._blocks.count} blocks"
+        self.signature: Hashable = ("streamed", self.capacity, weights is None)
+        self.tables = {}
+        for name, source in self._sources.items():
+            dtype = np.int32 if name == "targets" and loss.takes_classes else np.float32
+            self.tables[name] = backend.zeros((2 * self._half, source[:1].size), dtype)
+        self._staging = backend.staging(dict(self.tables))
+        self.tables["order"] = backend.zeros((self._blocks.longest, 1), np.int32)
+        self._threads = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "hotloop-stream")
+        self._key: int | None = None
+        self._slot = 0  # the half of the tables that holds `_current`
+        self._current: Block | None = None
+        self._coming: tuple[Block | None, list[Future[None]]] = None, []
+
+    def __str__(self) -> str:
+        whole, block = (
+            mapped.in_words(x * self._row_bytes) for x in (self.count, self._blocks.longest * self.capacity)
+        )
+        source = "host memory" if mapped.mapping_of(self._sources["features"]) is None else "a file"
+        return f"streaming {whole} of rows from {source} in {self._blocks.count:,} blocks of {block}"
+
+    def batch(self) -> Batch:
+        first, steps, tail, start, key, shuffled = (buffer(f"block {name}", dtype=DType.INT) for name in _SCALARS)
+        place, step = places_in_batch(self.capacity, self._team), batch_number() - first
+        live = minimum((steps - 1 - step) * self.capacity + tail, self.capacity)
+        row = row_index(Rows(self._share, "rows"))
+        turn = take(table("order", 1, DType.INT), row * 0 + step)
+        in_lanes = place_in_lanes(place, self._places.start, turn, steps, tail, key)
+        index = shuffled * in_lanes + (1 - shuffled) * (step * len(self._places) + row)
+        # A dead row reads the start of the half, which holds zeros or some block's row.
+        return table_batch(self.tables, start + index * minimum(maximum(live - place, 0), 1), place, live)
+
+    def fingerprint(self) -> list[int]:
+        def read(name: str, start: int, stop: int) -> NDArray[Any]:
+            out = np.empty((stop - start, self.tables[name].shape[1]), self.tables[name].dtype)
+            self._copy(name, np.arange(start, stop), out)
+            return out
+
+        return [checksum((self.count, self.tables[name].shape[1]), partial(read, name)) for name in self._sources]
+
+    def start_epoch(self, key: int | None) -> int:
+        wait(self._coming[1])
+        self._key, self._current, self._coming = key, None, (None, [])
+        self._blocks.arrange(key)
+        return self.steps
+
+    def ready(self, position: int) -> int:
+        block = self._blocks.holding(position)
+        stop = block.first + block.steps
+        if block != self._current:
+            if self._coming[0] != block:
+                self._fetch(block)
+            for task in self._coming[1]:
+                task.result()
+            self._current, self._slot = block, 1 - self._slot
+            self._staging.send(self._slot, self._blocks.size(block, self._places))
+            self._announce(block)
+            if stop < self.steps:
+                self._fetch(self._blocks.holding(stop))
+        return stop
+
+    def _fetch(self, block: Block) -> None:
+        """Starts to gather a block for the half that is not in use."""
+        wait(self._coming[1])
+        host = self._staging.host(1 - self._slot)
+
+        def gather(part: slice) -> None:
+            rows = self._blocks.rows(block, self._places, part)
+            for name, array in host.items():
+                self._copy(name, rows, array[part])
+
+        parts = mapped.pieces(self._blocks.size(block, self._places), self._row_bytes)
+        self._coming = block, [self._threads.submit(gather, part) for part in parts]
+
+    def _copy(self, name: str, rows: NDArray[np.int64], out: NDArray[Any]) -> None:
+        mapped.gather(self._sources[name], rows, out)
+        if name == "weights":
+            np.divide(out, np.float64(self._mean_weight), out=out, casting="unsafe")
+
+    def _announce(self, block: Block) -> None:
+        """Tells the step, in the order of the device's queue, that this block is the one to draw from."""
+        backend, order, last = self._network.backend, self.tables["order"], block.steps - 1
+        key = int(mix_bits(self._key or 0, ~block.first)[0])
+        numbers = block.first, block.steps, block.tail, self._slot * self._half, key, int(self._key is not None)
+        for name, number in zip(_SCALARS, numbers, strict=True):
+            self._network.set(f"block {name}", number)
+        if self._key is not None and last:
+            backend.shuffle(order[:last], key)
+        backend.fill(order[last : last + 1], last)
+
+    def _check(self, loss: Loss) -> float:
+        """Refuses what resident data would be refused for, and returns the mean weight. The ranks share the work."""
+        total, largest = 0.0, float(np.finfo(np.float32).max)
+        for number, part in enumerate(mapped.pieces(self.count, self._row_bytes)):
+            if number % self._team.size != self._team.rank:
+                continue
+            span = f"[{part.start}:{part.stop}]" if part.start else ""
+            rows = {name: source[part] for name, source in self._sources.items()}
+            arrays.require_finite(arrays.as_matrix(rows["features"], "X"), f"X{span}")
+            as_targets(rows["targets"], loss, self._network.output_width, f"y{span}")
+            if "weights" in rows:
+                weights = arrays.as_matrix(rows["weights"], "sample_weight", column_allowed=True)
+                if weights.shape[1] != 1:
+                    raise InputError(f"sample_weight must hold one number a row, got {weights.shape[1]}.")
+                arrays.require_within(weights, f"sample_weight{span}", "finite numbers of at least 0", 0, largest)
+                total += weights.sum(dtype=np.float64)
+            for piece in rows.values():
+                mapped.release(piece)
+        total = sum(self._team.gather(total))
+        if "weights" in self._sources and total == 0:
+            raise InputError("sample_weight must have at least one weight above zero.")
+        return total / self.count
+
+
+def _on_host(values: Any, name: str, X: Any) -> NDArray[Any]:
+    array = arrays.as_array(values, name)
+    if array.ndim == 0:
+        raise InputError(f"{name} must have a value for each row, got {array!r}.")
+    arrays.require_same_rows(X, array, name)
+    return array.get() if arrays.is_on_gpu(array) else array

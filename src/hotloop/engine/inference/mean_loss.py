@@ -1,0 +1,44 @@
+"""The mean loss of examples that are not trained on. It is summed on the device, and one number comes back."""
+
+from functools import partial
+
+import numpy as np
+
+from hotloop.backends.protocol import PlanTooLargeError, Program
+from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.inference.prediction import Recent
+from hotloop.engine.network import Network
+from hotloop.nn import Loss
+from hotloop.ops import Tensor
+from hotloop.ops.memory import add_to, buffer
+from hotloop.ops.reductions import column_sum
+
+
+class MeanLoss:
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._network, self._loss = network, loss
+        self._programs: Recent[Program] = Recent()
+        # A batch is drawn by the step count. This one is apart from the count of training steps.
+        self._own = {name: network.backend.zeros((1, 1), np.int32) for name in ("step", "first_step")}
+        self._own["loss"] = network.backend.zeros((1, 1), np.float32)
+
+    def __call__(self, examples: Examples) -> float:
+        backend, steps = self._network.backend, examples.start_epoch(None)
+        program = self._programs.get(examples.signature, partial(self._compile, examples))
+        backend.fill(self._own["loss"], 0)
+        for step in range(steps):
+            backend.fill(self._own["step"], step)
+            program.run(examples.tables)
+        return float(backend.read(self._own["loss"])[0, 0]) / examples.targets
+
+    def _compile(self, examples: Examples) -> Program:
+        network, batch = self._network, examples.batch()
+
+        def finish(outputs: Tensor) -> list[Tensor]:
+            return [add_to(buffer("loss"), column_sum(self._loss.of_rows(outputs, batch.targets) * batch.weights))]
+
+        graph = network.trace(batch.inputs, finish, training=False)
+        try:
+            return network.backend.compile(graph, network.buffers | self._own)
+        except PlanTooLargeError as error:
+            raise error.advice(examples.capacity, examples.unit) from None

@@ -1,0 +1,78 @@
+"""Batched inference over sequences."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hotloop.backends.protocol import Memory, Program
+from hotloop.data.arrays import is_on_gpu
+from hotloop.data.sequences import Flat, pack
+from hotloop.engine.capacities import power_of_two
+from hotloop.engine.feeds.corpus import BatchShape, draw, even_shape, packed_shape, resident_tables
+from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent, Runner, compile_inference, output_array
+from hotloop.engine.network import Network
+from hotloop.ir import DType
+from hotloop.ops import Tensor
+from hotloop.ops.memory import assign, buffer, table
+from hotloop.ops.tensor import row_index
+
+_FEWEST_ROWS, _MOST_ROWS = 64, 8192
+
+
+def run_bounds() -> tuple[Tensor, Tensor]:
+    """The first example of the batch in hand, and the one after its last. The host sets them."""
+    return buffer("first", dtype=DType.INT), buffer("stop", dtype=DType.INT)
+
+
+class SequencePredictor:
+    """Runs `finish(model(*sequences))`."""
+
+    def __init__(self, network: Network, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
+        self._network, self._finish, self._batch_size = network, finish, batch_size
+        self._programs: Recent[Program] = Recent()
+        self.last_program: Program | None = None
+
+    def __call__(self, inputs: list[Flat], out: Any, run: Runner) -> Any:
+        network, side, examples = self._network, self._network.output_side, len(inputs[0].lengths)
+        backend, width = network.backend, network.output_width
+        on_gpu = all(is_on_gpu(flat.values) for flat in inputs) and backend.device == "cuda"
+        starts = np.arange(examples + 1) if side is None else inputs[side].offsets
+        stacked = side is not None and inputs[side].is_array
+        leading = (examples, inputs[side].longest) if side is not None and stacked else (int(starts[-1]),)
+        result = output_array(network, (*leading, width), on_gpu, out)
+        rows = result.reshape(-1, width)
+
+        shape = self._shape(inputs)
+        tables = resident_tables(network, inputs, shape.even, checked=not on_gpu)
+        for first, stop in pairwise(pack([flat.offsets for flat in inputs], shape.rows, shape.count).tolist()):
+            part = rows[starts[first] : starts[stop]]
+            if not len(part):
+                continue
+            memory = tables | {"outputs": part if on_gpu else backend.empty(part.shape, np.float32)}
+            network.set("first", first)
+            network.set("stop", stop)
+            self.last_program = self._programs.get(shape, partial(self._compile, shape, memory))
+            run(self.last_program, memory)
+            if not on_gpu:
+                part[...] = backend.read(memory["outputs"])
+        return result if side is None or stacked else [rows[start:stop] for start, stop in pairwise(starts)]
+
+    def _shape(self, inputs: Sequence[Flat]) -> BatchShape:
+        even = even_shape(inputs, min(self._batch_size, power_of_two(len(inputs[0].lengths))))
+        most = min(_MOST_ROWS, power_of_two(LARGEST_OUTPUT // self._network.output_width))
+        rows = max(_FEWEST_ROWS, min(most, power_of_two(max(len(flat.values) for flat in inputs))))
+        return even or packed_shape(inputs, rows // 4, [rows] * len(inputs))
+
+    def _compile(self, shape: BatchShape, memory: Memory) -> Program:
+        network, (first, stop) = self._network, run_bounds()
+        drawn = draw(network, shape, first, stop)
+        live = stop - first if network.output_side is None else drawn[network.output_side].live
+
+        def finish(outputs: Tensor) -> list[Tensor]:
+            return [assign(table("outputs", outputs.width), self._finish(outputs), row_index(outputs.rows) < live)]
+
+        graph = network.trace([each.sequences for each in drawn], finish, training=False)
+        return compile_inference(network, graph, memory, shape.count, "sequences")

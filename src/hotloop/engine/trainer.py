@@ -1,0 +1,347 @@
+"""The public face of the engine: a model, a loss and an optimizer on a device."""
+
+import os
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.backends import choose_backend
+from hotloop.backends.protocol import Memory, Program, Timing
+from hotloop.data.arrays import as_array, as_matrix
+from hotloop.data.mapped import as_bytes, mapping_of
+from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
+from hotloop.distributed import ALONE, Team, world
+from hotloop.engine.feeds.examples import Examples, TableExamples
+from hotloop.engine.feeds.sequence_examples import SequenceExamples
+from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
+from hotloop.engine.inference.generation import Generator, Search
+from hotloop.engine.inference.mean_loss import MeanLoss
+from hotloop.engine.inference.prediction import Runner, TablePredictor, run_once
+from hotloop.engine.inference.sequence_prediction import SequencePredictor
+from hotloop.engine.network import Network
+from hotloop.engine.profiling import Profile, against_floors, restored
+from hotloop.engine.training.checkpoint import run_seed
+from hotloop.engine.training.fitting import Fitting
+from hotloop.engine.training.loop import Loop
+from hotloop.engine.training.progress import Epoch
+from hotloop.errors import InputError, require_integer
+from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
+from hotloop.nn.losses import as_loss
+from hotloop.nn.scope import require_layer
+from hotloop.ops import Tensor
+from hotloop.optim import Adam, Optimizer
+
+
+class Trainer:
+    """Trains and runs a model made of `hl.nn` layers. Its parameters are made when it first sees X.
+
+    X is a matrix of rows or, for a sequence model, a tuple with an item for each of its inputs: an array of token ids
+    of shape (sequences, length), or a list of sequences of any lengths.
+
+    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", or an `hl.nn.Loss`.
+    optimizer: `hl.optim.Adam()` by default.
+    batch_size: rows, or sequences, in a batch.
+    batch_tokens: packs each batch with about this many tokens of the longer input, in place of `batch_size`.
+    seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
+    device: "cpu", "cuda" or "auto".
+    precision: "bf16", "fp32", "fp32-strict" or "auto".
+    deterministic: makes a GPU run repeat bit for bit, at some cost in speed.
+    capture: False launches each GPU kernel from the host, for debuggers and profilers.
+    memory_budget: bytes, or a size such as "2GB". A larger table streams through that much of the device's memory.
+        By default, a table streams only if it does not fit.
+
+    Under `mpirun`, all ranks train one model. Each is given all of the data, and takes its share of each batch.
+    """
+
+    def __init__(
+        self,
+        model: Layer,
+        loss: str | Loss = "squared_error",
+        optimizer: Optimizer | None = None,
+        *,
+        batch_size: int = 256,
+        batch_tokens: int | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        deterministic: bool = False,
+        capture: bool = True,
+        memory_budget: int | str | None = None,
+    ) -> None:
+        require_layer("model", model)
+        if not isinstance(optimizer, Optimizer | None):
+            raise InputError(f"optimizer must come from hl.optim, such as hl.optim.Adam(1e-3), got {optimizer!r}.")
+        require_integer("batch_size", batch_size)
+        if batch_tokens is not None:
+            require_integer("batch_tokens", batch_tokens)
+        if seed is not None:
+            require_integer("seed", seed, least=0)
+        self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
+        self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
+        self.seed, self._seed_is_drawn = world().draw_seed() if seed is None else int(seed), seed is None
+        self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
+        self._optimizer = optimizer or Adam()
+        self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
+        self.device, self.precision = self._backend.device, self._backend.precision
+        self.input_width: int | None = None
+        self._network: Network | None = None
+        self._loop: Loop | None = None
+        self._predictors: dict[bool, TablePredictor | SequencePredictor] = {}
+        self._last_predictor: TablePredictor | SequencePredictor | None = None
+        self._generator: Generator | None = None
+        self._mean_loss: MeanLoss | None = None
+        self._early_parameters: dict[str, Any] = {}
+        self._streaming = ""  # how the latest training data was streamed, if it was
+        self._turn = threading.RLock()  # a compiled program has one set of buffers, so threads take turns at it
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer if self._loop is None else self._loop.optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The optimizer's peak rate. A new value, set between fits or from `on_epoch`, holds from the next step."""
+        return self.optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._optimizer = replace(self._optimizer, learning_rate=rate)
+        if self._loop is not None:
+            self._loop.optimizer = self._optimizer
+
+    def build(self, input_width: int | None = None) -> "Trainer":
+        """Makes the parameters for rows of this width, or for sequences. `fit` and `predict` do it if need be."""
+        if input_width is not None:
+            require_integer("input_width", input_width)
+            input_width = int(input_width)
+        if self._network is None:
+            network = Network(self.model, input_width, self._backend, self.seed)
+            early, self._early_parameters = self._early_parameters, {}
+            if early:
+                network.store.write(early)
+            self._network, self.input_width = network, input_width
+        elif input_width != self.input_width:
+            built = "a tuple of sequences" if self.input_width is None else f"{self.input_width} columns"
+            raise InputError(f"The model was built for {built}, and X has {input_width or 'sequences'}.")
+        return self
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        epochs: int | None = None,
+        *,
+        sample_weight: Any = None,
+        shuffle: bool = True,
+        verbose: bool = False,
+        on_epoch: Callable[[Epoch], object] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        max_seconds: float | None = None,
+        target_loss: float | None = None,
+    ) -> list[Epoch]:
+        """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
+
+        y holds a class number a row for cross-entropy, and otherwise a number for each output. A model that scores
+        each token needs a sequence of those for each of its sequences.
+
+        epochs: the length of the run. By default 1, or with `resume`, the length that was planned.
+        on_epoch: gets each epoch's record, and ends the training by returning True. If it has the methods
+            `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too.
+        checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C or SIGTERM.
+        resume: goes on with the run in `checkpoint`. The result includes its earlier epochs.
+        max_seconds: stops about so long after this call began, within an epoch if need be.
+        target_loss: stops after the first epoch whose loss is at most this.
+        """
+        fitting = Fitting(epochs, bool(shuffle), bool(verbose), on_epoch, checkpoint, resume, max_seconds, target_loss)
+        seed = run_seed(None, checkpoint, resume) if resume and self._seed_is_drawn else self.seed
+        loop, examples = self._training(X, y, sample_weight)
+        if seed != self.seed:
+            self.seed = seed
+            loop.network.reseed(seed)
+        return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
+
+    def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
+        """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
+        loop, examples = self._training(X, y, sample_weight)
+        if examples.start_epoch(None) > 1:
+            raise InputError(
+                f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}."
+            )
+        step = loop.prepare(examples, epochs=1)
+        step.run_gradient(examples.tables)
+        loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
+        step.clear()
+        return loss, gradients
+
+    def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+        """The loss of any number of examples, without dropout and without training. It is summed on the device."""
+        with self._turn:
+            network, examples = self._examples(X, y, sample_weight)
+            self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
+            return self._mean_loss(examples)
+
+    def predict(self, X: Any, *, out: Any = None) -> Any:
+        """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
+
+        Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
+        """
+        with self._turn:
+            return self._predict(X, out, probabilities=False)
+
+    def predict_proba(self, X: Any, *, out: Any = None) -> Any:
+        """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
+        with self._turn:
+            return self._predict(X, out, probabilities=True)
+
+    def generate(
+        self,
+        sources: Any,
+        *,
+        start_id: int,
+        end_id: int,
+        max_length: Any,
+        beam: int = 1,
+        length_penalty: float = 1.0,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> list[NDArray[np.int32]]:
+        """An encoder-decoder model's target for each source: the ids after `start_id` and before `end_id`.
+
+        max_length: the most ids in a target, as one number or one for each source.
+        beam: the hypotheses kept. They are ranked by log probability over `length ** length_penalty`. 1 is greedy.
+        temperature: above 0, samples from the softmax of the logits over it.
+        top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
+        seed: with a source's place in the list, decides its sample. None draws one.
+        """
+        search = Search(start_id, end_id, beam, length_penalty, temperature, top_k, top_p)
+        if seed is not None:
+            require_integer("seed", seed, least=0)
+        seed = secrets.randbits(31) if seed is None else int(seed)
+        with self._turn:
+            self._generator = self._generator or Generator(self.build()._built())
+            return self._generator(flatten(sources, "sources"), search, max_length, seed)
+
+    def parameters(self) -> dict[str, NDArray[np.float32]]:
+        """A copy of each parameter, by name."""
+        return self._built().store.read()
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Sets the named parameters and leaves the others, and the optimizer's state, as they are."""
+        if not isinstance(parameters, Mapping):
+            raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
+        if self._network is None:
+            self._early_parameters |= {name: np.array(values) for name, values in parameters.items()}
+        else:
+            self._network.store.write(parameters)
+
+    def describe(self) -> str:
+        """The kernels of the latest training step and the latest prediction, with their shapes and buffers."""
+        step = self._loop and self._loop.step
+        programs = {"training step": [step.gradient, step.update]} if step else {}
+        if self._last_predictor and self._last_predictor.last_program:
+            programs["prediction"] = [self._last_predictor.last_program]
+        lines = [self._streaming] if self._streaming else []
+        for title, parts in programs.items():
+            kernels = [kernel for part in parts for kernel in part.describe()]
+            lines.append(f"{title} on {self.device} in {self.precision}: {len(kernels)} launches")
+            lines += [f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1)]
+        return "\n".join(lines) or "Nothing is compiled before the first fit or predict."
+
+    def profile(self, X: Any, y: Any = None) -> Profile:
+        """Times each kernel of the training step on X and y, or with no y, of a prediction. It changes no weight.
+
+        The kernels are those that `fit` or `predict_proba` last chose for this shape, so call that first to tune them.
+        """
+        measured: list[Timing] = []
+
+        def time_first_batch(program: Program, tables: Memory) -> None:
+            measured.extend([] if measured else program.timings(tables))
+
+        if y is None:
+            self._predict(X, None, isinstance(self.loss, BinaryCrossEntropy | CrossEntropy), time_first_batch)
+        else:
+            loop, examples = self._training(X, y, None)
+            step = loop.prepare(examples, epochs=1)
+            with restored(self._built()):
+                measured += [*step.gradient.timings(examples.tables), *step.update.timings(examples.tables)]
+        return against_floors(self._backend, measured)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, its settings and its weights to one file, which `hl.load` opens."""
+        from hotloop.engine.saving import save_trainer
+
+        save_trainer(self, path)
+
+    def __reduce__(self) -> NoReturn:
+        """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
+        raise InputError("A Trainer cannot be copied or pickled. Use save and hl.load, or parameters().")
+
+    def _built(self) -> Network:
+        if self._network is None:
+            raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
+        return self._network
+
+    def _inputs(self, X: Any) -> tuple[Network, Any]:
+        """X as a matrix or as a list of flattened sequences, and the network for it."""
+        if not holds_sequences(X):
+            features = as_matrix(X, "X")
+            return self.build(features.shape[1])._built(), features
+        inputs, network = flatten_inputs(X), self.build()._built()
+        if len(inputs) != len(network.vocabularies):
+            raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
+        return network, inputs
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any, team: Team = ALONE) -> tuple[Network, Examples]:
+        network, inputs = self._inputs(X)
+        examples: Examples
+        if self.input_width is None:
+            sizes = self.batch_size, self.batch_tokens
+            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight, team)
+        else:
+            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight, team)
+        return network, examples
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
+        X = X if holds_sequences(X) else as_array(X, "X")
+        examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())[1]
+        self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
+        self._loop = self._loop or Loop(self._built(), self.loss, self._optimizer)
+        return self._loop, examples
+
+    def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
+        if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
+            return None
+        arguments = self.build(X.shape[1])._built(), self.loss, self.batch_size, X
+        budget = streaming_budget(*arguments, sample_weight is not None, self.memory_budget)
+        return None if budget is None else StreamedExamples(*arguments, y, sample_weight, world(), budget)
+
+    def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
+        in_file = mapping_of(X) is not None and X.ndim == 2 and X.size  # converted piece by piece
+        network, inputs = (self.build(X.shape[1])._built(), X) if in_file else self._inputs(X)
+        if probabilities not in self._predictors:
+            finish = self._probabilities if probabilities else _unchanged
+            self._predictors[probabilities] = (
+                SequencePredictor(network, finish, self.batch_size)
+                if self.input_width is None
+                else TablePredictor(network, self.input_width, finish, self.batch_size)
+            )
+        self._last_predictor = self._predictors[probabilities]
+        return self._last_predictor(inputs, out, run)
+
+    def _probabilities(self, outputs: Tensor) -> Tensor:
+        probabilities = self.loss.probabilities(outputs)
+        if probabilities is None:
+            raise InputError(f"predict_proba needs a cross-entropy loss, and this trainer's is {self.loss}.")
+        return probabilities
+
+
+def _unchanged(outputs: Tensor) -> Tensor:
+    return outputs

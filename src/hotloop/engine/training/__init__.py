@@ -1,0 +1,1 @@
+"""The training step, the loop that replays it, and what happens between epochs."""

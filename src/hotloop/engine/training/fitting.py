@@ -1,0 +1,79 @@
+"""One call of `fit`: a new run, or the rest of one from a checkpoint, on every rank."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hotloop.distributed import world
+from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.feeds.streaming import StreamedExamples
+from hotloop.engine.training.checkpoint import Checkpoint, differences, identity_of, open_checkpoint
+from hotloop.engine.training.loop import Loop
+from hotloop.engine.training.progress import Epoch, Progress, Run, report
+from hotloop.engine.training.supervision import Supervisor
+from hotloop.errors import InputError, require_integer
+from hotloop.storage.atomic import PathLike
+
+
+@dataclass
+class Fitting:
+    """The arguments of `Trainer.fit`. They are checked, and the clock starts, before the data is touched."""
+
+    epochs: int | None
+    shuffle: bool
+    verbose: bool
+    on_epoch: Callable[[Epoch], object] | None
+    checkpoint: PathLike | None
+    resume: bool
+    max_seconds: float | None
+    target_loss: float | None
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None:
+            require_integer("epochs", self.epochs)
+        if not isinstance(self.resume, bool):
+            raise InputError(f"resume must be True or False, got {self.resume!r}. The file is given as checkpoint.")
+        self._supervisor = Supervisor(world(), self.on_epoch, self.max_seconds, self.target_loss)
+
+    def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
+        team, run, ended = world(), Run(1, loop.steps), False
+        identity = {}
+        if self.checkpoint is not None or team.size > 1:
+            identity = identity_of(loop, examples, batch, seed, self.shuffle)
+        if self.checkpoint is not None:
+            checkpoint = Checkpoint(self.checkpoint, loop, examples, identity, self.on_epoch)
+            self._supervisor.keep_checkpoint(checkpoint.path, checkpoint.save)
+        if self.resume:
+            file = open_checkpoint(self.checkpoint)
+            run, ended = checkpoint.restore(file)
+        run.epochs = int(self.epochs or run.epochs)
+        if team.size > 1:
+            self._agree(loop, identity, (run.epochs, loop.steps + run.done, examples.layout, self.checkpoint is None))
+        ended = any(team.gather(ended or self._supervisor.is_complete(run)))
+        if self.verbose and self.resume:
+            place = f"{'in' if run.done else 'after'} epoch {len(run.history) + bool(run.done)} of {run.epochs}"
+            report(f"the run ended {place}" if ended else f"resuming {place}")
+        if ended:
+            loop.steps += run.done
+            return run.history
+        if self.verbose and isinstance(examples, StreamedExamples):
+            report(str(examples))
+        if self.verbose and team.size > 1:
+            report(f"training on {team.size} ranks")
+        return loop.fit(examples, run, self.shuffle, Progress(run.epochs, self.verbose), self._supervisor)
+
+    @staticmethod
+    def _agree(loop: Loop, identity: dict[str, object], plan: tuple[object, ...]) -> None:
+        """Requires that all ranks were asked for the same run, and gives them rank 0's weights."""
+        team, store = world(), loop.network.store
+        answers = team.gather((identity, (*plan, loop.network.backend.device, loop.optimizer.settings(0))))
+        for rank, (other, other_plan) in enumerate(answers):
+            different = differences(answers[0][0], other) or "another device or plan" * (other_plan != answers[0][1])
+            if different:
+                raise InputError(
+                    f"Rank {rank} has {different} than rank 0. Give every rank the same model and all the data: each "
+                    "takes its own share. To run each process by itself, set HOTLOOP_MPI=off."
+                )
+        parameters = store.read()
+        for array in parameters.values():
+            team.share(array)
+        store.write(parameters)

@@ -1,0 +1,53 @@
+"""The records of an epoch and of a run, and progress on standard error."""
+
+import sys
+from dataclasses import dataclass, field
+
+from hotloop.distributed import world
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One pass over the data: its number from 1, the mean loss of its rows as they were met, and examples a second."""
+
+    epoch: int
+    loss: float
+    seconds: float
+    rate: float
+
+
+@dataclass
+class Run:
+    """How far one `fit` has come, in this process or in those whose checkpoints it resumes."""
+
+    epochs: int  # as planned
+    first_step: int  # the trainer's step count when it began
+    history: list[Epoch] = field(default_factory=list)
+    done: int = 0  # the steps, summed loss and seconds of the epoch in hand
+    loss: float = 0.0
+    seconds: float = 0.0
+
+
+def report(line: str) -> None:
+    if world().rank == 0:
+        print(("\r\x1b[K" if sys.stderr.isatty() else "") + line, file=sys.stderr, flush=True)
+
+
+class Progress:
+    """A line for each epoch. On a terminal, the line of the epoch in hand is rewritten as it advances."""
+
+    def __init__(self, epochs: int, enabled: bool) -> None:
+        self._epochs, self._enabled = epochs, enabled and world().rank == 0
+        self._live = self._enabled and sys.stderr.isatty()
+
+    def during(self, state: Epoch, share: float) -> None:
+        if self._live:
+            self._show(state, f"{share:.0%}", end="")
+
+    def after(self, state: Epoch, share: float = 1.0) -> None:
+        if self._enabled:
+            self._show(state, f"{state.seconds:.3g} s" + (f", stopped at {share:.0%}" if share < 1 else ""), end="\n")
+
+    def _show(self, state: Epoch, tail: str, end: str) -> None:
+        line = f"epoch {state.epoch}/{self._epochs}  loss {state.loss:.4f}  {state.rate:,.0f} samples/s  {tail}"
+        print(("\r\x1b[K" if self._live else "") + line, end=end, file=sys.stderr, flush=True)

@@ -1,0 +1,97 @@
+"""What happens between runs of steps: the decisions to stop, and when to save."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hotloop.distributed import Team
+from hotloop.engine.training.progress import Epoch, Run, report
+from hotloop.errors import InputError, require_number
+
+_SECONDS_BETWEEN_SAVES = 60.0  # within an epoch
+_TRAINING_PER_SAVE = 10.0  # a save waits until training has taken so many times as long as the last one did
+
+
+class Supervisor:
+    """Every decision is the same on all ranks."""
+
+    def __init__(
+        self,
+        team: Team,
+        on_epoch: Callable[[Epoch], object] | None,
+        max_seconds: float | None,
+        target_loss: float | None,
+    ) -> None:
+        if on_epoch is not None and not callable(on_epoch):
+            raise InputError(f"on_epoch must be a function of an epoch's record, got {on_epoch!r}.")
+        if max_seconds is not None:
+            require_number("max_seconds", max_seconds, positive=True)
+        if target_loss is not None:
+            require_number("target_loss", target_loss)
+        self._team, self._on_epoch, self._target_loss = team, on_epoch, target_loss
+        self._saved_at, self._save_seconds = time.perf_counter(), 0.0
+        self._deadline = self._saved_at + (max_seconds or math.inf)
+        self._save: Callable[[Run], None] | None = None
+        self._path, self._signal = "", 0
+        self._handlers: dict[int, Any] = {}
+
+    def keep_checkpoint(self, path: str, save: Callable[[Run], None]) -> None:
+        self._path, self._save = path, save
+
+    def is_complete(self, run: Run) -> bool:
+        reached = self._target_loss is not None and any(x.loss <= self._target_loss for x in run.history[-1:])
+        return reached or len(run.history) >= run.epochs
+
+    def within_epoch(self, run: Run) -> bool:
+        """Whether to stop here."""
+        return self._decide(run, False, _SECONDS_BETWEEN_SAVES)
+
+    def after_epoch(self, run: Run) -> bool:
+        asked = self._on_epoch is not None and bool(self._on_epoch(run.history[-1]))
+        return self._decide(run, asked or self.is_complete(run), 0.0)
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Puts Ctrl-C and SIGTERM off until the next decision, if there is a checkpoint to save. A second one acts."""
+        if self._save is not None and threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._handlers[number] = signal.signal(number, self._note)
+        try:
+            yield
+        finally:
+            for caught, handler in self._handlers.items():
+                signal.signal(caught, handler)
+        if self._signal:  # it came during the last save
+            self._exit(self._signal)
+
+    def _note(self, number: int, frame: object) -> None:
+        if self._signal == number == signal.SIGINT and self._team.size == 1:  # launchers may deliver a signal twice
+            raise KeyboardInterrupt
+        self._signal = number
+
+    def _decide(self, run: Run, stop: bool, least_seconds: float) -> bool:
+        now = time.perf_counter()
+        due = now - self._saved_at >= max(least_seconds, _TRAINING_PER_SAVE * self._save_seconds)
+        stops, signals, dues = zip(*self._team.gather((stop or now >= self._deadline, self._signal, due)), strict=True)
+        stop, number = any(stops), max(signals)
+        if self._save is not None and (stop or number or dues[0]):
+            began = time.perf_counter()
+            self._save(run)
+            self._saved_at = time.perf_counter()
+            self._save_seconds = self._saved_at - began
+        if number:
+            place = f"in epoch {len(run.history) + 1}" if run.done else f"after epoch {len(run.history)}"
+            report(f"Interrupted {place} of {run.epochs}. The run is saved in {self._path}, and can be resumed.")
+            self._exit(number)
+        return stop
+
+    def _exit(self, number: int) -> None:
+        """Does what the signal would have done, except that SIGTERM lets Python clean up."""
+        if callable(handler := self._handlers.get(number)):
+            handler(number, None)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,1 +1,0 @@
-"""The training loop, prediction, and the state that they share."""

@@ -1,0 +1,223 @@
+"""Generation against plain Python over `predict`, which runs the whole decoder and has no cache."""
+
+from collections import Counter
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import log_softmax, softmax
+
+import hotloop as hl
+from hotloop import nn
+from hotloop.engine.inference import generation
+from hotloop.errors import InputError
+from tests.support.sequences import random_sequences, small_transformer
+
+WORDS, START, END = 5, 1, 0
+IDS = {"start_id": START, "end_id": END}
+SOURCES = random_sequences([5, 1, 33, 17, 0, 12, 3, 8, 2, 21, 9, 4], vocabulary=WORDS)
+
+
+@cache
+def half_trained(model):
+    """Weights that have begun to learn to shuffle the start of a source. Random ones would repeat one token forever."""
+    generator = np.random.default_rng(0)
+    sources = random_sequences(generator.integers(1, 11, 1000), 1, WORDS)
+    targets = [generator.permutation(x[x != END]) for x in sources]
+    trainer = hl.Trainer(model, "cross_entropy", hl.optim.Adam(5e-3), batch_size=16, seed=0, device="cpu")
+    trainer.fit((sources, [[START, *x] for x in targets]), [[*x, END] for x in targets], epochs=2)
+    return trainer.parameters()
+
+
+def build(setting, **changes):
+    trainer = setting.trainer(small_transformer(vocab_size=WORDS, **changes), "cross_entropy")
+    trainer.set_parameters(half_trained(trainer.model))
+    return trainer.build()
+
+
+@pytest.fixture
+def trainer(native_exact_setting):
+    return build(native_exact_setting)
+
+
+def generated(trainer, sources, **options):
+    return [tuple(ids.tolist()) for ids in trainer.generate(sources, **IDS, **options)]
+
+
+def log_probabilities(trainer, pairs):
+    """For each source and target: a row for each of the target's tokens, and one for what follows."""
+    logits = trainer.predict(([source for source, _ in pairs], [[START, *target] for _, target in pairs]))
+    return [log_softmax(x.astype(np.float64), 1) for x in logits]
+
+
+def beam_search(trainer, sources, beam, limit, penalty):
+    """A hypothesis is its tokens, with END once it has ended, and their summed log probability."""
+    beams = [[((), 0.0)] for _ in sources]
+    for step in range(limit + 1):
+        pairs = [(source, tokens) for source, kept in zip(sources, beams, strict=True) for tokens, _ in kept]
+        following = iter(log_probabilities(trainer, pairs))
+        for kept in beams:
+            grown = []
+            for (tokens, score), rows in zip(kept, following, strict=False):
+                words = () if END in tokens else [END] if step == limit else range(WORDS)
+                grown += [((*tokens, word), score + rows[-1, word]) for word in words] or [(tokens, score)]
+            kept[:] = sorted(grown, key=lambda x: -x[1] / len(x[0]) ** penalty)[:beam]
+    return [kept[0][0][:-1] for kept in beams]
+
+
+@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "tie_embeddings": True}], ids=["post-norm", "pre-norm-tied"])
+def test_greedy_decoding_gives_the_same_tokens_with_and_without_the_cache(changes, native_exact_setting):
+    trainer = build(native_exact_setting, **changes)
+    outputs = generated(trainer, SOURCES, max_length=12)
+    assert outputs == beam_search(trainer, SOURCES, 1, 12, 0.0)
+    assert len(set(outputs)) > 3
+
+
+def test_each_cached_token_is_the_best_without_the_cache_to_within_rounding(native_setting):
+    trainer = build(native_setting)
+    trainer.set_parameters({"output.bias": trainer.parameters()["output.bias"] - 20 * np.eye(WORDS)[END]})
+    outputs = generated(trainer, SOURCES, max_length=40)
+    scores = log_probabilities(trainer, list(zip(SOURCES, outputs, strict=True)))
+    shortfall = np.array([x[:-1].max(1) - x[np.arange(40), ids] for x, ids in zip(scores, outputs, strict=True)])
+    assert shortfall.max() < 0.1 and np.mean(shortfall == 0) > 0.95
+
+
+def test_a_tiny_search(exact_setting):
+    model = nn.Transformer(WORDS, width=16, heads=1, layers=1, feed_forward=16)
+    trainer, sources = exact_setting.trainer(model, "cross_entropy"), [[2, 3, 4]]
+    trainer.set_parameters({"output.bias": -3 * np.eye(WORDS)[END]})
+    (output,) = generated(trainer, sources, max_length=2, beam=2)
+    assert len(output) == 2
+    assert [output] == beam_search(trainer, sources, 2, 2, 1.0)
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0, 2.0])
+def test_a_wide_beam_finds_what_exhaustive_search_finds(penalty, trainer):
+    every = [tokens for length in range(4) for tokens in product(range(1, WORDS), repeat=length)]
+    sources, expected = SOURCES[:4], []
+    for source in sources:
+        scores = log_probabilities(trainer, [(source, tokens) for tokens in every])
+        ranks = [
+            x[np.arange(len(x)), [*ids, END]].sum() / len(x) ** penalty for x, ids in zip(scores, every, strict=True)
+        ]
+        expected.append(every[np.argmax(ranks)])
+    assert generated(trainer, sources, max_length=3, beam=len(every), length_penalty=penalty) == expected
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+def test_an_ended_beam_gains_no_tokens_and_its_score_stands(penalty, trainer):
+    outputs = generated(trainer, SOURCES, max_length=10, beam=4, length_penalty=penalty)
+    assert outputs == beam_search(trainer, SOURCES, 4, 10, penalty)
+    assert outputs != generated(trainer, SOURCES, max_length=10)
+    assert min(map(len, outputs)) < 5
+
+
+def test_options_may_be_numpy_integers(trainer):
+    options = {"start_id": 0, "end_id": 1, "max_length": 3, "beam": 2}
+    expected = trainer.generate([[2, 3]], **options)
+    actual = trainer.generate([[2, 3]], **{name: np.int64(number) for name, number in options.items()})
+    assert actual[0].tolist() == expected[0].tolist()
+
+
+def test_each_source_has_its_own_limit(trainer):
+    full, limits = generated(trainer, SOURCES, max_length=12), np.arange(len(SOURCES)) % 4
+    assert generated(trainer, SOURCES, max_length=limits) == [x[:n] for x, n in zip(full, limits, strict=True)]
+
+
+@pytest.mark.parametrize("options", [{"beam": 4}, {"temperature": 1.0, "seed": 3}], ids=["beam", "sampled"])
+def test_outputs_do_not_depend_on_how_sources_are_batched(options, monkeypatch):
+    trainer = hl.Trainer(small_transformer(vocab_size=WORDS), "cross_entropy", seed=0)
+    together = generated(trainer, SOURCES, max_length=6, **options)
+    monkeypatch.setitem(generation._MOST_ROWS, "cpu", 4)
+    assert generated(trainer, SOURCES, max_length=6, **options) == together
+
+
+def test_a_seed_decides_the_samples(native_default_setting):
+    trainer = build(native_default_setting)
+    first, other, again = (generated(trainer, SOURCES, max_length=12, temperature=1.0, seed=x) for x in (1, 2, 1))
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"temperature": 0.6}, {"top_k": 3}, {"top_p": 0.7}, {"temperature": 2.0, "top_k": 4, "top_p": 0.6}],
+    ids=str,
+)
+def test_samples_of_two_tokens_follow_the_filtered_distribution(options, trainer):
+    options, source, draws = {"temperature": 1.0} | options, SOURCES[0], 1000
+
+    def chances(tokens):
+        weights = softmax(log_probabilities(trainer, [(source, tokens)])[0][-1] / options["temperature"])
+        kept = np.argsort(-weights)[: options.get("top_k")]
+        before = np.cumsum(weights[kept]) - weights[kept]
+        kept = kept[before < options.get("top_p", 1) * weights[kept].sum()]
+        return dict(zip(kept.tolist(), weights[kept] / weights[kept].sum(), strict=True))
+
+    expected = {}
+    for first, chance in chances(()).items():
+        for second, then in ({END: 1.0} if first == END else chances((first,))).items():
+            expected[tuple(x for x in (first, second) if x != END)] = draws * chance * then
+    seen = Counter(generated(trainer, [source] * draws, max_length=2, seed=0, **options))
+    assert len(expected) > 2 and seen.keys() <= expected.keys()
+    assert stats.chisquare([seen[x] for x in expected], list(expected.values())).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-9}, {"temperature": 1e-35}], ids=str)
+def test_the_narrowest_sampling_is_greedy(options, trainer):
+    sampled = generated(trainer, SOURCES, max_length=12, **({"temperature": 1.0} | options))
+    assert sampled == generated(trainer, SOURCES, max_length=12)
+
+
+def test_generation_follows_new_weights(native_default_setting):
+    trainer = build(native_default_setting)
+    for word in (2, 3):
+        trainer.set_parameters({"output.bias": 50 * np.eye(WORDS)[word]})
+        assert generated(trainer, SOURCES, max_length=3) == [(word,) * 3] * len(SOURCES)
+
+
+def test_many_counts_and_lengths_of_sources_need_few_programs(monkeypatch):
+    trainer, shapes = hl.Trainer(nn.Transformer(WORDS, 4, 1, 1, 4), "cross_entropy", seed=0), []
+    graphs_of = generation.decoding_graphs
+    monkeypatch.setattr(generation, "decoding_graphs", lambda *given: shapes.append(given[1]) or graphs_of(*given))
+    for size in range(1, 200, 3):
+        generated(trainer, [[2] * size], max_length=0)
+        generated(trainer, [[2]] * size, max_length=0)
+    assert len(shapes) <= 8
+    assert generated(trainer, [], max_length=5) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"beam": 0}, "beam must be a positive integer"),
+        ({"beam": 1000}, "beam .*at most 256"),
+        ({"beam": 2, "temperature": 1.0}, "needs beam=1"),
+        ({"top_k": 5}, "Give a temperature above 0"),
+        ({"temperature": -1}, "temperature must be a number"),
+        ({"temperature": 1, "top_p": 1.5}, "top_p .*at most 1"),
+        ({"temperature": 1, "top_k": 0}, "top_k must be a positive integer"),
+        ({"length_penalty": float("nan")}, "length_penalty must be a number"),
+        ({"end_id": WORDS}, "must be in the vocabulary"),
+        ({"max_length": -1}, "max_length must hold a length from 0"),
+        ({"max_length": [1, 2, 3]}, "one for each of the 2 sources"),
+        ({"sources": [[WORDS]]}, "token id from 0 to 4, got 5"),
+        ({"sources": [1, 2]}, "sources must be a list of sequences"),
+        ({"seed": -1}, "seed must be an integer"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    trainer = hl.Trainer(nn.Transformer(WORDS, 4, 1, 1, 4), "cross_entropy")
+    with pytest.raises(InputError, match=message):
+        trainer.generate(**({"sources": [[1], [2]], "max_length": 3} | IDS | options))
+
+
+def test_a_model_that_sees_ahead_cannot_generate():
+    class Peeking(nn.Layer):
+        def forward(self, scope, source, target):
+            x = scope.apply("embedding", nn.Embedding(WORDS, 4), target)
+            return scope.apply("output", nn.Dense(WORDS), scope.apply("block", nn.EncoderBlock(1, 4), x, target))
+
+    with pytest.raises(InputError, match="must be causal"):
+        generated(hl.Trainer(Peeking(), "cross_entropy"), [[1]], max_length=3)
