@@ -15,11 +15,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from hotloop.data.csv_reader import CsvOptions
-from hotloop.data.preparation import Preparation
-from hotloop.models.settings import Settings
-from hotloop.models.table_problem import read_problem
-from hotloop.models.table_training import ESTIMATORS
+from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.commands.problem import read_problem
+from hotloop.tables.commands.training import ESTIMATORS
+from hotloop.tables.files.csv_reader import CsvOptions
+from hotloop.tables.settings import Settings
 
 # Each file's target, metric and extra marks for a missing value.
 TABLES = {

@@ -9,20 +9,20 @@ from hotloop.errors import HotloopError
 if TYPE_CHECKING:
     from hotloop import nn, ops, optim
     from hotloop.engine.trainer import Trainer
-    from hotloop.models.estimators import MLPClassifier, MLPRegressor
-    from hotloop.models.loading import load
-    from hotloop.models.translator import Translator
+    from hotloop.loading import load
+    from hotloop.tables.estimators import MLPClassifier, MLPRegressor
+    from hotloop.text.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translator", "load", "nn", "ops", "optim"]
 
 # Names load on first use, so that `import hotloop` does not wait for scikit-learn.
 _HOMES = {
-    "MLPClassifier": "hotloop.models.estimators",
-    "MLPRegressor": "hotloop.models.estimators",
+    "MLPClassifier": "hotloop.tables.estimators",
+    "MLPRegressor": "hotloop.tables.estimators",
     "Trainer": "hotloop.engine.trainer",
-    "Translator": "hotloop.models.translator",
-    "load": "hotloop.models.loading",
+    "Translator": "hotloop.text.translator",
+    "load": "hotloop.loading",
 }
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hotloop as hl
-from hotloop.models.translator_demo import synthetic_dates
+from hotloop.cli.demo_translator import synthetic_dates
 from tests.support.runs import python
 from tests.support.text import DATES, ROOT, SAVED, hotloop, write_pairs  # noqa: F401
 

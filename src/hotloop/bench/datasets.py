@@ -82,9 +82,9 @@ def from_files(train: Path, test: Path | None, target: str) -> Dataset:
 
 
 def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    from hotloop.data.csv_reader import CsvOptions
-    from hotloop.data.table_reader import read_table
-    from hotloop.data.values import as_numbers
+    from hotloop.tables.columns.values import as_numbers
+    from hotloop.tables.files.csv_reader import CsvOptions
+    from hotloop.tables.files.reader import read_table
 
     table, _ = read_table(path, CsvOptions())
     if len(table.names) < 2:

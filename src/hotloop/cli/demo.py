@@ -6,8 +6,8 @@ from hotloop.cli.terminal import metrics_line, say
 
 def demo(device: Device = "auto", precision: Precision = "auto") -> None:
     """Train a classifier and a tiny translator on synthetic data, and print the rate and the held-out quality."""
-    from hotloop.models.demo import run_demo
-    from hotloop.models.translator_demo import run_translator_demo
+    from hotloop.cli.demo_table import run_demo
+    from hotloop.cli.demo_translator import run_translator_demo
 
     result = run_demo(device, precision, say)
     print("{rate:,.0f} samples/s on {device} in {precision}, in batches of {batch_size:,}".format_map(result))

@@ -33,15 +33,15 @@ def evaluate(
     from hotloop.storage.model_file import kind_of
 
     if kind_of(model) == "translator":
-        from hotloop.models import translator_files
+        from hotloop.text import commands as translator_files
 
         reading = {"encoding": encoding or "utf-8", "header": header}
         metrics = translator_files.evaluate(
             model, (data, target), reading=reading, beam=beam, device=device, precision=precision
         )
     else:
-        from hotloop.data.csv_reader import CsvOptions
-        from hotloop.models import table_files
+        from hotloop.tables.commands import predicting as table_files
+        from hotloop.tables.files.csv_reader import CsvOptions
 
         options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
         estimator = table_files.load_estimator(model, device, precision, day_first)

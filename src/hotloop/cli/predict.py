@@ -34,9 +34,9 @@ def predict(
     precision: Precision = "auto",
 ) -> None:
     """Write each row's prediction, and its probability of each class."""
-    from hotloop.data.csv_reader import CsvOptions
-    from hotloop.models import table_files
     from hotloop.storage.atomic import require_writable
+    from hotloop.tables.commands import predicting as table_files
+    from hotloop.tables.files.csv_reader import CsvOptions
 
     require_writable(out, model, data)
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)

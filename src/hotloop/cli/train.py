@@ -99,8 +99,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier or a regressor on a table, save it, and score it."""
-    from hotloop.data.csv_reader import CsvOptions
-    from hotloop.models import table_training
+    from hotloop.tables.commands import training as table_training
+    from hotloop.tables.files.csv_reader import CsvOptions
 
     settings = {
         "hidden_layer_sizes": None if hidden is None else _widths(hidden),

@@ -53,7 +53,7 @@ def train_text(
     as_json: Json = False,
 ) -> None:
     """Train a translator on sentence pairs, save it, and score it."""
-    from hotloop.models import translator_files
+    from hotloop.text import commands as translator_files
 
     first = pairs or source
     if first is None or (pairs and (source or target)) or (source and not target):

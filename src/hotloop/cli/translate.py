@@ -29,7 +29,7 @@ def translate(
     precision: Precision = "auto",
 ) -> None:
     """Translate text, with a line of UTF-8 out for each line in."""
-    from hotloop.models import translator_files
+    from hotloop.text import commands as translator_files
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     search = {"beam": beam, "length_penalty": length_penalty, **sampling}

@@ -1,1 +1,1 @@
-"""Getting data in: arrays, files and batches."""
+"""What the engine takes: arrays, sequences of token ids, and arrays mapped from files."""

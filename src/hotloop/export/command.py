@@ -1,0 +1,24 @@
+"""`hotloop export`: any model file as ONNX."""
+
+from pathlib import Path
+
+from hotloop.export.tables import export_estimator, export_trainer
+from hotloop.export.translator import export_translator, translator_paths
+from hotloop.loading import load
+from hotloop.storage.atomic import require_writable
+from hotloop.tables.perceptron import Perceptron
+from hotloop.text.translator import Translator
+
+
+def export(path: Path, out: Path) -> str:
+    """Writes `out`, or for a translator three files named after it, and returns what was written in words."""
+    require_writable(out, path)
+    model = load(path, device="cpu", precision="fp32")
+    if isinstance(model, Translator):
+        paths = translator_paths(out)
+        for part in paths.values():
+            require_writable(part, path)
+        export_translator(model._require_fitted(), paths)
+        return ", ".join(map(str, paths.values()))
+    ends = export_estimator(model._model(), out) if isinstance(model, Perceptron) else export_trainer(model, out)
+    return f"{out}: {ends}"

@@ -1,0 +1,138 @@
+"""A translator as ONNX: an encoder for padded batches, a decoder for one token at a time, and the tokenizer's file.
+
+Both graphs come from the model's own trace. Its matrices have a row for each place of each sentence, padding included.
+"""
+
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from hotloop import nn
+from hotloop.compiler.simplify import rewrite
+from hotloop.export.onnx_graph import OnnxGraph
+from hotloop.ir import DType, Rows, Value
+from hotloop.ops import Tensor
+from hotloop.ops.attention import Pattern
+from hotloop.ops.memory import buffer
+from hotloop.storage.atomic import replacing
+from hotloop.text.translator import Fitted
+
+_SOURCE, _TARGET = Rows(4, "source"), Rows(2, "target")
+
+
+def translator_paths(out: Path) -> dict[str, Path]:
+    """The files that stand for `out`."""
+    stem = out.name.removesuffix(".onnx")
+    endings = {"encoder": "encoder.onnx", "decoder": "decoder.onnx", "tokenizer": "tokenizer.json"}
+    return {part: out.parent / f"{stem}-{ending}" for part, ending in endings.items()}
+
+
+def export_translator(fitted: Fitted, paths: dict[str, Path]) -> None:
+    logits, memories = _cut(fitted.trainer.model)
+    weights = fitted.trainer.parameters()
+    metadata = {
+        "boundary": str(fitted.subwords.boundary),
+        "slack": str(fitted.slack),
+        "max_length": str(fitted.max_length),
+    }
+    _encoder(memories, weights).save(paths["encoder"], metadata)
+    _decoder(logits, memories, weights).save(paths["decoder"], metadata)
+    with replacing(paths["tokenizer"]) as draft:
+        draft.write_text(fitted.subwords.tokenizer.to_str(), "utf-8")
+
+
+def _cut(model: nn.Layer) -> tuple[Tensor, list[Tensor]]:
+    """The logits, reading buffers in place of each layer's keys and values of the source, and those keys and values."""
+    memories: list[Tensor] = []
+
+    def sequences(rows: Rows) -> nn.Sequences:
+        ids, positions = (buffer(f"{rows.name} {name}", rows, dtype=DType.INT) for name in ("ids", "positions"))
+        return nn.Sequences(ids, positions, 2, rows.size // 2)
+
+    def rule(value: Tensor) -> Tensor:
+        if value.op != "attention" or value.inputs[0].rows == value.inputs[1].rows:
+            return value
+        queries, memory, *rest = cast(tuple[Tensor, ...], value.inputs)
+        given = buffer(f"memory {len(memories)}", memory.rows, memory.width)
+        memories.append(memory)
+        return Tensor(value.op, (queries, given, *rest), value.rows, value.width, value.dtype, value.attributes)
+
+    (logits,) = rewrite([model.forward(nn.Scope(training=False), sequences(_SOURCE), sequences(_TARGET))], rule)
+    return logits, memories
+
+
+def _encoder(memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
+    graph, width = OnnxGraph("encoder"), sum(x.width for x in memories)
+    source = graph.input("source", np.int64, ["batch", "source_length"])
+    places, mask = _places_and_mask(graph, source)
+    shape = graph.node("Shape", source)
+    sources = {
+        "source ids": graph.node("Reshape", source, [-1, 1]),
+        "source positions": graph.node("Reshape", graph.node("Expand", places, shape), [-1, 1]),
+    }
+
+    def stacked(matrix: str, columns: int) -> str:
+        return graph.node("Reshape", matrix, graph.node("Concat", shape, [columns], axis=0))
+
+    def attention(graph: OnnxGraph, value: Value, merged: str, *_: str) -> str:
+        merged = stacked(merged, 3 * value.width)
+        return _attend(graph, value.attributes["pattern"], merged, merged, mask)
+
+    results = graph.convert(memories, sources, weights, {"attention": attention})
+    memory = stacked(graph.node("Concat", *results, axis=1), width)
+    graph.output("memory", memory, np.float32, ["batch", "source_length", width])
+    return graph
+
+
+def _decoder(logits: Tensor, memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
+    graph, each = OnnxGraph("decoder"), memories[0].width
+    width = each * len(memories)
+    token = graph.node("Unsqueeze", graph.input("token", np.int64, ["batch"]), [1])
+    cache = graph.input("cache", np.float32, ["batch", "position", width])
+    memory = graph.input("memory", np.float32, ["batch", "source_length", width])
+    _, mask = _places_and_mask(graph, memory)
+    position = graph.node("Expand", graph.node("Shape", cache, start=1, end=2), graph.node("Shape", token))
+    sources = {"target ids": token, "target positions": position}
+    # These stay stacked by sentence, since only attention reads them.
+    sources |= {f"memory {layer}": _columns(graph, memory, layer * each, each) for layer in range(len(memories))}
+    caches: list[str] = []
+
+    def attention(graph: OnnxGraph, value: Value, queries: str, keys_and_values: str, *_: str) -> str:
+        pattern, queries = value.attributes["pattern"], graph.node("Unsqueeze", queries, [1])
+        if not pattern.causal:
+            return _attend(graph, pattern, queries, keys_and_values, mask)
+        earlier, latest = _columns(graph, cache, len(caches) * each, each), _columns(graph, queries, value.width, each)
+        caches.append(graph.node("Concat", earlier, latest, axis=1))
+        return _attend(graph, pattern, queries, caches[-1], None)
+
+    (result,) = graph.convert([logits], sources, weights, {"attention": attention})
+    graph.output("logits", result, np.float32, ["batch", logits.width])
+    graph.output("next_cache", graph.node("Concat", *caches, axis=2), np.float32, ["batch", "next_position", width])
+    return graph
+
+
+def _places_and_mask(graph: OnnxGraph, padded: str) -> tuple[str, str]:
+    """Adds the input `source_lengths`. Returns 0, 1, 2... along a source, and what hides the padding from attention."""
+    lengths = graph.node("Unsqueeze", graph.input("source_lengths", np.int64, ["batch"]), [1, 2, 3])
+    places = graph.node("Range", 0, graph.node("Squeeze", graph.node("Shape", padded, start=1, end=2)), 1)
+    return places, graph.node("Where", graph.node("Less", places, lengths), np.float32(0), np.float32(-1e30))
+
+
+def _columns(graph: OnnxGraph, stacked: str, first: int, count: int) -> str:
+    return graph.node("Slice", stacked, [first], [first + count if first + count else 2**31], [2])
+
+
+def _attend(graph: OnnxGraph, pattern: Pattern, queries: str, memory: str, mask: str | None) -> str:
+    """From arrays of (sentence, place, column), laid out as for `ops.attention`, to a row for each query."""
+
+    def heads(stacked: str, part: int, order: list[int]) -> str:
+        columns = _columns(graph, stacked, part * pattern.width, pattern.width)
+        split = graph.node("Reshape", columns, [0, 0, pattern.heads, pattern.head_size])
+        return graph.node("Transpose", split, perm=order)
+
+    scores = graph.node("MatMul", heads(queries, 0, [0, 2, 1, 3]), heads(memory, -2, [0, 2, 3, 1]))
+    scores = graph.node("Mul", scores, np.float32(pattern.head_size**-0.5))
+    chances = graph.node("Softmax", scores if mask is None else graph.node("Add", scores, mask))
+    mixed = graph.node("MatMul", chances, heads(memory, -1, [0, 2, 1, 3]))
+    return graph.node("Reshape", graph.node("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, pattern.width])

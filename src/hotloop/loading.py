@@ -1,0 +1,44 @@
+"""`hl.load`: opens any model file."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from hotloop.errors import FileError
+from hotloop.nn import Layer, Loss
+from hotloop.optim import Optimizer
+from hotloop.storage.atomic import PathLike
+from hotloop.storage.model_file import read_model
+
+# Each kind's `loader(file, placement, given)`, by name, so that one kind does not wait for another's imports.
+_LOADERS = {
+    "trainer": "hotloop.engine.saving:load_trainer",
+    "classifier": "hotloop.tables.estimators:MLPClassifier._from_file",
+    "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
+    "translator": "hotloop.text.translator:Translator._from_file",
+}
+
+
+def load(
+    path: PathLike,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    deterministic: bool = False,
+    model: Layer | None = None,
+    loss: str | Loss | None = None,
+    optimizer: Optimizer | None = None,
+) -> Any:
+    """The Trainer, estimator or Translator that was saved at `path`. Loading runs no code from the file.
+
+    device, precision, deterministic: how it runs from now on, wherever it was trained.
+    model, loss, optimizer: replace a Trainer's saved ones. They are required where the saved one held your own code.
+    """
+    file = read_model(path)
+    if file.kind == "checkpoint":
+        raise FileError(f"{file.path} is the checkpoint of a run, not a model. Resume the run, and save its model.")
+    if file.kind not in _LOADERS:
+        raise FileError(f"{file.path} holds a {file.kind!r}, which this release cannot open. Upgrade hotloop.")
+    placement = {"device": device, "precision": precision, "deterministic": deterministic}
+    parts = {"model": model, "loss": loss, "optimizer": optimizer}
+    given = {name: part for name, part in parts.items() if part is not None}
+    return resolve_name(_LOADERS[file.kind])(file, placement, given)

@@ -1,1 +1,0 @@
-"""Ready-made models: the estimators, their files, and the work behind the table commands."""

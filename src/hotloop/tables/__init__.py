@@ -1,0 +1,1 @@
+"""Networks for tables: `hl.MLPClassifier` and `hl.MLPRegressor`."""

@@ -1,0 +1,69 @@
+"""A table file to train on that is too large for memory: a sample of it, and the rest as rows with their targets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.tables.columns.values import as_categories, as_numbers
+from hotloop.tables.commands.predicting import labelled_rows
+from hotloop.tables.files.pieces import TableFile
+from hotloop.tables.files.reader import without_padding
+from hotloop.tables.large_rows import Labelled, Sample
+from hotloop.tables.large_tables import beyond, draw_sample
+from hotloop.tables.table import Cells, Table
+
+
+class LargeFile:
+    """`sample` has the file's columns, less any padding. `others` counts the other rows with a target, once read."""
+
+    def __init__(self, file: TableFile, target: str) -> None:
+        self._file, self._target, self._target_at = file, target, -1
+        self._drawn, self.rows = draw_sample(file, self._target_cells)
+        self.sample, self.how, self.others = without_padding(self._drawn), file.how, 0
+
+    def standing_for_all(
+        self,
+        X: Table,
+        position: int,
+        missing: tuple[str, ...],
+        classes: NDArray[Any] | None,
+        say: Callable[[str], None],
+    ) -> Sample:
+        """Rows of the sample, with the way to the file's other rows. `position` is the target's in `sample`."""
+        kept = _positions(self.sample, self._drawn)
+
+        def rest() -> Iterator[Labelled]:
+            self.others = 0
+            for piece in beyond(self._drawn, self._file):
+                piece = replace(piece.select(kept), names=self.sample.names)
+                column = piece.select([position])
+                if _has_targets(column, missing, classes is not None):
+                    rows, y = labelled_rows(piece.without(position), column, missing, classes, lambda _: None)
+                    self.others += len(y)
+                    yield rows, y, None
+            if skipped := self.rows - len(self.sample) - self.others:
+                say(f"{X.source}: beyond the sample, skipped {skipped:,} row{'s' * (skipped > 1)} with no target")
+
+        return Sample.of(X, rest)
+
+    def _target_cells(self, piece: Table) -> Cells:
+        if self._target_at < 0:
+            table = without_padding(piece)
+            self._target_at = _positions(table, piece)[table.position(self._target)]
+        return piece.column(self._target_at)
+
+
+def _positions(selection: Table, table: Table) -> list[int]:
+    places = {id(column): position for position, column in enumerate(table.data)}
+    return [places[id(column)] for column in selection.data]
+
+
+def _has_targets(column: Table, missing: tuple[str, ...], are_labels: bool) -> bool:
+    if are_labels:
+        text, marked = as_categories(column, 0, missing)
+        return not marked[text.codes].all()
+    values = as_numbers(column, 0, missing)
+    return not np.isnan(values[None]).all() or values.stray_words(column, 0)[0] > 0

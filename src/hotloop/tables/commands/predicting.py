@@ -1,0 +1,147 @@
+"""A table model and a file: matching their columns, and the work of `predict` and `evaluate`."""
+
+import gzip
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.errors import InputError
+from hotloop.loading import load
+from hotloop.storage.atomic import replacing
+from hotloop.tables.files.csv_reader import CsvOptions
+from hotloop.tables.files.csv_writer import write_csv
+from hotloop.tables.files.pieces import TableFile
+from hotloop.tables.files.reader import read_table, without_padding
+from hotloop.tables.files.target_column import target_labels, target_numbers
+from hotloop.tables.fitted import Fitted
+from hotloop.tables.large_tables import warning_once_a_column
+from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.table import Table
+from hotloop.tables.targets import Classes
+
+_MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
+_BY_POSITION = "Columns are matched by position unless both the model and the file name them."
+
+
+def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> Perceptron:
+    """`day_first` replaces the order within dates that training had."""
+    model = load(path, device=device, precision=precision)
+    if not isinstance(model, Perceptron):
+        raise InputError(f"{path} holds a {type(model).__name__}, not a table model.")
+    if day_first is not None:
+        fitted, order = model._model(), "day" if day_first else "month"
+        columns = tuple(x if x.order == "hour" else replace(x, order=order) for x in fitted.preparation.columns)
+        model._adopt(replace(fitted, preparation=replace(fitted.preparation, columns=columns)))
+    return model
+
+
+def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
+    """Writes a row of `out` for each row of `data`, and returns their number."""
+    if out.suffix.lower() in (".parquet", ".npy", ".xlsx", ".xls", ".json"):
+        raise InputError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
+    fitted, count = estimator._model(), 0
+    opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
+    with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
+        for piece in _pieces_for(fitted, data, options, say):
+            outputs = estimator._outputs(_matched(fitted, piece, None)[0])
+            write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
+            count += len(piece)
+    return count
+
+
+def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[str], None]) -> Iterator[Table]:
+    source = path, options, *_names_to_read(fitted, None)
+    file = TableFile(*source)
+    if file.size() > _MOST_BYTES_AT_ONCE:
+        yield from file()
+        say(f"read {path} ({file.how})")
+    else:
+        table, how = read_table(*source)
+        say(f"read {path} ({how})")
+        yield table
+
+
+def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    predictions = fitted.target.decode(outputs)
+    if predictions.ndim == 1:
+        columns = {"prediction": predictions}
+    else:
+        columns = {f"prediction_{number}": values for number, values in enumerate(predictions.T, 1)}
+    if isinstance(fitted.target, Classes):
+        names = (f"probability_{label}" for label in fitted.target.labels.tolist())
+        columns |= dict(zip(names, fitted.target.probabilities(outputs).T, strict=True))
+    return columns
+
+
+def evaluate(
+    estimator: Perceptron, data: Path, options: CsvOptions, target: str | None, say: Callable[[str], None]
+) -> dict[str, float]:
+    fitted = estimator._model()
+    if target is None and fitted.target_column is None:
+        raise InputError("This model was not trained from a file, so pass --target to say which column to score on.")
+    table, how = read_table(data, options, *_names_to_read(fitted, target))
+    say(f"read {data} ({how})")
+    table, column = _matched(fitted, table, target, labelled=True)
+    assert column is not None
+    classes = getattr(estimator, "classes_", None)
+    return estimator.evaluate(*labelled_rows(table, column, fitted.preparation.missing, classes, say))
+
+
+def labelled_rows(
+    table: Table, column: Table, missing: tuple[str, ...], classes: NDArray[Any] | None, say: Callable[[str], None]
+) -> tuple[Table, NDArray[Any]]:
+    """The rows of `table` that have a value in the target `column`, and those values: `classes`, or else numbers."""
+    y: NDArray[Any]
+    if classes is None:
+        column, y = target_numbers(column, 0, missing)
+    else:
+        column, _, codes = target_labels(column, 0, missing, classes)
+        y = classes[codes]
+    if skipped := len(table) - len(y):
+        say(f"{table.source}: skipped {skipped:,} row{'s' * (skipped > 1)} with no target")
+    return table.take(column.rows), y
+
+
+def with_width(table: Table, *widths: int) -> Table:
+    """The table with one of these numbers of columns, if that only takes dropping a spreadsheet's empty ones."""
+    return table if len(table.names) in widths else without_padding(table)
+
+
+def _target_name(fitted: Fitted, target: str | None) -> str:
+    return target or (fitted.target_column.name if fitted.target_column else "")
+
+
+def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[str]]:
+    """The names that mark a header, and those of the columns that keep their spelling."""
+    columns, name = fitted.preparation.columns, _target_name(fitted, target)
+    expected = [*(column.name for column in columns), name] if fitted.preparation.named else []
+    return expected, [*(column.name for column in columns if column.kind in ("category", "date")), name]
+
+
+def _matched(fitted: Fitted, table: Table, target: str | None, labelled: bool = False) -> tuple[Table, Table | None]:
+    """The model's columns and, if `labelled`, the target's: the one named, or else the one of the training."""
+    preparation, trained = fitted.preparation, fitted.target_column
+    columns, target_name = preparation.columns, _target_name(fitted, target)
+    if preparation.matches_by_name(table):
+        return table, table.select([table.position(target_name)]) if labelled else None
+
+    used = [at for at, column in enumerate(columns) if column.kind != "ignored"]
+    table = with_width(table, *({len(columns) + 1, len(used) + 1} if labelled else {len(columns) + 1, len(columns)}))
+    width, column = len(table.names), None
+    if target is not None or (trained and width == len(columns) + 1):
+        position = trained.position if trained and target is None else table.position(target_name)
+        table, column = table.without(position), table.select([position])
+    if column is not None or not labelled:
+        if len(table.names) == len(columns):
+            return table, column
+        if len(table.names) == len(used):  # the columns that the model leaves out are not there
+            spread = table.select(np.minimum(np.searchsorted(used, range(len(columns))), len(used) - 1).tolist())
+            return replace(spread, named=False), column
+    raise InputError(
+        f"{table.source} has {width:,} columns, and the model was trained on {len(columns):,} and a target. "
+        f"{_BY_POSITION}"
+    )

@@ -1,0 +1,80 @@
+"""Dense networks for tables, with the interface of scikit-learn's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+
+from hotloop.errors import InputError, require_choice
+from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.table import listed
+from hotloop.tables.targets import Classes, Numbers
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPClassifier(ClassifierMixin, Perceptron):
+    """A dense network that predicts a label from an array, a GPU array, or a pandas, Polars or Arrow frame.
+
+    It prepares the columns itself: numbers, categories, dates and missing values. Ids and free text are left out.
+    The parameters have the names and meanings of `sklearn.neural_network.MLPClassifier`, and those that are "auto"
+    are chosen by the table's size. These are new or differ:
+
+    plain: dense layers alone on the standardized numbers. "auto" is then ReLU, a constant rate of 1e-3, and no dropout.
+    activation: also "gelu" and "silu".
+    learning_rate: "constant", or "cosine" or "linear" to fall to zero over `max_iter` epochs.
+    early_stopping: watches the loss of the held-out rows, and keeps the best epoch. "auto" is on from 200 rows.
+    dropout: the share of each hidden layer's outputs that is dropped in training.
+    class_weight: "balanced", or a weight for each label.
+    column_types: "number", "category", "date" or "ignored" for some columns, by name or position.
+    missing_values: more marks that stand for a missing value, such as `[-999]`.
+    date_order: "day" or "month", whichever comes first in dates such as 01/02/2024.
+    device, precision, deterministic, memory_budget: as for `hl.Trainer`. They may be changed after `fit`.
+
+    After `fit`: `classes_`, `n_features_in_`, `feature_names_in_` (from a frame), `columns_` (each column's type),
+    `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `best_loss_`, `n_iter_`, `n_layers_`, `n_outputs_`,
+    `out_activation_`, `validation_loss_curve_`, and `kept_epoch_`, the epoch whose weights it has, counted from 1.
+    """
+
+    class_weight: str | Mapping[Any, float] | None = None
+
+    _kind, _target_type = "classifier", Classes
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """One epoch over these rows. The first call takes all the `classes`, and its rows decide the preparation."""
+        if classes is None and self._fitted is None:
+            raise InputError("classes must be passed on the first call to partial_fit.")
+        if classes is not None and self._fitted and set(Classes.read(classes).tolist()) != set(self.classes_.tolist()):
+            raise InputError(f"classes must stay as they were at first: {listed(self.classes_.tolist())}.")
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Each row's probability of each of `classes_`."""
+        return cast(Classes, self._model().target).probabilities(self._outputs(X))
+
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPRegressor(MultiOutputMixin, RegressorMixin, Perceptron):
+    """A dense network that predicts one or more numbers. Its parameters and attributes are those of `MLPClassifier`.
+
+    It standardizes y as well as X. Predictions and metrics are in y's units, and the loss curves hold the mean squared
+    error of the standardized y.
+    """
+
+    loss: str = "squared_error"
+
+    _kind, _target_type = "regressor", Numbers
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One epoch over these rows. The first call's rows decide the preparation."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        require_choice("loss", self.loss, ("squared_error",))

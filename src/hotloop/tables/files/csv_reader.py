@@ -1,0 +1,253 @@
+"""Reading a CSV file, gzipped or not. DuckDB parses it. Columns go by position, so no text of the user's enters SQL."""
+
+import array
+import glob
+import gzip
+import itertools
+import math
+import os
+import re
+import tempfile
+import warnings
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import charset_normalizer
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from hotloop.errors import FileError, InputError
+from hotloop.tables.columns.spelling import NO_NUMBER_MARKS, decimal_votes, is_marked, matches, parse_numbers
+from hotloop.tables.files.csv_dialect import SPACES, Dialect, find_dialect, with_tabs
+from hotloop.tables.table import Cells, Table, Text, numbered
+
+_START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: almost any bytes fit the last
+_BATCH_CELLS = 1 << 21
+_FP32_REACH = 1e4  # fp32 resolves a column to a thousandth of its deviation while its values are within so many
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user has said about a file. Whatever is None is found out."""
+
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_lines: int | None = None
+
+
+@dataclass(frozen=True)
+class OpenCsv:
+    """A file that is ready for DuckDB. `table` lacks the cells, and `types` has the columns of plain numbers."""
+
+    table: Table
+    how: str
+    arguments: dict[str, Any]
+    types: dict[int, str]
+    decimal: str
+
+
+def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> tuple[Table, str]:
+    """The table, and how it was read, in words. A row of empty cells is no row.
+
+    `expected` names mark the header. Columns named in `as_text` keep their spelling unless most cells are distinct.
+    """
+    with open_csv(path, options, expected, as_text) as file:
+        width = len(file.table.names)
+        cells = _scan(file.arguments, width, {at: file.types.get(at) for at in range(width)}, file.decimal)
+        if late_words := [at for at in range(width) if at not in cells]:
+            cells |= _scan(file.arguments, width, dict.fromkeys(late_words), file.decimal)
+    return replace(file.table, data=[cells[at] for at in range(width)]), file.how
+
+
+@contextmanager
+def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> Iterator[OpenCsv]:
+    with open(path, "rb") as raw:
+        opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+    with _reading(path):
+        with opener(path, "rb") as stream:
+            start = stream.read(_START_BYTES)
+        large = len(start) == _START_BYTES
+        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
+        encoding = options.encoding or _encoding(start, path)
+        text = start.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if "\0" in text[:4]:
+            raise FileError(f"Cannot read {path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
+        dialect = find_dialect(text, path, options.delimiter, options.header, options.skip_lines, expected)
+        names = _names(dialect, path)
+        usual_decimal = _usual_decimal(dialect)
+        decimal = options.decimal or usual_decimal or "."
+        if not (options.decimal or usual_decimal) and dialect.delimiter == ";":
+            _warn_of_open_points(dialect, path)
+        types = _plain_number_types(dialect, names, decimal, as_text) if large else {}
+        direct = large and encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
+        with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
+            source, gaps = (path, 0) if direct else _tidy_copy(opener, path, encoding, dialect, folder)
+            arguments = {
+                "path": glob.escape(os.path.abspath(source)),
+                "delimiter": "\t" if dialect.delimiter == SPACES else dialect.delimiter,
+                "skip": dialect.lines_above if direct else 0,
+                "compression": "gzip" if direct and opener is gzip.open else "none",
+            }
+            table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
+            del start, text
+            yield OpenCsv(table, _described(dialect, encoding, decimal, gaps), arguments, types, decimal)
+
+
+def _encoding(start: bytes, path: str) -> str:
+    fitting = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not fitting:
+        raise FileError(f"Cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")
+    return min((match.encoding for match in fitting), key=_ENCODINGS.index)
+
+
+def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: str) -> tuple[str, int]:
+    """The rows alone, in UTF-8 and with one kind of line end, and how many rows of empty cells were between them.
+
+    Other lines are left blank, so the numbering holds.
+    """
+    copy = os.path.join(folder, "rows.csv")
+    with opener(path, "rt", encoding=encoding) as stream, open(copy, "w", encoding="utf-8", newline="") as out:
+        lines = itertools.chain([next(stream).removeprefix("\ufeff")], stream)
+        above = list(itertools.islice(lines, dialect.lines_above))
+        repeated = above[-1] if dialect.header and dialect.width > 1 else None  # files that were joined end to end
+        blank = f' \t\n\x1a"{dialect.delimiter}'
+        out.write("\n" * len(above))
+        empty = gaps = 0
+        for line in lines:
+            if line == repeated or (not line.strip(blank) and line.count('"') % 2 == 0):
+                out.write("\n")
+                empty += line != repeated and (dialect.width == 1 or dialect.delimiter in line)
+            else:
+                out.write(with_tabs(line) if dialect.delimiter == SPACES else line)
+                gaps = empty
+    return copy, gaps
+
+
+def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for cell, default in zip(dialect.header or [""] * dialect.width, numbered(dialect.width), strict=True):
+        numbers = itertools.count(2)
+        name = cell or default
+        while name in names:
+            name = f"{cell or default}_{next(numbers)}"
+        if cell and name != cell:
+            warnings.warn(f"{path} has more than one column named {cell!r}. This one is now {name!r}.", stacklevel=1)
+        names[name] = None
+    return tuple(names)
+
+
+def _usual_decimal(dialect: Dialect) -> str | None:
+    points, commas = decimal_votes(pa.array([cell for row in dialect.sample for cell in row], pa.string()))
+    return "," if commas > 10 * points else "." if points > 10 * commas else None
+
+
+def _warn_of_open_points(dialect: Dialect, path: str) -> None:
+    """Semicolons mostly go with decimal commas, where 1.500 is a whole number."""
+    cells = pa.array([cell for row in dialect.sample for cell in row if "." in cell], pa.string())
+    numbers, grouped = (~np.isnan(parse_numbers(cells, mark)) for mark in ".,")
+    if numbers.any() and grouped[numbers].all():
+        warnings.warn(
+            f"{path}: in {cells[int(numbers.argmax())].as_py()!r} the point may group thousands, and is read as a "
+            "decimal mark. Pass --decimal , or --decimal . to say which.",
+            stacklevel=1,
+        )
+
+
+def _plain_number_types(
+    dialect: Dialect, names: tuple[str, ...], decimal: str, as_text: Collection[str]
+) -> dict[int, str]:
+    """The columns that start with plain numbers only, each with the array type that holds it."""
+    types, ends = {}, {0: "first", len(names) - 1: "last"}
+    for position, cells in enumerate(zip(*dialect.sample, strict=True)):
+        values = pa.array(cells, pa.string())
+        plain = matches(values, rf"^[+-]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[+-]?\d+)?$")
+        spelled = names[position] in as_text or ends.get(position) in as_text
+        if not plain.any() or not (plain | is_marked(values, NO_NUMBER_MARKS)).all():
+            continue
+        if not spelled or 2 * len(set(cells)) > len(cells):
+            numbers = parse_numbers(values, decimal)[plain]
+            with np.errstate(all="ignore"):
+                resolved = np.abs(numbers).max() <= min(_FP32_REACH * numbers.std(), 1e30)
+            types[position] = "f" if resolved and not spelled else "d"
+    return types
+
+
+def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], decimal: str) -> dict[int, Cells]:
+    """One pass for the columns in `types`: as text if None. A column of numbers that has a word is left out."""
+    selected = [_as_number(f"c{at}", decimal) if kind else f"c{at}" for at, kind in types.items()]
+    parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
+    for batch in batches(arguments, width, selected, max(2048, _BATCH_CELLS // width)):
+        for (at, kind), column in zip(types.items(), batch.columns, strict=True):
+            if not kind:
+                parts[at].append(Text.piece(column))
+            elif column.null_count:
+                parts.pop(at, None)
+            elif at in parts:
+                with np.errstate(over="ignore"):
+                    parts[at].frombytes(column.to_numpy().astype(kind).tobytes())
+    return {at: np.asarray(parts.pop(at)) if types[at] else Text.join(parts.pop(at)) for at in list(parts)}
+
+
+def batches(
+    arguments: dict[str, Any], width: int, selected: list[str], rows: int, frugal: bool = False
+) -> Iterator[pa.RecordBatch]:
+    """`selected` is SQL over the columns c0, c1..., which are text. `frugal` saves memory at a cost in speed."""
+    columns = {f"c{position}": "VARCHAR" for position in range(width)}
+    query = f"""
+        SELECT {", ".join(selected)}
+        FROM read_csv($path, delim = $delimiter, skip = $skip, compression = $compression, columns = $columns,
+            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false
+            {", buffer_size = 4194304" if frugal else ""})
+        WHERE coalesce({", ".join(columns)}) IS NOT NULL
+    """
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False} | ({"threads": 1} if frugal else {})
+    with duckdb.connect(config=settings) as database:
+        database.execute("SET enable_progress_bar = false")
+        result = database.sql(query, params=arguments | {"columns": columns})
+        yield from result.to_arrow_reader(rows)
+
+
+def _as_number(cell: str, decimal: str) -> str:
+    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else."""
+    marks = ", ".join(f"'{mark}'" for mark in sorted(NO_NUMBER_MARKS))
+    digits = cell if decimal == "." else f"translate({cell}, ',.', '.,')"
+    missing = f"CASE WHEN coalesce(lower(trim({cell})), '') IN ({marks}) THEN 'nan'::DOUBLE END"
+    return f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
+
+
+def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:
+    names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces"}
+    facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
+    facts += ["a header" if dialect.header else "no header", *["decimal commas"] * (decimal == ",")]
+    for count, kind in ((dialect.titles, "title"), (gaps, "empty")):
+        facts += [f"{count:,} {kind} row{'s' * (count > 1)} skipped"] * bool(count)
+    return ", ".join(facts)
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise FileError(f"Cannot read {path}: {error}. Pass its --encoding, such as cp1252.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(f"Cannot read {path}: its gzip data is damaged or cut short ({error}).") from error
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if isinstance(error, FileError | InputError):
+            raise
+        raise FileError(f"Cannot read {path} as CSV: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    """DuckDB's diagnosis, without its copy of the line and its advice on options that hotloop does not have."""
+    diagnosis = re.split(r"\n(?:Possible|The search space)", str(error))[0].split(" Error: ", 1)[-1].strip()
+    first, _, rest = diagnosis.partition("\n")
+    cause = ". ".join(line.rstrip(".") for line in (first, rest.rpartition("\n")[2]) if line)
+    return cause + (". Pass its --encoding, such as cp1252" if "unicode" in cause else "")

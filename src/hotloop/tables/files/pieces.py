@@ -1,0 +1,73 @@
+"""Reading a table file a piece at a time, in bounded memory."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from hotloop.errors import InputError
+from hotloop.tables.files.csv_reader import CsvOptions, batches, open_csv
+from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet
+from hotloop.tables.frames import arrow_cells
+from hotloop.tables.large_tables import matrix_pieces, piece_rows
+from hotloop.tables.table import Cells, Table
+
+_GZIP_RATIO = 4  # about what it does to a table of numbers
+
+
+class TableFile:
+    """Calling it reads the file from the start. `expected` and `as_text` are as for `read_table`."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], options: CsvOptions, expected: Collection[str], as_text: Collection[str]
+    ) -> None:
+        self._path, self._options, self._names = os.fspath(path), checked_options(options), (expected, as_text)
+        self.how = self._format = file_format(self._path)
+
+    def size(self) -> int:
+        """About the bytes that all of it would take in memory."""
+        if self._format == "Parquet":
+            with open_parquet(self._path) as (file, names):
+                return 4 * len(names) * file.metadata.num_rows
+        if self._format == "CSV":
+            with open(self._path, "rb") as stream:
+                return os.path.getsize(self._path) * (_GZIP_RATIO if stream.read(2) == b"\x1f\x8b" else 1)
+        return 4 * open_npy(self._path).size
+
+    def __call__(self) -> Iterator[Table]:
+        read = {"Parquet": self._parquet, "CSV": self._csv}.get(self._format, self._npy)
+        start = 0
+        for piece in filter(len, read()):
+            numbers = np.arange(start, start + len(piece))
+            yield replace(piece, path=self._path, decimal=self._options.decimal, row_numbers=numbers)
+            start += len(piece)
+        if start == 0:
+            raise InputError(f"{self._path} has no rows.")
+
+    def _npy(self) -> Iterator[Table]:
+        return (replace(piece, data=list(piece.data.T)) for piece in matrix_pieces(open_npy(self._path)))
+
+    def _parquet(self) -> Iterator[Table]:
+        with open_parquet(self._path) as (file, names):
+            for group in range(file.num_row_groups):  # one by one, or Arrow keeps what it has read
+                for batch in file.iter_batches(piece_rows(len(names)), [group], use_threads=False):
+                    yield Table([arrow_cells(batch[name]) for name in names], names, True)
+
+    def _csv(self) -> Iterator[Table]:
+        with open_csv(self._path, self._options, *self._names) as file:
+            self.how, width = file.how, len(file.table.names)
+            numbers = file.types if file.decimal == "." else {}
+            for batch in batches(
+                file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), frugal=True
+            ):
+                yield replace(file.table, data=[_cells(x, at in numbers) for at, x in enumerate(batch.columns)])
+
+
+def _cells(column: pa.Array, plain: bool) -> Cells:
+    """A column of `plain` numbers is text only in the pieces where it has something else."""
+    with suppress(pa.ArrowInvalid):
+        column = column.cast(pa.float64()) if plain else column
+    return arrow_cells(column)

@@ -1,0 +1,99 @@
+"""All that an estimator learns, as plain data that is on no device, and its form in a model file."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop import nn
+from hotloop.engine.saving import check_weights, read_part, read_sizes
+from hotloop.errors import InputError
+from hotloop.ir import Rows
+from hotloop.nn.description import describe
+from hotloop.ops.memory import buffer
+from hotloop.ops.oracle import evaluate
+from hotloop.storage.model_file import ModelFile, grouped
+from hotloop.tables.columns.dates import PARTS
+from hotloop.tables.columns.inference import KINDS, Column
+from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.columns.scaling import Scaler
+from hotloop.tables.targets import Target, read_scaler, scaler_tensors
+
+
+@dataclass(frozen=True)
+class History:
+    losses: list[float]  # one for each epoch, through all warm starts
+    validation_losses: list[float]  # one for each epoch that had rows held out
+    kept_epoch: int  # the epoch whose weights the model has, counted from 1
+
+    def then(self, later: "History") -> "History":
+        validation_losses = self.validation_losses + later.validation_losses
+        return History(self.losses + later.losses, validation_losses, len(self.losses) + later.kept_epoch)
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    """Where the target was in the file that a model was trained on."""
+
+    name: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Fitted:
+    network: nn.Layer
+    weights: dict[str, NDArray[Any]]
+    preparation: Preparation
+    target: Target
+    batch_size: int
+    seed: int
+    history: History
+    target_column: TargetColumn | None = None
+
+    def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
+        """The network's outputs for a few prepared rows, op by op."""
+        outputs = self.network.forward(
+            nn.Scope(training=False), buffer("X", Rows(len(matrix), "rows"), matrix.shape[1])
+        )
+        memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in self.weights.items()})
+        with np.errstate(all="ignore"):
+            return evaluate([outputs], memory | {"X": matrix})[0]
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """A header and tensors. The network is described in full, so a file does not depend on any default."""
+        preparation, (target, tensors) = self.preparation, self.target.saved()
+        header = {
+            "model": describe(self.network, nn),
+            "input_width": preparation.width,
+            "batch_size": self.batch_size,
+            "seed": self.seed,
+            "columns": [{name: x for name, x in vars(column).items() if x != ()} for column in preparation.columns],
+            "named": preparation.named,
+            "missing": preparation.missing,
+            "target": target,
+            "history": asdict(self.history),
+            "target_column": self.target_column and asdict(self.target_column),
+        }
+        return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
+
+
+def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
+    header, weights = file.header, file.group("parameter")
+    network, (width, batch_size, seed) = read_part(header, "model"), read_sizes(header)
+    target = target_type.restore(file, outputs=check_weights(network, width, weights))
+    columns, missing = tuple(map(_restored_column, header["columns"])), tuple(map(str, header["missing"]))
+    draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned())
+    if draft.width != width:
+        raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
+    preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))
+    target_column = header["target_column"] and TargetColumn(**header["target_column"])
+    return Fitted(network, weights, preparation, target, batch_size, seed, History(**header["history"]), target_column)
+
+
+def _restored_column(saved: dict[str, Any]) -> Column:
+    column = Column(**saved)
+    column = replace(column, categories=tuple(map(str, column.categories)), parts=tuple(column.parts))
+    if column.kind not in KINDS or not set(column.parts) <= set(PARTS) or not isinstance(column.name, str):
+        raise InputError(f"its column {column.name!r} is of no known type.")
+    return column

@@ -1,0 +1,107 @@
+"""Fitting an estimator to more rows than memory holds.
+
+The estimator treats a sample as its table: it learns the preparation from it, and validates on some of it. The other
+rows are then prepared piece by piece into a temporary file, from which training streams.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data import arrays, mapped
+from hotloop.errors import InputError
+from hotloop.tables.files.spool import spooled
+from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pieces, numbers_of, warning_once_a_column
+from hotloop.tables.settings import Settings
+from hotloop.tables.table import Table, to_host
+from hotloop.tables.targets import Classes, Target
+from hotloop.tables.training_rows import Part, TrainingRows, class_weights
+
+Labelled: TypeAlias = tuple[Table, NDArray[Any], NDArray[Any] | None]  # X, y and sample_weight
+
+
+@dataclass(frozen=True)
+class Sample(Table):
+    """A table that stands for a larger one. `rest` reads the other rows."""
+
+    rest: Callable[[], Iterator[Labelled]] = lambda: iter(())
+
+    @classmethod
+    def of(cls, table: Table, rest: Callable[[], Iterator[Labelled]]) -> "Sample":
+        return cls(**{field.name: getattr(table, field.name) for field in fields(Table)}, rest=rest)
+
+
+def sampled_if_large(settings: Settings, kind: type[Target], table: Table, y: Any, weights: Any) -> tuple[Any, ...]:
+    """The table, y and weights as they are or, for a large matrix that is mapped from a file, a sample of them."""
+    if y is None or mapped.mapping_of(table.data) is None or not is_large(4 * table.data.size, settings.memory_budget):
+        return table, y, weights
+    y = _checked(np.asarray(to_host(y)), "y", table, kind.read)
+    if weights is not None:
+        weights = _checked(arrays.as_array(to_host(weights), "sample_weight"), "sample_weight", table, _require_weights)
+
+    def labelled(rows: Table) -> Labelled:
+        numbers = numbers_of(rows)
+        return rows, kind.read(_taken(y, numbers)), None if weights is None else _taken(weights, numbers)
+
+    pieces = partial(matrix_pieces, table.data)
+    sample, _ = draw_sample(pieces, (lambda piece: labelled(piece)[1]) if kind is Classes else None)
+    return labelled(Sample.of(sample, lambda: map(labelled, beyond(sample, pieces))))
+
+
+def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArray[Any], weights: Any) -> TrainingRows:
+    """If `rows` were prepared from a sample, adds all other rows to those to train on."""
+    if not isinstance(table, Sample):
+        return rows
+    target, first = rows.target, rows.training
+    factors = None
+    if isinstance(target, Classes) and (wanted := getattr(settings, "class_weight", None)) is not None:
+        column = None if weights is None else arrays.as_weights(weights, table)
+        factors = class_weights(wanted, target, target.encode(y), column)
+
+    def weights_of(encoded: NDArray[Any], given: Any) -> NDArray[np.float64]:
+        each = np.ones(len(encoded)) if given is None else np.asarray(given, np.float64).ravel()
+        return each if factors is None else each * factors[encoded]
+
+    unit = weights_of(target.encode(y), weights).mean()  # by which the sample's weights were divided
+
+    def prepared() -> Iterator[list[NDArray[Any]]]:
+        for X, labels, given in table.rest():
+            encoded = target.encode(type(target).read(labels))
+            yield [rows.preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]
+
+    like = [array for array in (first.X, first.y, first.weights) if array is not None]
+    with warning_once_a_column():
+        X, encoded, *spooled_weights = spooled(like, prepared())
+    return replace(rows, training=Part(X, encoded, next(iter(spooled_weights), None)))
+
+
+def _pieces_of(array: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
+    for part in mapped.pieces(len(array), max(8, abs(array.strides[0]))):
+        yield part, array[part]
+        mapped.release(array[part])
+
+
+def _checked(array: NDArray[Any], name: str, table: Table, check: Callable[[Any], object]) -> NDArray[Any]:
+    arrays.require_same_rows(table, np.atleast_1d(array), name)
+    for part, piece in _pieces_of(array):
+        try:
+            check(piece)
+        except InputError as error:
+            raise InputError(f"In {name}[{part.start}:{part.stop}]: {error}") from None
+    return array
+
+
+def _require_weights(piece: NDArray[Any]) -> None:
+    column = arrays.as_matrix(piece, "sample_weight", column_allowed=True)
+    arrays.require_within(column, "sample_weight", "finite numbers of at least 0", 0, float(np.finfo(np.float32).max))
+
+
+def _taken(array: NDArray[Any], numbers: NDArray[np.intp]) -> NDArray[Any]:
+    """`array[numbers]` for rising numbers, with few of a file's pages mapped at a time."""
+    span, numbers = array[numbers[0] : numbers[-1] + 1], numbers - numbers[0]
+    runs = ((x, numbers[slice(*numbers.searchsorted([at.start, at.stop]))] - at.start) for at, x in _pieces_of(span))
+    return np.concatenate([piece[rows] for piece, rows in runs])

@@ -1,0 +1,113 @@
+"""What "auto" means: one rule that turns a table's size into a network, an optimizer and a length of training."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hotloop import nn, optim
+from hotloop.nn.losses import as_loss
+from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.settings import Settings, is_auto
+from hotloop.tables.targets import Classes
+from hotloop.tables.training_rows import TrainingRows
+
+_DEPTH, _WIDTHS = 3, (128, 512)
+_BATCHES = (32, 4096)
+_MOST_FREQUENCIES, _MOST_WAVES = 8, 512
+_PEAK_RATE, _CONSTANT_RATE = 6e-3, 1e-3
+_LEAST_ROWS_TO_VALIDATE = 200  # a tenth of fewer says too little about which epoch is best
+_FEW_LABELS = 1_000
+_DECAY_STEPS = 200  # an epoch of more steps decays the weights no more in all
+_ROWS_THAT_HALVE_DROPOUT = (100_000, 1_000_000)
+
+
+@dataclass(frozen=True)
+class _Restraint:
+    """What holds overfitting back. A label says less than a number does, so a classifier needs more of it."""
+
+    dropout: float
+    input_dropout: float
+    weight_decay: float
+    steps: int
+    epochs: tuple[int, int]  # the least and the most
+    initial_frequency: float = 0.5
+    label_smoothing: float = 0.0
+
+
+_OF_NUMBERS = _Restraint(0.1, 0.0, 0.1, 4_000, (20, 200))
+_OF_LABELS = _Restraint(0.2, 0.1, 0.3, 4_000, (20, 100))
+_OF_FEW_LABELS = _Restraint(0.2, 0.1, 0.3, 240, (30, 200), initial_frequency=0.1, label_smoothing=0.05)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: nn.Layer
+    loss: nn.Loss
+    optimizer: optim.Optimizer
+    batch_size: int
+    epochs: int
+    patience: float  # epochs with no gain after which training stops
+
+
+def validates(settings: Settings, rows: int) -> bool:
+    return bool(_chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
+
+
+def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
+    """What enters a kernel, such as a width or a dropout rate, changes in a few steps, so that folds share kernels."""
+    target, rows = prepared.target, len(prepared.training.y)
+    few = rows < _FEW_LABELS and not (settings.plain or settings.warm_start)  # more rows may follow a warm start
+    restraint = (_OF_FEW_LABELS if few else _OF_LABELS) if isinstance(target, Classes) else _OF_NUMBERS
+    batch_size = int(_chosen(settings.batch_size, _power_of_two(2 * math.sqrt(rows), *_BATCHES)))
+    affordable = restraint.steps / math.ceil(rows / batch_size)
+    epochs = int(_chosen(settings.max_iter, np.clip(affordable, *restraint.epochs)))
+    patience = _chosen(settings.n_iter_no_change, max(10, epochs // 2) if prepared.validation else math.inf)
+    widths = _chosen(settings._widths(), (_power_of_two(math.sqrt(rows) / 2, *_WIDTHS),) * _DEPTH)
+
+    # A dropout of 0 compiles to nothing. It is there so that the parameters' names do not depend on the rate.
+    share = 0.0 if settings.plain else 0.5 ** sum(rows >= least for least in _ROWS_THAT_HALVE_DROPOUT)
+    layers = _embedding(prepared.preparation, settings.plain, restraint.initial_frequency)
+    if not settings.plain:
+        layers.append(nn.Dropout(restraint.input_dropout * share if is_auto(settings.dropout) else 0.0))
+    activation = _chosen(settings.activation, "relu" if settings.plain else "silu").replace("logistic", "sigmoid")
+    for width in widths:
+        layers += [nn.Dense(width, activation), nn.Dropout(_chosen(settings.dropout, restraint.dropout * share))]
+
+    loss = as_loss(target.loss)
+    if restraint.label_smoothing:
+        loss = (nn.BinaryCrossEntropy if target.outputs == 1 else nn.CrossEntropy)(restraint.label_smoothing)
+    l2 = settings.alpha * target.penalty_factor / min(batch_size, rows)
+    decay = restraint.weight_decay * min(1, _DECAY_STEPS / math.ceil(rows / batch_size))
+    optimizer = _optimizer(settings, max([_WIDTHS[0], *widths]), l2, decay)
+    return Recipe(nn.Sequential(*layers, nn.Dense(target.outputs)), loss, optimizer, batch_size, epochs, patience)
+
+
+def _embedding(preparation: Preparation, plain: bool, initial_frequency: float) -> list[nn.Layer]:
+    """Wide tables get fewer waves for each number. A code for a single category is its own one-hot column already."""
+    frequencies = 0 if plain else min(_MOST_FREQUENCIES, _MOST_WAVES // max(len(preparation.sources), 1))
+    if frequencies == 0 and max(preparation.code_sizes, default=1) == 1:
+        return []
+    return [nn.ColumnEmbedding(frequencies, preparation.code_sizes, initial_frequency)]
+
+
+def _optimizer(settings: Settings, width: int, l2: float, decay: float) -> optim.Optimizer:
+    """A warm start may be continued by later calls, so its rate has no end to fall towards."""
+    schedule = _chosen(settings.learning_rate, "constant" if settings.plain or settings.warm_start else "cosine")
+    automatic = _CONSTANT_RATE if schedule == "constant" else _PEAK_RATE * math.sqrt(_WIDTHS[0] / width)
+    rate = _chosen(settings.learning_rate_init, automatic)
+    if settings.solver == "sgd":
+        return optim.SGD(rate, settings.momentum, bool(settings.nesterovs_momentum), schedule=schedule, l2=l2)
+    betas = settings.beta_1, _chosen(settings.beta_2, 0.999 if settings.plain else 0.99)
+    if settings.plain:
+        return optim.Adam(rate, betas, settings.epsilon, schedule=schedule, l2=l2)
+    return optim.AdamW(rate, betas, settings.epsilon, decay, schedule=schedule, l2=l2)
+
+
+def _chosen(given: Any, automatic: Any) -> Any:
+    return automatic if is_auto(given) else given
+
+
+def _power_of_two(size: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(size)), least), most)

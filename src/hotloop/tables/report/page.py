@@ -1,0 +1,156 @@
+"""`hotloop train --report`: one HTML page that needs no other file and holds no script."""
+
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.storage.atomic import replacing
+from hotloop.tables.commands.problem import Problem
+from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.report import charts
+from hotloop.tables.report.importance import permutation_importance
+from hotloop.tables.targets import Classes
+
+_MOST_CLASSES_SHOWN, _MOST_COLUMNS_SHOWN = 12, 30
+_METRICS = {
+    "accuracy": "Accuracy",
+    "log_loss": "Log loss (lower is better)",
+    "auc": "AUC",
+    "r2": "R²",
+    "rmse": "Root mean squared error",
+    "mae": "Mean absolute error",
+}
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1d232b; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); gap: 1rem 3rem }
+section { overflow-x: auto }
+h1, td, th { overflow-wrap: break-word }
+h1 { margin-bottom: 0 }
+h2 { font-size: 1.1rem; margin-bottom: 0 }
+p { color: #59616c; margin: .2rem 0 .7rem }
+svg { width: 100%; height: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+td, th { padding: .25rem .5rem; border-bottom: 1px solid #e3e6ea; text-align: right; max-width: 14rem }
+td:first-child, th:first-child, .words td, .words th { text-align: left }
+.bar { height: .8rem; background: #2563a8 }
+td:has(.bar) { width: 45% }
+</style>
+"""
+
+
+class _Markup(str):
+    """HTML that this module made. Any other text is escaped."""
+
+
+def write_report(path: Path, estimator: Perceptron, problem: Problem) -> None:
+    fitted, X, y = estimator._model(), problem.X_test, problem.y_test
+    loss = "log loss" if isinstance(fitted.target, Classes) else "standardized squared error"
+    curves = _Markup(charts.learning_curves(fitted.history, loss))
+    sections = [
+        _section("Learning curves", "The training loss is the mean over each epoch, with any dropout on.", curves)
+    ]
+    if len(y):
+        outputs = estimator._trainer().predict(fitted.preparation.apply(X, warn=False))
+        sections.insert(0, _scores(estimator, problem, outputs))
+        if isinstance(fitted.target, Classes):
+            sections += _classification(fitted.target, outputs, y)
+        else:
+            sections += _regression(fitted.target.decode(outputs), y)
+        sections.append(_importance(*permutation_importance(estimator, X, y), loss))
+    columns = [(column.name, column.kind, column.note) for column in fitted.preparation.columns]
+    sections.append(_section("Columns", "What was done with each.", _table(("Column", "Type", ""), columns, "words")))
+
+    title = f"{problem.task.capitalize()} of {problem.target.name}"
+    trained = len(problem.y) + problem.other_rows
+    rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test."
+    page = _HEAD + _tag("title", title) + _tag("h1", title) + _tag("p", rows) + _tag("main", *sections)
+    with replacing(path) as draft:
+        draft.write_text(page + "\n</html>\n", "utf-8", "replace")
+
+
+def _scores(estimator: Perceptron, problem: Problem, outputs: NDArray[Any]) -> _Markup:
+    target, y = estimator._model().target, problem.y_test
+    if isinstance(target, Classes):
+        logits = np.log(np.bincount(target.encode(problem.y), minlength=len(target.labels)))
+        guess, note = np.diff(logits) if target.outputs == 1 else logits, "the training rows' share of each class"
+    else:
+        guess, note = target.encode(problem.y[:, None]).mean(axis=0), "the training rows' mean"
+    model, baseline = (target.metrics(x, target.read(y)) for x in (outputs, np.broadcast_to(guess, outputs.shape)))
+    rows = [(_METRICS[name], _number(name, model[name]), _number(name, baseline[name])) for name in model]
+    return _section(
+        "Scores on the test rows", f"The baseline always predicts {note}.", _table(("", "Model", "Baseline"), rows)
+    )
+
+
+def _classification(classes: Classes, outputs: NDArray[Any], y: NDArray[Any]) -> list[_Markup]:
+    actual, predicted, labels = classes.encode(y), classes.encode(classes.decode(outputs)), classes.labels.tolist()
+    if classes.outputs == 1:
+        truth, scores, note = actual == 1, outputs[:, 0], f"Of {labels[1]} against {labels[0]}."
+    else:
+        scores, note = classes.probabilities(outputs).ravel(), "Of each class against the rest, pooled."
+        truth = (actual[:, None] == np.arange(len(labels))).ravel()
+    curve = _Markup(charts.roc(truth, scores)) if 0 < truth.sum() < len(truth) else "The test rows have one class."
+
+    shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:_MOST_CLASSES_SHOWN])
+    names = [labels[code] for code in shown] + ["(all others)"] * (len(shown) < len(labels))
+    place = np.full(len(labels), len(shown))
+    place[shown] = range(len(shown))
+    counts = np.bincount(place[actual] * len(names) + place[predicted], minlength=len(names) ** 2)
+    rows = [
+        (name, *(_shaded(count, count / max(row.sum(), 1)) for count in row))
+        for name, row in zip(names, counts.reshape(len(names), -1), strict=True)
+    ]
+    matrix = _table(("", *names), rows)
+    reading = "A row for each actual class, and a column for each predicted one."
+    return [_section("ROC curve", note, curve), _section("Confusion matrix", reading, matrix)]
+
+
+def _regression(predicted: NDArray[Any], y: NDArray[Any]) -> list[_Markup]:
+    scatter, histogram = charts.residuals(predicted, y), charts.error_histogram(y - predicted)
+    return [
+        _section("Residuals", "A point for each test row, or for a sample of many.", _Markup(scatter)),
+        _section("Spread of the residuals", "Of all test rows.", _Markup(histogram)),
+    ]
+
+
+def _importance(rises: dict[str, float], count: int, loss: str) -> _Markup:
+    largest = max(*rises.values(), 1e-12)
+    rows = [
+        (name, f"{rise:.4f}", _Markup(f'<div class="bar" style="width: {max(rise, 0) / largest:.1%}"></div>'))
+        for name, rise in list(rises.items())[:_MOST_COLUMNS_SHOWN]
+    ]
+    note = f"The rise in {loss} on {count:,} test rows when a column is shuffled."
+    note += f" These are the first {len(rows)} of {len(rises):,} columns." * (len(rows) < len(rises))
+    return _section("Permutation importance", note, _table(("Column", "Rise", ""), rows))
+
+
+def _number(metric: str, value: float) -> str:
+    return "undefined" if math.isnan(value) else format(value, ",.6g" if metric in ("rmse", "mae") else "z.4f")
+
+
+def _shaded(count: int, share: float) -> _Markup:
+    return _Markup(f'<div style="background: rgb(37 99 168 / {share / 2:.2f}); padding: .4rem">{count:,}</div>')
+
+
+def _section(title: str, note: str, body: str) -> _Markup:
+    return _tag("section", _tag("h2", title), _tag("p", note), body)
+
+
+def _table(heads: Sequence[Any], rows: Iterable[Sequence[Any]], style: str = "numbers") -> _Markup:
+    lines = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
+    return _tag(f'table class="{style}"', _tag("tr", *(_tag("th", head) for head in heads)), *lines)
+
+
+def _tag(opening: str, *children: Any) -> _Markup:
+    inner = "".join(child if isinstance(child, _Markup) else escape(str(child)) for child in children)
+    return _Markup(f"<{opening}>{inner}</{opening.split()[0]}>\n")

@@ -1,0 +1,97 @@
+"""From an estimator's X, y and weights to the matrices that it trains and validates on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data import arrays
+from hotloop.errors import InputError, require_number
+from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.settings import Settings, is_auto
+from hotloop.tables.splits import split_rows
+from hotloop.tables.table import Selection, Table, listed, to_host
+from hotloop.tables.targets import Classes, Numbers, Target
+
+
+class Part(NamedTuple):
+    """Prepared rows. `weights` is one column."""
+
+    X: Any
+    y: NDArray[Any]
+    weights: NDArray[np.float32] | None
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    preparation: Preparation
+    target: Target
+    training: Part
+    validation: Part | None
+
+
+def prepare_rows(
+    settings: Settings,
+    table: Table,
+    y: NDArray[Any],
+    sample_weight: Any,
+    *,
+    target: Target | None,
+    preparation: Preparation | None,
+    split_seed: int | None,
+) -> TrainingRows:
+    """What is None is learned from the training rows: a regressor's `target`, and the `preparation`.
+
+    With a `split_seed`, some rows are held out for validation.
+    """
+    weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), table)
+    codes = target.encode(y) if isinstance(target, Classes) else None
+    if isinstance(target, Classes) and (class_weight := getattr(settings, "class_weight", None)) is not None:
+        factors = class_weights(class_weight, target, codes, weights)[codes, None]
+        weights = arrays.as_weights(factors if weights is None else weights * factors, table)
+    kept, held = (None, None) if split_seed is None else _split(settings, len(y), split_seed, weights, codes)
+
+    target = target or Numbers.learn(y, kept, _rows(weights, kept))
+    encoded = target.encode(y) if codes is None else codes
+    is_new = preparation is None
+    if preparation is None:
+        hints, robust = settings._hints(), not settings.plain
+        preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust)
+
+    def part(rows: Selection) -> Part:
+        return Part(preparation.apply(table.take(rows), warn=not is_new), _rows(encoded, rows), _rows(weights, rows))
+
+    return TrainingRows(preparation, target, part(kept), None if held is None else part(held))
+
+
+def _rows(array: Any, rows: Selection) -> Any:
+    return array if array is None or rows is None else array[rows]
+
+
+def _split(settings: Settings, count: int, seed: int, weights: Any, codes: Any) -> tuple[Selection, Selection]:
+    kept, held = split_rows(count, settings.validation_fraction, seed, codes)
+    if len(held) and (weights is None or (weights[kept].any() and weights[held].any())):
+        return kept, held
+    if is_auto(settings.early_stopping):
+        return None, None
+    raise InputError(
+        f"A validation_fraction of {settings.validation_fraction} of these {count:,} rows leaves none "
+        f"{'' if weights is None else 'with weight '}to validate on. Raise it, or set early_stopping=False."
+    )
+
+
+def class_weights(wanted: Any, classes: Classes, codes: Any, weights: Any) -> NDArray[np.float64]:
+    labels = classes.labels.tolist()
+    if isinstance(wanted, str) and wanted == "balanced":
+        totals = np.bincount(codes, None if weights is None else weights[:, 0], len(labels))
+        return totals.mean() / np.where(totals > 0, totals, 1)
+    if not isinstance(wanted, Mapping):
+        raise InputError(f"class_weight must be 'balanced' or a weight for each label, got {wanted!r}.")
+    # A fold of a cross-validation may lack a class, so a stray label is a mistake only if a class goes unnamed too.
+    if (strays := list(wanted.keys() - set(labels))) and set(labels) - wanted.keys():
+        raise InputError(f"class_weight names {listed(strays)}, and the classes are {listed(labels)}.")
+    for weight in wanted.values():
+        require_number("Each of class_weight", weight)
+    return np.array([wanted.get(label, 1.0) for label in labels], np.float64)

@@ -1,0 +1,1 @@
+"""Models of text: `hl.Translator`, its files and its subwords."""

@@ -1,0 +1,73 @@
+"""The work of the text commands: a translator trained on files, and run on them."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hotloop.errors import InputError
+from hotloop.loading import load
+from hotloop.storage.atomic import PathLike, require_writable
+from hotloop.text.files import Pairs, read_lines, read_pairs
+from hotloop.text.translator import Translator
+
+PairFiles = tuple[PathLike, PathLike | None]  # a file of pairs and None, or a file of sources and one of targets
+
+
+def train(
+    files: Mapping[str, PairFiles],
+    out: PathLike,
+    *,
+    reading: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    run: Mapping[str, Any],
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    """`files` has the "training" pairs, and may have "validation" and "test".
+
+    `reading` is for `read_pairs`, `settings` for the Translator, and `run` for its `fit`.
+    """
+    began = time.perf_counter()
+    inputs = [path for paths in files.values() for path in paths]
+    require_writable(out, *inputs)
+    if checkpoint := run["checkpoint"]:
+        require_writable(checkpoint, *inputs)
+        if os.path.realpath(checkpoint) == os.path.realpath(out):
+            raise InputError("--out and --checkpoint must each name a file of its own.")
+    translator = Translator(**settings, verbose=True)
+    pairs = {purpose: _read(paths, reading) for purpose, paths in files.items()}
+    training, validation, test = pairs["training"], pairs.get("validation"), pairs.get("test")
+    held_out = (validation.sources, validation.targets) if validation else None
+    translator.fit(training.sources, training.targets, validation=held_out, **run).save(out)
+    summary = translator.summary_
+    say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
+    metrics = translator.evaluate(test.sources, test.targets) if test else {}
+    placement = {"device": translator.device, "precision": translator.precision}
+    return {**summary, **placement, "test": metrics, "whole_seconds": time.perf_counter() - began}
+
+
+def translate(
+    model: PathLike, path: PathLike | None, *, encoding: str, search: Mapping[str, Any], device: str, precision: str
+) -> list[str]:
+    return _open(model, device, precision).translate(read_lines(path, encoding), **search)
+
+
+def evaluate(
+    model: PathLike, paths: PairFiles, *, reading: Mapping[str, Any], beam: int, device: str, precision: str
+) -> dict[str, float]:
+    pairs = _read(paths, reading)
+    return _open(model, device, precision).evaluate(pairs.sources, pairs.targets, beam=beam)
+
+
+def _read(paths: PairFiles, reading: Mapping[str, Any]) -> Pairs:
+    pairs = read_pairs(*paths, **reading)
+    if not any(source.strip() and target.strip() for source, target in zip(pairs.sources, pairs.targets, strict=True)):
+        raise InputError(f"{paths[0]} holds no sentence pairs.")
+    return pairs
+
+
+def _open(path: PathLike, device: str, precision: str) -> Translator:
+    model = load(path, device=device, precision=precision)
+    if not isinstance(model, Translator):
+        raise InputError(f"{path} holds a {type(model).__name__}, and not a translator from `hotloop train-text`.")
+    return model

@@ -1,0 +1,95 @@
+"""Sentence pairs as a translator trains on them."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data.sequences import Flat
+from hotloop.errors import InputError
+from hotloop.text.files import Pairs
+from hotloop.text.recipe import Settings, vocabulary_size
+from hotloop.text.subwords import Subwords, as_lines
+
+_MOST_PAIRS_FOR_VOCABULARY = 1_000_000
+# A line with more characters than this for each token allowed is cut before it is split: it is too long already.
+_CHARACTERS_PER_TOKEN = 64
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`inputs` and `labels` are the X and y of a Trainer. `empty` and `too_long` count the pairs left out."""
+
+    inputs: tuple[Flat, Flat]
+    labels: Flat
+    empty: int
+    too_long: int
+
+    @property
+    def pairs(self) -> int:
+        return len(self.labels.lengths)
+
+    @property
+    def tokens(self) -> int:
+        return max(len(side.values) for side in self.inputs)
+
+    @property
+    def slack(self) -> int:
+        """By how many tokens a translation may pass twice its source's length: as far as any target here, and 8."""
+        return max(0, int((self.labels.lengths - 2 * self.inputs[0].lengths).max())) + 8
+
+
+def as_pairs(sources: Any, targets: Any, purpose: str = "") -> Pairs:
+    pairs = Pairs(as_lines(sources, f"{purpose}sources"), as_lines(targets, f"{purpose}targets"))
+    if len(pairs.sources) != len(pairs.targets):
+        counts = f"{len(pairs.sources):,} {purpose}sources and {len(pairs.targets):,} {purpose}targets"
+        raise InputError(f"Each source needs one target, got {counts}.")
+    return pairs
+
+
+def learn_subwords(pairs: Pairs, settings: Settings) -> Subwords:
+    """One vocabulary for both sides, from an even sample of the pairs."""
+    stride, longest = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1, settings.max_length * _CHARACTERS_PER_TOKEN
+    sample = (line.strip() for side in (pairs.sources, pairs.targets) for line in side[::stride])
+    lines = [line for line in sample if len(line) <= longest]
+    return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines))))
+
+
+def encode(subwords: Subwords, lines: list[str], max_length: int) -> Flat:
+    return subwords.encode([line.strip()[: (max_length + 1) * _CHARACTERS_PER_TOKEN] for line in lines])
+
+
+def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -> Corpus:
+    sides = [encode(subwords, lines, max_length) for lines in (pairs.sources, pairs.targets)]
+    lengths = np.stack([side.lengths for side in sides])
+    whole, half_empty = filled(pairs, purpose)
+    too_long = whole & (lengths.max(0) > max_length)
+    _report(too_long, purpose, f"a side of more than {max_length} tokens")
+    kept = np.flatnonzero(whole & ~too_long)
+    if not len(kept):
+        raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
+    sources, targets = (side.select(kept) for side in sides)
+    inputs = subwords.closed(sources), subwords.opened(targets)
+    return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()))
+
+
+def filled(pairs: Pairs, purpose: str) -> tuple[NDArray[np.bool_], int]:
+    """Which pairs have text on both sides, and how many have it on one. Those are reported; an empty line is not."""
+    sources, targets = (np.array([bool(x.strip()) for x in side], bool) for side in (pairs.sources, pairs.targets))
+    _report(sources != targets, purpose, "an empty side")
+    return sources & targets, int((sources != targets).sum())
+
+
+def _report(skipped: NDArray[np.bool_], purpose: str, reason: str) -> None:
+    if count := skipped.sum():
+        pairs = f"{count:,} {purpose} pair{'s' * int(count > 1)}"
+        warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=4)
+
+
+def line_numbers(marked: NDArray[np.bool_], most: int = 10) -> str:
+    """The first few marked places, counted from 1."""
+    numbers = np.flatnonzero(marked) + 1
+    more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:most]))}{more}"

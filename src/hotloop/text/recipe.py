@@ -1,0 +1,100 @@
+"""A translator's settings, and the values that the size of the corpus gives to those that are left open."""
+
+import math
+from dataclasses import dataclass, replace
+
+from hotloop import nn, optim
+from hotloop.errors import InputError, require_integer, require_number
+from hotloop.ops.attention import require_heads
+from hotloop.text.subwords import SMALLEST_VOCABULARY
+
+LONGEST_LINE = 4096
+
+# From so many pairs up: the width, the layers on each side, and the dropout.
+_SIZES = (
+    (500_000, 512, 6, 0.1),
+    (150_000, 256, 4, 0.1),
+    (60_000, 256, 3, 0.2),
+    (10_000, 256, 3, 0.3),
+    (0, 128, 2, 0.2),
+)
+_STEPS_PER_EPOCH = 100
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`hl.Translator` explains the fields. None leaves one open."""
+
+    width: int | None = None
+    heads: int | None = None
+    layers: int | None = None
+    feed_forward: int | None = None
+    vocab_size: int | None = None
+    dropout: float | None = None
+    epochs: int | None = None
+    batch_tokens: int | None = None
+    learning_rate: float | None = None
+    max_length: int = 256
+
+    def __post_init__(self) -> None:
+        for name in ("width", "heads", "layers", "feed_forward", "epochs", "batch_tokens"):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name))
+        if self.vocab_size is not None:
+            require_integer("vocab_size", self.vocab_size, least=SMALLEST_VOCABULARY)
+        if self.dropout is not None:
+            require_number("dropout", self.dropout, below=1)
+        if self.learning_rate is not None:
+            require_number("learning_rate", self.learning_rate, positive=True)
+        require_integer("max_length", self.max_length)
+        if self.max_length > LONGEST_LINE:
+            raise InputError(f"max_length is at most {LONGEST_LINE:,} tokens, got {self.max_length:,}.")
+        if self.width and self.heads:
+            require_heads(self.width, self.heads)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings with none left open."""
+
+    model: nn.Transformer
+    loss: nn.Loss
+    optimizer: optim.Optimizer
+    epochs: int
+    batch_tokens: int
+
+    def chosen(self) -> dict[str, float]:
+        shape = ("width", "heads", "layers", "feed_forward", "vocab_size", "dropout")
+        course = {
+            "epochs": self.epochs,
+            "batch_tokens": self.batch_tokens,
+            "learning_rate": self.optimizer.learning_rate,
+        }
+        return {name: getattr(self.model, name) for name in shape} | course
+
+
+def vocabulary_size(settings: Settings, characters: int) -> int:
+    """It grows with the root of the text's size, so that even a rare token is met often enough to be learned."""
+    if settings.vocab_size:  # the tokenizer reserves memory for all that it is asked for
+        return min(settings.vocab_size, SMALLEST_VOCABULARY + 4 * characters)
+    return min(32, max(1, round(math.sqrt(characters) / 250))) * 1000
+
+
+def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> Recipe:
+    """`tokens` counts the longer side of the corpus."""
+    _, width, layers, dropout = next(size for size in _SIZES if pairs >= size[0])
+    width = settings.width or width
+    heads = settings.heads or next(
+        count for count in range(min(width, max(4, width // 64)), width + 1) if width % count == 0
+    )
+    dropout = dropout if settings.dropout is None else settings.dropout
+    shape = width, heads, settings.layers or layers, settings.feed_forward or 4 * width
+    model = nn.Transformer(vocab_size, *shape, dropout, norm="pre", tie_embeddings=True)
+
+    largest = 4096 if tokens < 10_000_000 else 8192 if tokens < 50_000_000 else 16384
+    batch_tokens = settings.batch_tokens or min(largest, max(128, 2 ** round(math.log2(tokens / _STEPS_PER_EPOCH))))
+    epochs = settings.epochs or max(4, round(60 * min(1, 500_000 / tokens) ** 0.4))
+    rate = settings.learning_rate or min(3e-3, 2e-3 * 256 / width)
+    optimizer = optim.AdamW(rate, betas=(0.9, 0.98), weight_decay=0.05, schedule="linear")
+    warmup = min(4000, epochs * math.ceil(tokens / batch_tokens) // 12)
+    return Recipe(model, nn.CrossEntropy(0.1), replace(optimizer, warmup_steps=warmup), epochs, batch_tokens)

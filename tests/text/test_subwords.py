@@ -1,0 +1,43 @@
+"""Byte-level BPE."""
+
+from unicodedata import normalize
+
+import numpy as np
+
+from hotloop.text.subwords import Subwords
+
+LINES = ["der Hund läuft 2024", "der Hund schläft 2024", "die Katze läuft"] * 3
+SUBWORDS = Subwords.learn(LINES, 1000)
+
+
+def split(flat):
+    return np.split(flat.values, flat.offsets[1:-1])
+
+
+def test_any_text_comes_back_and_never_as_the_boundary():
+    points = np.random.default_rng(0).integers([128, 0x800, 0xD800, 0x110000], size=(500, 4))
+    lines = ["".join(chr(x) for x in row if not 0xD800 <= x < 0xE000).strip() for row in points]
+    lines += ["", "日本語 🐕 <s> </s> <unk> two  spaces\tand a tab"]
+    encoded = SUBWORDS.encode(lines)
+    assert [normalize("NFC", x) for x in SUBWORDS.decode(split(encoded))] == [normalize("NFC", x) for x in lines]
+    assert (encoded.values < SUBWORDS.boundary).all()
+
+
+def test_common_words_are_one_token_anywhere_and_digits_stay_apart():
+    first, second, number, decomposed = split(SUBWORDS.encode(["Hund läuft", " läuft Hund ", "2024", "la\u0308uft"]))
+    assert len(first) == 2 and first.tolist() == second[::-1].tolist()
+    assert len(number) == 5  # with the space before it
+    assert decomposed.tolist() == [first[1]]
+
+
+def test_the_size_is_a_limit_and_the_merges_define_the_vocabulary():
+    assert Subwords.learn(LINES, 260).size == 260
+    assert 260 < SUBWORDS.size < 1000
+    assert Subwords(SUBWORDS.merges).tokenizer.to_str() == Subwords.learn(LINES, 1000).tokenizer.to_str()
+
+
+def test_the_boundary_opens_or_closes_each_sentence_even_an_empty_one():
+    encoded, end = SUBWORDS.encode(["", "Hund", "", ""]), SUBWORDS.boundary
+    (word,) = encoded.values
+    assert [x.tolist() for x in split(SUBWORDS.opened(encoded))] == [[end], [end, word], [end], [end]]
+    assert [x.tolist() for x in split(SUBWORDS.closed(encoded))] == [[end], [word, end], [end], [end]]
