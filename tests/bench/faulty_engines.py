@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from hotloop.bench.engine import EngineEntry, UnavailableError
-from hotloop.bench.native import Hotloop
+from hotloop.bench.engines.engine import EngineEntry, UnavailableError
+from hotloop.bench.engines.native import Hotloop
 
 
 def entry(name):

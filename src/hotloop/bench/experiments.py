@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from hotloop.bench import datasets
-from hotloop.bench.datasets import Dataset
-from hotloop.bench.networks import DenseNetwork, TransformerNetwork
 from hotloop.bench.options import listed
-from hotloop.bench.workloads import QUICK_NAMES, STANDARD, Quality, Workload, quick
+from hotloop.bench.workloads import datasets
+from hotloop.bench.workloads.catalog import QUICK_NAMES, STANDARD, Quality, Workload, quick
+from hotloop.bench.workloads.datasets import Dataset
+from hotloop.bench.workloads.networks import DenseNetwork, TransformerNetwork
 from hotloop.errors import InputError, require_choice, require_integer
 
 _SWEEP_NETWORKS = {"transformer": "base", "dense": "dense"}

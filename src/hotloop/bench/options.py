@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hotloop.backends import DEVICES
 from hotloop.backends.cuda import discovery
-from hotloop.bench.engine import ENGINES, EngineEntry
+from hotloop.bench.engines.engine import ENGINES, EngineEntry
 from hotloop.bench.machine import cores
 from hotloop.errors import DeviceError, InputError, require_choice, require_integer, require_number
 

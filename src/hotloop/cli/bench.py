@@ -9,7 +9,7 @@ from hotloop.cli.options import Device, Json
 from hotloop.cli.terminal import say
 
 if TYPE_CHECKING:
-    from hotloop.bench.recording import Recording
+    from hotloop.bench.measuring.recording import Recording
 
 app = Typer(
     help="Time hotloop beside PyTorch, JAX and TensorFlow, on work that is checked to be the same.",
@@ -50,9 +50,9 @@ def everything(
     They are higgs-train, transformer-train, base-train, base-infer, dense-train and dense-infer.
     """
     from hotloop.bench.experiments import select
+    from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.runner import Run
-    from hotloop.bench.workloads import STANDARD
+    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
@@ -85,9 +85,9 @@ def higgs(
 ) -> None:
     """Train a dense classifier, and score it on held-out rows."""
     from hotloop.bench import experiments
+    from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.runner import Run
-    from hotloop.bench.workloads import Quality
+    from hotloop.bench.workloads.catalog import Quality
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     workload, data = experiments.higgs(
@@ -131,10 +131,10 @@ def transformer(
 ) -> None:
     """Train an encoder-decoder on synthetic sequences."""
     from hotloop.bench import experiments
-    from hotloop.bench.networks import TransformerNetwork
+    from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.runner import Run
-    from hotloop.bench.workloads import Quality
+    from hotloop.bench.workloads.catalog import Quality
+    from hotloop.bench.workloads.networks import TransformerNetwork
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     network = TransformerNetwork(vocab_size, width, heads, layers, feed_forward, length)
@@ -158,8 +158,8 @@ def sweep(
 ) -> None:
     """Compare bf16 with fp32, in speed and in error."""
     from hotloop.bench import experiments
+    from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.runner import Run
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout, strict=True)
     _execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
@@ -183,9 +183,9 @@ def shapes(
     They are small-batch, deep-norm, many-classes, odd-widths, long-sequences and wide-heads.
     """
     from hotloop.bench.experiments import select
+    from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.runner import Run
-    from hotloop.bench.workloads import SHAPES
+    from hotloop.bench.workloads.catalog import SHAPES
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     _execute(Run(select(SHAPES, workloads, runs, quick), options), as_json)
@@ -204,9 +204,9 @@ def startup(
 ) -> None:
     """Time hotloop's start, with an empty and a warm cache."""
     from hotloop.bench.experiments import select
+    from hotloop.bench.measuring.startup import Startup
     from hotloop.bench.options import from_flags
-    from hotloop.bench.startup import Startup
-    from hotloop.bench.workloads import STANDARD
+    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
     _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
@@ -220,7 +220,7 @@ def profile(
     quick: Quick = False,
 ) -> None:
     """Show hotloop's kernels for a workload, with their times."""
-    from hotloop.bench.profile import profiles
+    from hotloop.bench.measuring.profile import profiles
 
     for table in profiles(workloads, precision, device, quick):
         print(table, end="\n\n", flush=True)
@@ -233,7 +233,7 @@ def report(
     page: Annotated[Path | None, Option(metavar="FILE.md", help="Write a page, with the method and charts.")] = None,
 ) -> None:
     """Make the tables and the chart of a result."""
-    from hotloop.bench import report
+    from hotloop.bench.reporting import report
 
     if page:
         report.write_page(files, page)
@@ -248,13 +248,15 @@ def report(
 @app.command()
 def compare(a: Annotated[Path, Argument(metavar="A")], b: Annotated[Path, Argument(metavar="B")]) -> None:
     """Show which changes from result A to B exceed the noise."""
-    from hotloop.bench import report, results
+    from hotloop.bench import results
+    from hotloop.bench.reporting import report
 
     print(report.compare(results.read(a), results.read(b)))
 
 
 def _execute(run: "Recording", as_json: bool) -> None:
-    from hotloop.bench import report, results
+    from hotloop.bench import results
+    from hotloop.bench.reporting import report
 
     run.execute()
     print(results.to_json(run.result) if as_json else report.summary(run.result))

@@ -1,0 +1,1 @@
+"""Who is timed: hotloop and its peers. Only here are other frameworks imported."""

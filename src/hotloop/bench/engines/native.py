@@ -1,0 +1,125 @@
+"""hotloop as an engine, through its public interface alone."""
+
+import gc
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import hotloop as hl
+from hotloop.bench.engines.engine import Engine, Setup
+from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
+from hotloop.bench.workloads.datasets import Arrays
+from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, Network, Weights
+
+# A trainer tunes its kernels only for a long fit. Each fit here is declared this long and stopped early, so that the
+# checked steps and the timed ones run the program that a long training would.
+_DECLARED_STEPS = 10_000_000
+
+
+def new_trainer(setup: Setup, seed: int) -> Any:
+    workload, network = setup.workload, setup.workload.network
+    trainer: Any = hl.Trainer(
+        _model(network),
+        "binary_cross_entropy" if network.binary else "cross_entropy",
+        hl.optim.Adam(workload.learning_rate, betas=ADAM_BETAS, epsilon=ADAM_EPSILON),
+        batch_size=workload.batch,
+        seed=seed,
+        device=setup.device,
+        precision=setup.precision,
+    )
+    return trainer.build(network.inputs) if isinstance(network, DenseNetwork) else trainer.build()
+
+
+def as_argument(inputs: tuple[Any, ...]) -> Any:
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+class Hotloop(Engine):
+    def __init__(self, setup: Setup, data: Arrays) -> None:
+        self._on_gpu = setup.device == "cuda"
+        self._xp = import_module("cupy" if self._on_gpu else "numpy")
+        self._host_data, self._names = data, _own_names(setup.workload.network)
+        self.trainer: Any = None
+        self._out: Any = None
+        super().__init__(setup, data)
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        return self._xp.asarray(array)
+
+    def start(self, weights: Weights, seed: int) -> None:
+        if self.trainer is not None:
+            self.trainer = None
+            gc.collect()
+        self.trainer = new_trainer(self.setup, seed)
+        self._set(weights)
+
+    def parameter_count(self) -> int:
+        return sum(values.size for values in self.trainer.parameters().values())
+
+    def train(self, rows: NDArray[np.int32]) -> list[float]:
+        return [self.trainer.fit(*self._batch(line), _DECLARED_STEPS, on_epoch=lambda _: True)[0].loss for line in rows]
+
+    def gradients(self, weights: Weights, rows: NDArray[np.int32]) -> tuple[float, Weights]:
+        self._set(weights)
+        loss, gradients = self.trainer.gradients(*self._batch(rows))
+        return loss, {name: gradients[own] for name, own in self._names.items()}
+
+    def fit(self, samples: int, epochs: int, after_epoch: Callable[[float, float], None]) -> None:
+        """The clock is the benchmark's, but for a fit's first epoch, whose start only the trainer sees."""
+        began: float | None = None
+
+        def on_epoch(epoch: Any) -> bool:
+            nonlocal began
+            after_epoch(epoch.loss, epoch.seconds if began is None else time.perf_counter() - began)
+            began = time.perf_counter()
+            return epoch.epoch == epochs
+
+        *inputs, labels = (array[:samples] for array in self.data)
+        declared = max(epochs, _DECLARED_STEPS * self.workload.batch // samples)
+        self.trainer.fit(as_argument(tuple(inputs)), labels, declared, shuffle=self.workload.shuffle, on_epoch=on_epoch)
+
+    def predict(self, inputs: Arrays) -> NDArray[np.float32]:
+        """A whole batch goes to the array that `infer` fills, as a peer's goes to its graph's."""
+        out = self._out if len(inputs[0]) == self.workload.batch else None
+        probabilities = self.trainer.predict_proba(as_argument(tuple(map(self.upload, inputs))), out=out)
+        return probabilities.get() if self._on_gpu else probabilities.copy()
+
+    def infer(self) -> None:
+        for inputs in self.batches:
+            self._out = self.trainer.predict_proba(as_argument(inputs), out=self._out)
+        if self._on_gpu:
+            self._xp.cuda.Device().synchronize()
+
+    def _set(self, weights: Weights) -> None:
+        self.trainer.set_parameters({self._names[name]: values for name, values in weights.items()})
+
+    def _batch(self, rows: NDArray[np.int32]) -> tuple[Any, Any]:
+        *inputs, labels = (self.upload(array[rows]) for array in self._host_data)
+        return as_argument(tuple(inputs)), labels
+
+
+def _model(network: Network) -> Any:
+    nn: Any = hl.nn
+    if not isinstance(network, DenseNetwork):
+        return nn.Transformer(network.vocabulary, network.width, network.heads, network.layers, network.feed_forward)
+    layers = []
+    for width in network.widths[1:-1]:
+        if network.norm:
+            layers += [nn.Dense(width), nn.LayerNorm(NORM_EPSILON), nn.Activation(network.activation)]
+        else:
+            layers.append(nn.Dense(width, network.activation))
+    return nn.Sequential(*layers, nn.Dense(network.widths[-1]))
+
+
+def _own_names(network: Network) -> dict[str, str]:
+    """hotloop's name for each parameter. `Sequential` numbers its norms and activations too."""
+    names = {name: name for name in network.shapes()}
+    if isinstance(network, DenseNetwork) and network.norm:
+        for name in names:
+            layer, kind = name.split(".")
+            names[name] = f"{3 * int(layer.removesuffix('_norm')) + layer.endswith('_norm')}.{kind}"
+    return names

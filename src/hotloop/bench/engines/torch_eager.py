@@ -1,0 +1,102 @@
+"""PyTorch as most people write it: an eager loop with autocast, and the data already on the device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hotloop.bench.engines.engine import Setup, UnavailableError
+from hotloop.bench.engines.peer import Peer
+from hotloop.bench.engines.torch_models import Classifier, Transformer
+from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
+from hotloop.bench.workloads.datasets import Arrays
+from hotloop.bench.workloads.networks import DenseNetwork, Weights
+
+
+def open_device(name: str) -> torch.device:
+    if name == "cuda":
+        if not torch.cuda.is_available():
+            raise UnavailableError("this build of PyTorch cannot use the GPU")
+        torch.set_float32_matmul_precision("high")  # TF32
+    return torch.device(name)
+
+
+class TorchEager(Peer):
+    host_bound = True
+
+    def __init__(self, setup: Setup, data: Arrays) -> None:
+        self.device = open_device(setup.device)
+        super().__init__(setup, data)
+        network = self.workload.network
+        with self.device:
+            self.model = Classifier(network) if isinstance(network, DenseNetwork) else Transformer(network)
+        self.mixed = setup.precision == "bf16"
+        self.optimizer = self.make_optimizer()
+
+    def make_optimizer(self) -> torch.optim.Adam:
+        return torch.optim.Adam(self.model.parameters(), betas=ADAM_BETAS, eps=ADAM_EPSILON)
+
+    def loss(self, rows: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+            return self.model.loss(*[array[rows] for array in self.data])
+
+    def step(self, rows: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self.loss(rows)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+    def launch(self, rows: Tensor) -> Tensor:
+        return torch.stack([self.step(line) for line in rows])
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+            return self.model.probabilities(*inputs)
+
+    def order(self, samples: int, seed: int | None) -> Tensor:
+        if seed is None:
+            return torch.arange(samples, device=self.device)
+        return torch.randperm(samples, device=self.device, generator=torch.Generator(self.device).manual_seed(seed))
+
+    def load(self, weights: Weights, learning_rate: float) -> None:
+        with torch.no_grad():
+            for name, parameter, transposed in self._named_parameters():
+                values = self.upload(weights[name])
+                parameter.copy_(values.t() if transposed else values)
+        for state in self.optimizer.state.values():
+            for tensor in state.values():
+                tensor.zero_()
+        (group,) = self.optimizer.param_groups
+        group["lr"] = group["lr"].fill_(learning_rate) if torch.is_tensor(group["lr"]) else learning_rate
+
+    def first_moments(self) -> Weights:
+        moments = {}
+        for name, parameter, transposed in self._named_parameters():
+            mean = self.optimizer.state[parameter]["exp_avg"]
+            moments[name] = self.download([mean.t() if transposed else mean])
+        return moments
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        tensor = torch.from_numpy(array).to(self.device)
+        return tensor if tensor.is_floating_point() else tensor.long()
+
+    def download(self, arrays: list[Tensor]) -> NDArray[Any]:
+        return (torch.cat(arrays) if len(arrays) > 1 else arrays[0]).cpu().numpy()
+
+    def wait(self, array: Tensor) -> None:
+        if array.is_cuda:
+            torch.cuda.synchronize()
+
+    def _named_parameters(self) -> Iterator[tuple[str, Tensor, bool]]:
+        """Each parameter under the benchmark's name, and whether PyTorch keeps it transposed."""
+        for path, module in self.model.named_modules():
+            for kind, parameter in module.named_parameters(recurse=False):
+                name = "gain" if isinstance(module, nn.LayerNorm) and kind == "weight" else kind
+                layer = f"{path.removeprefix('norms.')}_norm" if path.startswith("norms.") else path
+                yield f"{layer.removeprefix('layers.')}.{name}", parameter, isinstance(module, nn.Linear)

@@ -1,0 +1,1 @@
+"""Checking that an engine does the work, and timing it."""

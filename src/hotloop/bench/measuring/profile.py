@@ -1,0 +1,34 @@
+"""One workload's kernels in hotloop, from a trainer in this process."""
+
+from collections.abc import Iterator, Sequence
+
+from hotloop.bench.engines.engine import Setup
+from hotloop.bench.engines.native import Hotloop, as_argument
+from hotloop.bench.options import chosen_device, chosen_precisions
+from hotloop.bench.workloads.catalog import SHAPES, STANDARD, quick
+from hotloop.bench.workloads.datasets import synthetic
+from hotloop.bench.workloads.networks import initial_weights
+from hotloop.errors import require_choice
+
+
+def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> Iterator[str]:
+    known, device = STANDARD | SHAPES, chosen_device(device)
+    for name in names:
+        require_choice("WORKLOAD", name, known)
+    for name in names:
+        for each in chosen_precisions(precision, device):
+            yield _profile(Setup(quick(known[name]) if small else known[name], each, device))
+
+
+def _profile(setup: Setup) -> str:
+    workload = setup.workload
+    data = synthetic(workload).train
+    engine = Hotloop(setup, data)
+    engine.start(initial_weights(workload.network, seed=0), seed=0)
+    if workload.training:
+        engine.fit(workload.samples, 1, lambda loss, seconds: None)
+    else:
+        engine.infer()
+    title = f"{workload.name} in {setup.precision}: {workload.network}, batch {workload.batch:,}"
+    *inputs, labels = (array[: workload.batch] for array in data)
+    return f"{title}\n{engine.trainer.profile(as_argument(tuple(inputs)), labels if workload.training else None)}"

@@ -1,0 +1,1 @@
+"""What is timed: the networks, their sizes and their data."""

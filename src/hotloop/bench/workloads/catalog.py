@@ -1,0 +1,115 @@
+"""What is timed: the six standard workloads, six other shapes, and the small form of each."""
+
+from dataclasses import dataclass, replace
+
+from hotloop.bench.workloads.networks import DenseNetwork, Network, TransformerNetwork, parameter_count
+from hotloop.errors import InputError, require_integer, require_number
+
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Asks for whole trainings, each from its own seed and a fresh optimizer, and says what they must reach."""
+
+    runs: int = 1
+    min_auc: float | None = None
+    max_loss: float | None = None
+    target_auc: float | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("--runs", self.runs)
+        for flag, auc in {"--min-auc": self.min_auc, "--target-auc": self.target_auc}.items():
+            if auc is not None and not 0 <= auc <= 1:
+                raise InputError(f"{flag} must be from 0 to 1, got {auc}.")
+        if self.max_loss is not None:
+            require_number("--max-loss", self.max_loss)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`epochs` timed passes over `samples`, after `warmup_epochs` that are not timed.
+
+    eager_steps: cuts the epochs of an engine that is bound by the host to this many steps.
+    """
+
+    name: str
+    network: Network
+    training: bool
+    batch: int
+    samples: int
+    epochs: int = 5
+    warmup_epochs: int = 1
+    learning_rate: float = 1e-4
+    shuffle: bool = True
+    eager_steps: int | None = None
+    quality: Quality | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("--batch", self.batch)
+        require_integer("--epochs", self.epochs)
+        if self.samples < self.batch:
+            raise InputError(f"--batch must be at most the {self.samples:,} training samples, got {self.batch:,}.")
+
+    @property
+    def tokens(self) -> int | None:
+        """What a sample counts for in tokens/s: both sides in training, and the predicted side in inference."""
+        if isinstance(self.network, DenseNetwork):
+            return None
+        return self.network.length * (2 if self.training else 1)
+
+    def memory(self, bytes_a_number: int) -> int:
+        """A generous guess at what a process needs of the GPU, its context included."""
+        network = self.network
+        data = self.samples * (4 * network.inputs + 40 if isinstance(network, DenseNetwork) else 24 * network.length)
+        state = parameter_count(network) * max(4, bytes_a_number) * (4 if self.training else 1)
+        activations = self.batch * network.activations(self.training) * bytes_a_number
+        return 2**30 + int(1.5 * (data + state + activations))
+
+
+_HIGGS, _WIDE = DenseNetwork((28, 1024, 1024, 1)), DenseNetwork((28, 4096, 4096, 1))
+_SMALL, _BASE = TransformerNetwork(260, 256, 8, 2, 1024, 256), TransformerNetwork(10_004, 512, 8, 6, 2048, 256)
+
+STANDARD = {
+    workload.name: workload
+    for workload in [
+        Workload("higgs-train", _HIGGS, True, 7000, 10_500_000, learning_rate=1e-3, eager_steps=100),
+        Workload("transformer-train", _SMALL, True, 32, 4096, epochs=9, eager_steps=12),
+        Workload("base-train", _BASE, True, 32, 12 * 32),
+        Workload("base-infer", replace(_BASE, vocabulary=10_000), False, 32, 80 * 32),
+        Workload("dense-train", _WIDE, True, 2000, 200 * 2000, eager_steps=100),
+        Workload("dense-infer", _WIDE, False, 8000, 100 * 8000),
+    ]
+}
+
+QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer")  # each network in each mode
+
+
+def _training(name: str, network: Network, batch: int, steps: int) -> Workload:
+    return Workload(name, network, True, batch, steps * batch, eager_steps=12)
+
+
+# Shapes that no kernel or default was tuned on.
+SHAPES = {
+    workload.name: workload
+    for workload in [
+        _training("small-batch", DenseNetwork((20, 128, 128, 1)), 256, 2000),
+        _training("deep-norm", DenseNetwork((100, *[512] * 12, 1), "silu", norm=True), 1024, 200),
+        _training("many-classes", DenseNetwork((384, 1536, 1000)), 4096, 100),
+        _training("odd-widths", DenseNetwork((54, 600, 300, 7), "gelu"), 3000, 500),
+        _training("long-sequences", TransformerNetwork(4000, 384, 6, 2, 1536, 1024), 8, 24),
+        _training("wide-heads", TransformerNetwork(1000, 768, 6, 2, 3072, 128), 48, 24),
+    ]
+}
+
+
+def quick(workload: Workload) -> Workload:
+    """The same kind of work at a size that only shows that it runs and agrees."""
+    network = workload.network
+    if isinstance(network, DenseNetwork):
+        widths = tuple(min(width, 64) for width in (*network.widths[:-1][:3], network.widths[-1]))
+        network, batch, steps = replace(network, widths=widths), 256, 20
+    else:
+        network, batch, steps = TransformerNetwork(50, 32, 2, 1, 64, length=16), 8, 10
+    return replace(workload, network=network, batch=batch, samples=steps * batch, learning_rate=3e-3, eager_steps=None)
