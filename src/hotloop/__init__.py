@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hotloop.distributed import join_early as _join_early
+from hotloop.earlier_paths import keep_importable as _keep_earlier_paths_importable
 from hotloop.errors import HotloopError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _HOMES = {
 }
 
 
+_keep_earlier_paths_importable()
 _join_early()
 
 

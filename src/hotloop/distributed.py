@@ -22,28 +22,28 @@ _SECONDS_FOR_RANK_0 = 3.0  # in which it ends the job, if it meets the same erro
 _SECONDS_FOR_OUTPUT = 0.3  # in which the launcher passes a message on, before it is told to kill everything
 
 
-class Team:
-    """This process alone. In a larger team, all ranks must call `gather`, `first`, `add_up` and `share` together."""
+class ProcessGroup:
+    """This process alone. In a larger group, every rank must call each gather, reduction and broadcast together."""
 
     rank = local_rank = 0
     size = 1
     sums_gradients = False
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Each rank's value."""
         return [value]
 
-    def first(self, value: T) -> T:
+    def broadcast_object(self, value: T) -> T:
         """Rank 0's value."""
-        return self.gather(value)[0]
+        return self.all_gather(value)[0]
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         """Replaces a host array by its sum over the ranks."""
 
-    def share(self, array: Any) -> None:
+    def broadcast(self, array: Any) -> None:
         """Replaces a host array by rank 0's."""
 
-    def draw_seed(self) -> int:
+    def new_seed(self) -> int:
         """A new random seed, which is the same on every rank."""
         return secrets.randbits(31)
 
@@ -58,31 +58,31 @@ class Team:
         sys.exit(status)
 
 
-class MpiTeam(Team):
+class MpiGroup(ProcessGroup):
     sums_gradients = True
 
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._ranks = mpi, mpi.COMM_WORLD.Dup()  # apart from any messages of the caller's own
         self.rank, self.size = self._ranks.rank, self._ranks.size
         self.local_rank = self._ranks.Split_type(mpi.COMM_TYPE_SHARED).rank
-        self._seeds = random.Random(self.first(secrets.randbits(64)))
+        self._seeds = random.Random(self.broadcast_object(secrets.randbits(64)))
         self._process, self._errors = os.getpid(), sys.stderr
         sys.excepthook = self._crash
         atexit.register(self._leave)
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         answers = self._ranks.allgather((value,))
         if None in answers:
             self.fail(f"error: Rank {answers.index(None)} has exited, and the others were still training.", 1)
         return [answer[0] for answer in answers]
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         self._ranks.Allreduce(self._mpi.IN_PLACE, array)
 
-    def share(self, array: Any) -> None:
+    def broadcast(self, array: Any) -> None:
         self._ranks.Bcast(array)
 
-    def draw_seed(self) -> int:
+    def new_seed(self) -> int:
         return self._seeds.getrandbits(31)
 
     @contextmanager
@@ -115,7 +115,7 @@ class MpiTeam(Team):
             self._ranks.allgather(None)
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()
 
 
 def _launched_size() -> int:
@@ -129,10 +129,10 @@ def _launched_size() -> int:
 
 
 @functools.cache
-def _join() -> tuple[Team, int]:
+def _join() -> tuple[ProcessGroup, int]:
     size = _launched_size()
     if size == 1:
-        return ALONE, os.getpid()
+        return SINGLE_PROCESS, os.getpid()
     apart = f"To run each process by itself, set {_SWITCH}=off."
     try:
         from mpi4py import MPI
@@ -147,13 +147,13 @@ def _join() -> tuple[Team, int]:
             f"library that mpi4py loads. {apart}"
         )
     os.environ[_SWITCH] = "off"  # the processes that a rank starts inherit the launcher's variables, and are no ranks
-    return MpiTeam(MPI) if MPI.COMM_WORLD.size > 1 else ALONE, os.getpid()
+    return MpiGroup(MPI) if MPI.COMM_WORLD.size > 1 else SINGLE_PROCESS, os.getpid()
 
 
-def world() -> Team:
-    """The team of this process."""
-    team, process = _join()
-    return team if process == os.getpid() else ALONE
+def world() -> ProcessGroup:
+    """The group of this process."""
+    group, process = _join()
+    return group if process == os.getpid() else SINGLE_PROCESS
 
 
 def join_early() -> None:

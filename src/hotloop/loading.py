@@ -11,7 +11,7 @@ from hotloop.storage.model_file import read_model
 
 # Each kind's `loader(file, placement, given)`, by name, so that one kind does not wait for another's imports.
 _LOADERS = {
-    "trainer": "hotloop.engine.saving:load_trainer",
+    "trainer": "hotloop.engine.trainer:Trainer._from_file",
     "classifier": "hotloop.tables.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
     "translator": "hotloop.text.translator:Translator._from_file",

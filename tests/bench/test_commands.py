@@ -9,12 +9,12 @@ import pytest
 from hotloop.bench import experiments
 from hotloop.bench.options import typed_command
 
-ALONE = "--quick --engines hotloop --json"
+SINGLE_PROCESS = "--quick --engines hotloop --json"
 
 
 def test_json_prints_the_result_file(bench, monkeypatch):
     monkeypatch.setenv("HOTLOOP_COMMIT", "abc123")
-    status, output, _ = bench(f"all --workloads dense-infer,transformer-train --runs 3 {ALONE}")
+    status, output, _ = bench(f"all --workloads dense-infer,transformer-train --runs 3 {SINGLE_PROCESS}")
     (file,) = Path("benchmarks/results").iterdir()
     result = json.loads(output)
     assert (status, result["commit"], result["format_version"]) == (0, "abc123", 1)
@@ -28,7 +28,9 @@ def test_json_prints_the_result_file(bench, monkeypatch):
 def test_higgs_scores_each_seed_on_a_files_last_rows(bench):
     features = np.random.default_rng(0).normal(100, 5, (2000, 4))
     np.savetxt("rows.csv", np.column_stack([features, features[:, 0] > features[:, 1]]), delimiter=",", fmt="%.4f")
-    status, output, _ = bench(f"higgs --train rows.csv --target last --runs 2 --target-auc 0.95 --min-auc 0.95 {ALONE}")
+    status, output, _ = bench(
+        f"higgs --train rows.csv --target last --runs 2 --target-auc 0.95 --min-auc 0.95 {SINGLE_PROCESS}"
+    )
     result = json.loads(output)
     first, second = result["cells"][0]["runs"]
     assert status == 0
@@ -42,7 +44,7 @@ def test_higgs_scores_each_seed_on_a_files_last_rows(bench):
     [("higgs --min-auc 0.99", "below 0.99"), ("transformer --epochs 2 --max-loss 0.01", "above 0.01")],
 )
 def test_a_cell_that_misses_the_quality_fails(bench, words, reason):
-    status, output, errors = bench(f"{words} {ALONE}")
+    status, output, errors = bench(f"{words} {SINGLE_PROCESS}")
     (cell,) = json.loads(output)["cells"]
     assert (status, cell["status"], cell["step_us"]) == (1, "low-quality", None)
     assert reason in cell["reason"]

@@ -76,7 +76,7 @@ def test_ctrl_c_saves_the_run_with_the_callbacks_state(tmp_path):
             fit(settings, checkpoint=path, on_epoch=Interrupting())
     finally:
         signal.signal(signal.SIGINT, handler)
-    with pytest.raises(InputError, match="other validation pairs"):
+    with pytest.raises(InputError, match="other validation data"):
         fit(settings, validation=None, checkpoint=path, resume=True)
     with pytest.raises(InputError, match="another model"):
         fit(settings | {"layers": 2}, checkpoint=path, resume=True)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-from hotloop.distributed import Team
+from hotloop.distributed import ProcessGroup
 from hotloop.errors import OutOfMemoryError
 from hotloop.ops import Tensor
 
@@ -55,9 +55,9 @@ class Program(Protocol):
 
 @dataclass(frozen=True)
 class GradientSum:
-    """Asks that `flat` be summed over the team. `spans` has the rows of each buffer that is a view of it."""
+    """Asks that `flat` be summed over the group. `spans` has the rows of each buffer that is a view of it."""
 
-    team: Team
+    group: ProcessGroup
     flat: Array
     spans: Mapping[str, slice]
 

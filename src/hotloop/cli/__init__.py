@@ -8,7 +8,7 @@ import typer
 
 from hotloop.cli import bench, demo, evaluate, export, info, predict, train, train_text, translate
 from hotloop.cli.terminal import printable, say
-from hotloop.distributed import ALONE, world
+from hotloop.distributed import SINGLE_PROCESS, world
 from hotloop.errors import HotloopError
 
 app = typer.Typer(
@@ -34,15 +34,15 @@ app.add_typer(bench.app, name="bench")
 
 def main() -> None:
     """A user's mistake ends in one message and exit status 2. Under MPI, only rank 0 prints anything else."""
-    team = ALONE
+    group = SINGLE_PROCESS
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *place: say(f"warning: {message}")
         try:
-            team = world()
-            if team.rank:
+            group = world()
+            if group.rank:
                 sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
             app(prog_name="hotloop")
         except HotloopError as error:
-            team.fail(printable(f"error: {error}"), 2)
+            group.fail(printable(f"error: {error}"), 2)
         except MemoryError:
-            team.fail("error: The machine, or this process's share of it, has run out of memory.", 2)
+            group.fail("error: The machine, or this process's share of it, has run out of memory.", 2)

@@ -53,7 +53,7 @@ def train_text(
     as_json: Json = False,
 ) -> None:
     """Train a translator on sentence pairs, save it, and score it."""
-    from hotloop.text import commands as translator_files
+    from hotloop.text import commands
 
     first = pairs or source
     if first is None or (pairs and (source or target)) or (source and not target):
@@ -82,7 +82,7 @@ def train_text(
     }
     reading = {"encoding": encoding, "header": header}
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-    result = translator_files.train(files, out, reading=reading, settings=settings, run=run, say=say)
+    result = commands.train(files, out, reading=reading, settings=settings, run=run, say=say)
     if as_json:
         print_json(result)
     elif result["test"]:

@@ -29,11 +29,9 @@ def translate(
     precision: Precision = "auto",
 ) -> None:
     """Translate text, with a line of UTF-8 out for each line in."""
-    from hotloop.text import commands as translator_files
+    from hotloop.text import commands
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     search = {"beam": beam, "length_penalty": length_penalty, **sampling}
-    lines = translator_files.translate(
-        model, file, encoding=encoding, search=search, device=device, precision=precision
-    )
+    lines = commands.translate(model, file, encoding=encoding, search=search, device=device, precision=precision)
     write_lines(lines)

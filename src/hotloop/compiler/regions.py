@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from hotloop.ir import DType, Rows, Value, consumers, ordered
 from hotloop.ops.registry import Kind, kind_of
+from hotloop.sizes import next_power_of_two
 
 _COSTLY = ("sin", "cos")  # computing one again takes longer than reading it
 
@@ -74,11 +75,6 @@ def sums_rows(value: Value) -> bool:
 def rows_walked(value: Value) -> Rows:
     """The rows that a kernel goes through to compute a value."""
     return value.inputs[0].rows if sums_rows(value) else value.rows
-
-
-def tile_width(width: int) -> int:
-    """The power of two that covers a width."""
-    return 1 << (width - 1).bit_length()
 
 
 class PinnedGraph:
@@ -158,7 +154,7 @@ class PinnedGraph:
     def weight_tile(product: Value) -> int:
         """The elements of a narrow product's weights on tensor cores. A side of 1 needs none, and counts 0."""
         sides = product.shape if sums_rows(product) else product.inputs[1].shape
-        return 0 if 1 in sides else max(16, tile_width(sides[0])) * max(16, tile_width(sides[1]))
+        return 0 if 1 in sides else max(16, next_power_of_two(sides[0])) * max(16, next_power_of_two(sides[1]))
 
     def read_whole(self, value: Value) -> tuple[Value, ...]:
         """The inputs that `value` needs complete and in memory, not just the rows in hand."""

@@ -1,6 +1,7 @@
 """A Trainer in a model file: its parts as descriptions, its settings and its weights."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,53 +9,59 @@ from numpy.typing import NDArray
 from hotloop import nn, optim
 from hotloop.data.arrays import MAX_ROWS
 from hotloop.engine.network import sample_inputs
-from hotloop.engine.trainer import Trainer
 from hotloop.errors import InputError, require_integer
 from hotloop.nn.description import NotBuiltInError, describe, rebuild
-from hotloop.nn.scope import Parameter
+from hotloop.nn.scope import Parameter, require_layer
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
 
 _PARTS = {"model": (nn, nn.Layer), "loss": (nn, nn.Loss), "optimizer": (optim, optim.Optimizer)}
 
 
-def save_trainer(trainer: Trainer, path: PathLike) -> None:
-    weights = trainer.parameters()
-    header: dict[str, Any] = {
-        "input_width": trainer.input_width,
-        "batch_size": min(trainer.batch_size, MAX_ROWS),
-        "batch_tokens": trainer.batch_tokens,
-        "seed": trainer.seed,
-        "own_code": {},  # for each part that has no description, the name of the class or function in the way
-    }
-    for part, (package, _) in _PARTS.items():
-        try:
-            header[part] = describe(getattr(trainer, part), package)
-        except NotBuiltInError as error:
-            header["own_code"][part] = str(error)
-    write_model(path, "trainer", header, grouped("parameter", weights))
+@dataclass(frozen=True)
+class SavedTrainer:
+    parts: dict[str, Any]  # the model, the loss and the optimizer
+    input_width: int | None
+    batch_size: int
+    batch_tokens: int | None
+    seed: int
+    weights: dict[str, NDArray[Any]]
 
+    def write(self, path: PathLike) -> None:
+        header: dict[str, Any] = {
+            "input_width": self.input_width,
+            "batch_size": min(self.batch_size, MAX_ROWS),
+            "batch_tokens": self.batch_tokens,
+            "seed": self.seed,
+            "own_code": {},  # for each part that has no description, the name of the class or function in the way
+        }
+        for part, (package, _) in _PARTS.items():
+            try:
+                header[part] = describe(self.parts[part], package)
+            except NotBuiltInError as error:
+                header["own_code"][part] = str(error)
+        write_model(path, "trainer", header, grouped("parameter", self.weights))
 
-def load_trainer(file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> Trainer:
-    """`placement` is the device and precision to run on, and `given` the parts that replace the file's own."""
-    header, weights = file.header, file.group("parameter")
-    with interpreting(file.path):
-        lacking = {part: name for part, name in header["own_code"].items() if part not in given}
-    if lacking:
-        raise InputError(
-            f"{file.path} was saved with your own {' and '.join(map(repr, lacking.values()))}, and a model file holds "
-            f"no code. Pass the same again: hl.load(path, {', '.join(f'{part}=...' for part in lacking)})."
-        )
-    with interpreting(file.path):
-        parts = {part: given[part] if part in given else read_part(header, part) for part in _PARTS}
-        width, batch_size, seed = read_sizes(header)
-        if "model" not in given:
-            check_weights(parts["model"], width, weights)
-    trainer = Trainer(**parts, batch_size=batch_size, batch_tokens=header.get("batch_tokens"), seed=seed, **placement)
-    if "model" in given:
-        check_weights(trainer.model, width, weights)
-    trainer.set_parameters(weights)
-    return trainer.build(width)
+    @classmethod
+    def read(cls, file: ModelFile, given: Mapping[str, Any]) -> "SavedTrainer":
+        """`given` has the parts that replace the file's own."""
+        header, weights = file.header, file.group("parameter")
+        with interpreting(file.path):
+            lacking = {part: name for part, name in header["own_code"].items() if part not in given}
+        if lacking:
+            raise InputError(
+                f"{file.path} was saved with your own {' and '.join(map(repr, lacking.values()))}, and a model file "
+                f"holds no code. Pass the same again: hl.load(path, {', '.join(f'{part}=...' for part in lacking)})."
+            )
+        with interpreting(file.path):
+            parts = {part: given[part] if part in given else read_part(header, part) for part in _PARTS}
+            width, batch_size, seed = read_sizes(header)
+            if "model" not in given:
+                check_weights(parts["model"], width, weights)
+        if "model" in given:  # a mismatch is then not the file's fault
+            require_layer("model", given["model"])
+            check_weights(given["model"], width, weights)
+        return cls(parts, width, batch_size, header.get("batch_tokens"), seed, weights)
 
 
 def read_part(header: Mapping[str, Any], part: str) -> Any:

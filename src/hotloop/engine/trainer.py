@@ -15,7 +15,7 @@ from hotloop.backends.protocol import Memory, Program, Timing
 from hotloop.data.arrays import as_array, as_matrix
 from hotloop.data.mapped import as_bytes, mapping_of
 from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
-from hotloop.distributed import ALONE, Team, world
+from hotloop.distributed import SINGLE_PROCESS, ProcessGroup, world
 from hotloop.engine.feeds.examples import Examples, TableExamples
 from hotloop.engine.feeds.sequence_examples import SequenceExamples
 from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
@@ -25,6 +25,7 @@ from hotloop.engine.inference.prediction import Runner, TablePredictor, run_once
 from hotloop.engine.inference.sequence_prediction import SequencePredictor
 from hotloop.engine.network import Network
 from hotloop.engine.profiling import Profile, against_floors, restored
+from hotloop.engine.saving import SavedTrainer
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
@@ -35,6 +36,7 @@ from hotloop.nn.losses import as_loss
 from hotloop.nn.scope import require_layer
 from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
+from hotloop.storage.model_file import ModelFile
 
 
 class Trainer:
@@ -83,7 +85,7 @@ class Trainer:
             require_integer("seed", seed, least=0)
         self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
-        self.seed, self._seed_is_drawn = world().draw_seed() if seed is None else int(seed), seed is None
+        self.seed, self._seed_is_drawn = world().new_seed() if seed is None else int(seed), seed is None
         self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
         self._optimizer = optimizer or Adam()
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
@@ -229,6 +231,10 @@ class Trainer:
             self._generator = self._generator or Generator(self.build()._built())
             return self._generator(flatten(sources, "sources"), search, max_length, seed)
 
+    def to_device(self, X: Any) -> Any:
+        """A matrix of rows as fp32 on this trainer's device, so that repeated calls with it upload nothing."""
+        return self._backend.adopt(as_matrix(X, "X"))
+
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """A copy of each parameter, by name."""
         return self._built().store.read()
@@ -276,13 +282,21 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file, which `hl.load` opens."""
-        from hotloop.engine.saving import save_trainer
-
-        save_trainer(self, path)
+        parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
+        sizes = self.input_width, self.batch_size, self.batch_tokens
+        SavedTrainer(parts, *sizes, self.seed, self.parameters()).write(path)
 
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
         raise InputError("A Trainer cannot be copied or pickled. Use save and hl.load, or parameters().")
+
+    @classmethod
+    def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Trainer":
+        saved = SavedTrainer.read(file, given)
+        batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
+        trainer = cls(**saved.parts, **batches, seed=saved.seed, **placement)
+        trainer.set_parameters(saved.weights)
+        return trainer.build(saved.input_width)
 
     def _built(self) -> Network:
         if self._network is None:
@@ -299,14 +313,16 @@ class Trainer:
             raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
         return network, inputs
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any, team: Team = ALONE) -> tuple[Network, Examples]:
+    def _examples(
+        self, X: Any, y: Any, sample_weight: Any, group: ProcessGroup = SINGLE_PROCESS
+    ) -> tuple[Network, Examples]:
         network, inputs = self._inputs(X)
         examples: Examples
         if self.input_width is None:
             sizes = self.batch_size, self.batch_tokens
-            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight, team)
+            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight, group)
         else:
-            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight, team)
+            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight, group)
         return network, examples
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:

@@ -18,7 +18,7 @@ def export(path: Path, out: Path) -> str:
         paths = translator_paths(out)
         for part in paths.values():
             require_writable(part, path)
-        export_translator(model._require_fitted(), paths)
+        export_translator(model.fitted_, paths)
         return ", ".join(map(str, paths.values()))
     ends = export_estimator(model._model(), out) if isinstance(model, Perceptron) else export_trainer(model, out)
     return f"{out}: {ends}"

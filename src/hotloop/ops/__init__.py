@@ -4,7 +4,7 @@ Every tensor is a matrix of rows by width. Arithmetic (`+ - * / ** @`) and compa
 a matrix with one row or one column broadcasts.
 """
 
-from hotloop.ops import memory as _memory  # noqa: F401  (importing a family of ops registers it)
+from hotloop.ops import memory, products  # noqa: F401  (importing a family of ops registers it)
 from hotloop.ops.activations import gelu, log_softmax, silu, softmax
 from hotloop.ops.pointwise import (
     absolute,
@@ -25,9 +25,8 @@ from hotloop.ops.pointwise import (
     tanh,
     where,
 )
-from hotloop.ops.products import matmul
 from hotloop.ops.reductions import row_max, row_mean, row_sum
-from hotloop.ops.tensor import Tensor
+from hotloop.ops.tensor import Tensor, matmul
 
 __all__ = [
     "Tensor",

@@ -1,27 +1,13 @@
-"""The matrix product."""
+"""The matrix product's meaning and gradient. Its shape rule is `tensor.matmul`."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError
 from hotloop.ir import DType, Rows, Value
 from hotloop.ops.registry import OPS, Kind, Op
-from hotloop.ops.tensor import Tensor, real
-
-
-def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
-    """`a @ b`, or `a @ b.T`. `b` is a parameter, or is computed from parameters."""
-    a, b = real(a), real(b)
-    if "constant" in (a.op, b.op):
-        raise InputError("A product takes two tensors. Multiply by a number with *.")
-    if b.rows.name:
-        raise InputError("The right side of a product must be a parameter, or be computed from parameters alone.")
-    depth, width = (b.width, b.rows.size) if transpose_b else b.shape
-    if a.width != depth:
-        raise InputError(f"A product needs a matrix with {a.width} rows to follow a width of {a.width}, got {depth}.")
-    return Tensor("matmul", (a, b), a.rows, width, DType.REAL, {"transpose_a": False, "transpose_b": transpose_b})
+from hotloop.ops.tensor import Tensor, matmul
 
 
 def summed_over_rows(a: Tensor, b: Tensor) -> Tensor:

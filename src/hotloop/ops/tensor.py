@@ -1,4 +1,4 @@
-"""The tensor that layers compute with, its leaves, and the shape rule of pointwise ops."""
+"""The tensor that layers compute with, its leaves, and the shape rules of its operators."""
 
 from typing import Any, TypeAlias
 
@@ -67,8 +67,6 @@ class Tensor(Value):
         return pointwise("at_least", self, other, dtype=DType.BOOL)
 
     def __matmul__(self, other: "Tensor") -> "Tensor":
-        from hotloop.ops.products import matmul
-
         return matmul(self, other)
 
     def __bool__(self) -> bool:
@@ -125,3 +123,16 @@ def broadcast(op: str, inputs: tuple[Tensor, ...], dtype: DType) -> Tensor:
         shapes = " and ".join(f"{x.rows.name or x.rows.size} x {x.width}" for x in inputs)
         raise InputError(f"{op} needs matrices of one shape, or with a single row or column, got {shapes}.")
     return Tensor(op, inputs, rows.pop() if rows else ONE, widths.pop() if widths else 1, dtype)
+
+
+def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
+    """`a @ b`, or `a @ b.T`. `b` is a parameter, or is computed from parameters."""
+    a, b = real(a), real(b)
+    if "constant" in (a.op, b.op):
+        raise InputError("A product takes two tensors. Multiply by a number with *.")
+    if b.rows.name:
+        raise InputError("The right side of a product must be a parameter, or be computed from parameters alone.")
+    depth, width = (b.width, b.rows.size) if transpose_b else b.shape
+    if a.width != depth:
+        raise InputError(f"A product needs a matrix with {a.width} rows to follow a width of {a.width}, got {depth}.")
+    return Tensor("matmul", (a, b), a.rows, width, DType.REAL, {"transpose_a": False, "transpose_b": transpose_b})

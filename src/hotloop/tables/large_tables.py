@@ -29,7 +29,7 @@ def is_large(size: int, budget: int | str | None) -> bool:
     """Whether a table of so many bytes is too large to prepare in memory, on any rank."""
     most = mapped.memory_limit() // _SHARE_OF_MEMORY
     most = most if budget is None else min(most, mapped.as_bytes(budget, "memory_budget"))
-    return any(world().gather(size > most))
+    return any(world().all_gather(size > most))
 
 
 def piece_rows(width: int) -> int:

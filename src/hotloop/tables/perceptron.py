@@ -14,19 +14,20 @@ from hotloop.data import arrays
 from hotloop.data.mapped import mapping_of
 from hotloop.engine.saving import check_weights
 from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.best_epoch import BestEpoch
 from hotloop.engine.training.checkpoint import planned_epochs, run_seed
 from hotloop.engine.training.progress import Epoch, report
+from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import DivergedError, InputError
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.inference import summary
-from hotloop.tables.fitted import Fitted, restore_fitted
+from hotloop.tables.fitted import Fitted, History, restore_fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.large_rows import sampled_if_large, with_the_rest
 from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
 from hotloop.tables.recipe import Recipe, choose_recipe, validates
 from hotloop.tables.settings import Settings, is_auto, restored_settings
-from hotloop.tables.stopping import Stopping
 from hotloop.tables.table import Table, to_host
 from hotloop.tables.targets import Classes, Target
 from hotloop.tables.training_rows import Part, TrainingRows, prepare_rows
@@ -64,8 +65,7 @@ class Perceptron(Settings):
         """
         self._check_settings()
         earlier, settings, seed = self._fitted if self.warm_start else None, replace(self), self._seed()
-        if on_epoch is not None and not callable(on_epoch):
-            raise InputError(f"on_epoch must be a function of an epoch's record, got {on_epoch!r}.")
+        require_callback(on_epoch)
         if checkpoint is not None:
             require_writable(checkpoint)
         if resume:
@@ -157,10 +157,12 @@ class Perceptron(Settings):
         recipe, seed = choose_recipe(settings, rows), earlier.seed if earlier else seed
         trainer = self._trainer_to_fit(recipe, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
-        stopping = Stopping(trainer, recipe.patience, self.tol, watch, on_epoch)
-        options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": stopping, **run}
+        best = BestEpoch(trainer, watch, on_epoch, patience=recipe.patience, tolerance=self.tol)
+        options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": best, **run}
         X, y, sample_weight = rows.training
-        history = stopping.finish(trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options))
+        epochs = trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options)
+        best.finish(epochs)
+        history = History([epoch.loss for epoch in epochs], best.validation_losses, best.kept_epoch or len(epochs))
         weights = trainer.parameters()
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
@@ -254,7 +256,7 @@ class Perceptron(Settings):
 
 
 def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:
-    X = trainer._backend.adopt(rows.X)  # uploaded once for all epochs
+    X = trainer.to_device(rows.X)  # uploaded once for all epochs
 
     def loss() -> float:
         losses = target.row_losses(to_host(trainer.predict(X)), rows.y)

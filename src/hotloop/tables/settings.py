@@ -123,7 +123,7 @@ class Settings(BaseEstimator):
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
             return int(self.random_state)
-        return world().first(int(check_random_state(self.random_state).randint(2**31 - 1)))
+        return world().broadcast_object(int(check_random_state(self.random_state).randint(2**31 - 1)))
 
     def _placement(self) -> dict[str, Any]:
         where = {"device": self.device, "precision": self.precision, "memory_budget": self.memory_budget}

@@ -58,8 +58,8 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
 
 def _standard_input() -> bytes:
     """A launcher gives it to rank 0 alone, and any other rank would wait on its own for ever."""
-    team = world()
-    return team.first(b"" if team.rank or sys.stdin is None else sys.stdin.buffer.read())
+    group = world()
+    return group.broadcast_object(b"" if group.rank or sys.stdin is None else sys.stdin.buffer.read())
 
 
 def read_pairs(

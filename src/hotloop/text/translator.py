@@ -21,7 +21,11 @@ from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_m
 from hotloop.text.corpus import as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
 from hotloop.text.recipe import LONGEST_LINE, Settings, recipe_for
 from hotloop.text.subwords import Subwords, as_lines
-from hotloop.text.training import Watch, train
+from hotloop.text.training import train
+
+
+class NotFittedError(InputError, AttributeError):
+    """A translator was used before `fit`."""
 
 
 @dataclass(frozen=True)
@@ -123,13 +127,8 @@ class Translator:
         chosen = recipe.chosen() | {"max_length": limit}
         self._say(f"{corpus.pairs:,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
-        watch, stops = (
-            Watch(trainer, checked, on_epoch, self._say),
-            {"max_seconds": max_seconds, "target_loss": target_loss},
-        )
-        course = train(
-            trainer, corpus, recipe.epochs, watch, verbose=self._verbose, checkpoint=checkpoint, resume=resume, **stops
-        )
+        run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
+        course = train(trainer, corpus, checked, recipe.epochs, on_epoch=on_epoch, verbose=self._verbose, **run)
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
         self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
         self._fitted = Fitted(trainer, subwords, corpus.slack, limit)
@@ -150,7 +149,7 @@ class Translator:
 
         `beam` is 4 by default, and 1 with a temperature above 0, which samples.
         """
-        fitted = self._require_fitted()
+        fitted = self.fitted_
         subwords, limit = fitted.subwords, fitted.max_length
         encoded = encode(subwords, as_lines(sources, "sources"), limit)
         if encoded.longest > limit:
@@ -199,6 +198,13 @@ class Translator:
         file = self._as_file()
         write_model(path, file.kind, file.header, file.tensors)
 
+    @property
+    def fitted_(self) -> Fitted:
+        """All that `fit` has learned. Its fields may change in a later release."""
+        if self._fitted is None:
+            raise NotFittedError("This Translator is not fitted yet. Call fit first, or open a saved one with hl.load.")
+        return self._fitted
+
     def __repr__(self) -> str:
         given = {name: value for name, value in asdict(self._settings).items() if value != getattr(Settings, name)}
         return f"Translator({', '.join(f'{name}={value!r}' for name, value in given.items())})"
@@ -210,7 +216,7 @@ class Translator:
         return type(self)._from_file, (self._as_file(), {}, {})
 
     def _as_file(self) -> ModelFile:
-        fitted = self._require_fitted()
+        fitted = self.fitted_
         header = {
             "settings": asdict(self._settings),
             "random_state": self._seed,
@@ -239,11 +245,6 @@ class Translator:
         translator._fitted = Fitted(trainer.build(), subwords, min(slack, LONGEST_LINE), settings.max_length)
         translator.summary_ = summary
         return translator
-
-    def _require_fitted(self) -> Fitted:
-        if self._fitted is None:
-            raise InputError("This Translator is not fitted yet. Call fit first, or open a saved one with hl.load.")
-        return self._fitted
 
     def _say(self, message: str) -> None:
         if self._verbose:

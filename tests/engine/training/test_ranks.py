@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from hotloop import distributed as team
+from hotloop import distributed
 from hotloop.engine.training import loop
 from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
@@ -143,7 +143,7 @@ trainer.fit(**data, epochs=3, checkpoint="run", on_epoch=watch)
 def test_a_launcher_without_mpi4py_is_an_error_unless_the_ranks_are_to_run_apart(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(team.DeviceError, match=r"mpi4py did not load.*\[mpi\].*HOTLOOP_MPI=off"):
-        team._join.__wrapped__()
+    with pytest.raises(distributed.DeviceError, match=r"mpi4py did not load.*\[mpi\].*HOTLOOP_MPI=off"):
+        distributed._join.__wrapped__()
     monkeypatch.setenv("HOTLOOP_MPI", "off")
-    assert team._join.__wrapped__()[0] is team.ALONE
+    assert distributed._join.__wrapped__()[0] is distributed.SINGLE_PROCESS

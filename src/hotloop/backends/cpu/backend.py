@@ -67,6 +67,6 @@ class CpuBackend:
                 for program in programs:
                     program.run(tables)
                     if total and program is programs[0]:
-                        total.team.add_up(total.flat)
+                        total.group.all_reduce(total.flat)
 
         return replay

@@ -1,1 +1,1 @@
-"""The CUDA backend. Only `gpu`, `cublaslt` and `triton_worker` import a GPU library."""
+"""The CUDA backend. Only `runtime` and `toolchain.triton_worker` import a GPU library."""

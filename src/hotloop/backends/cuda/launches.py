@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from importlib import resources
 from typing import ClassVar, Literal, TypeAlias
 
+ALGORITHMS = 8  # how many of cuBLASLt's suggestions are considered: its first is often not its fastest
 _ITEM_BYTES = {"bf16": 2, "fp32": 4, "i32": 4, "i1": 1}
 
 

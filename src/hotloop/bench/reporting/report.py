@@ -109,4 +109,4 @@ def _method() -> str:
     names = {"ieee": "fp32 on a CPU", "tf32": "fp32 on a GPU", "bf16": "bf16"}
     rows = [[names[kind], *map("{:g}".format, bounds.values())] for kind, bounds in agreement.BOUNDS.items()]
     table = markdown(["Precision", "Outputs", "Loss", "Worst gradient", "20 losses"], rows, words=1)
-    return resources.files("hotloop.bench.reporting").joinpath("method.md").read_text("utf-8").replace("{bounds}", table)
+    return resources.files(__package__).joinpath("method.md").read_text("utf-8").replace("{bounds}", table)

@@ -8,7 +8,6 @@ import numpy as np
 from hotloop.backends.protocol import Array
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat
-from hotloop.engine.capacities import power_of_two, rounded_up
 from hotloop.engine.network import Network, token_rows
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, maximum, minimum
@@ -16,6 +15,7 @@ from hotloop.ops.memory import table, take
 from hotloop.ops.pointwise import quotient
 from hotloop.ops.sequences import Sequences, search
 from hotloop.ops.tensor import row_index
+from hotloop.sizes import capacity_for, next_power_of_two
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class BatchShape:
 def even_shape(inputs: Sequence[Flat], count: int) -> BatchShape | None:
     """The shape for inputs of one length each, if those are among the few lengths that get a program of their own."""
     longest = tuple(flat.longest for flat in inputs)
-    if all(flat.is_array and 0 < flat.longest == rounded_up(flat.longest) for flat in inputs):
+    if all(flat.is_array and 0 < flat.longest == capacity_for(flat.longest) for flat in inputs):
         return BatchShape(count, tuple(count * length for length in longest), longest, even=True)
     return None
 
 
 def packed_shape(inputs: Sequence[Flat], count: int, rows: Sequence[int]) -> BatchShape:
     """A shape with at least so many rows, and room for the longest sequence."""
-    longest = tuple(max(16, power_of_two(flat.longest)) for flat in inputs)
+    longest = tuple(max(16, next_power_of_two(flat.longest)) for flat in inputs)
     return BatchShape(count, tuple(max(size, most) for size, most in zip(rows, longest, strict=True)), longest)
 
 

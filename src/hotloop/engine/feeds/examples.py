@@ -1,17 +1,16 @@
 """Training data that is resident on the device, and the graph that draws a batch from it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from hotloop.backends.protocol import Array, Memory
 from hotloop.data import arrays
-from hotloop.distributed import ALONE, Team
-from hotloop.engine.capacities import rounded_up
+from hotloop.distributed import SINGLE_PROCESS, ProcessGroup
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
-from hotloop.engine.training.step import Batch
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.nn import BinaryCrossEntropy, Loss
@@ -19,6 +18,17 @@ from hotloop.nn.scope import step_counter
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
+from hotloop.sizes import capacity_for
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The current batch, as a graph over the resident data and the step counter."""
+
+    inputs: Sequence[Any]  # the arguments of the model
+    targets: Tensor
+    weights: Tensor  # one column: 0 in dead rows
+    count: Tensor  # the live rows, on all ranks together
 
 
 class Examples(Protocol):
@@ -53,7 +63,14 @@ class TableExamples:
     """Rows of features with their targets. The last batch of an epoch repeats a row with no weight to fill up."""
 
     def __init__(
-        self, network: Network, loss: Loss, batch_size: int, X: Any, y: Any, sample_weight: Any, team: Team = ALONE
+        self,
+        network: Network,
+        loss: Loss,
+        batch_size: int,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         if len(X) == 0:
             raise InputError("X has no rows to train on.")
@@ -62,9 +79,9 @@ class TableExamples:
         arrays.require_same_rows(X, data["targets"], "y")
         if sample_weight is not None:
             data["weights"] = arrays.as_weights(sample_weight, X)
-        self._network, self._team = network, team
+        self._network, self._group = network, group
         self.count = self.targets = len(X)
-        self.capacity = min(batch_size, rounded_up(self.count))
+        self.capacity = min(batch_size, capacity_for(self.count))
         self.steps, self.unit = -(-self.count // self.capacity), "rows"
         self.tables = {name: network.backend.adopt(array) for name, array in data.items()}
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
@@ -73,7 +90,7 @@ class TableExamples:
         self._in_own_order = False
 
     def batch(self) -> Batch:
-        row = places_in_batch(self.capacity, self._team)
+        row = places_in_batch(self.capacity, self._group)
         start = batch_number() * self.capacity
         live = minimum(buffer("examples", dtype=DType.INT) - start, self.capacity)
         index = take(table("order", 1, DType.INT), start + minimum(row, live - 1))
@@ -96,11 +113,11 @@ class TableExamples:
         return self.steps
 
 
-def places_in_batch(capacity: int, team: Team) -> Tensor:
+def places_in_batch(capacity: int, group: ProcessGroup) -> Tensor:
     """The place in the whole batch of each of this rank's rows. Those of the last rank may pass its end."""
-    share = -(-capacity // team.size)
+    share = -(-capacity // group.size)
     row = row_index(Rows(share, "rows"))
-    return row + team.rank * share if team.rank else row
+    return row + group.rank * share if group.rank else row
 
 
 def table_batch(tables: Memory, index: Tensor, place: Tensor, live: Tensor) -> Batch:

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, offsets_of, pack
-from hotloop.distributed import ALONE, Team
-from hotloop.engine.capacities import rounded_up
+from hotloop.distributed import SINGLE_PROCESS, ProcessGroup
 from hotloop.engine.feeds.corpus import BatchShape, column, draw, even_shape, packed_shape, resident_tables
-from hotloop.engine.feeds.examples import as_targets, batch_number
+from hotloop.engine.feeds.examples import Batch, as_targets, batch_number
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
-from hotloop.engine.training.step import Batch
 from hotloop.errors import InputError
 from hotloop.ir import DType
 from hotloop.nn import Loss
@@ -24,6 +22,7 @@ from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.sequences import sequence_rows
 from hotloop.ops.tensor import real, row_index
+from hotloop.sizes import capacity_for
 
 
 class SequenceExamples:
@@ -42,15 +41,15 @@ class SequenceExamples:
         inputs: list[Flat],
         y: Any,
         weights: Any,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self._network, self._inputs, self.count = network, inputs, len(inputs[0].lengths)
         if self.count == 0:
             raise InputError("X has no sequences to train on.")
-        self._team, self._whole = team, _shape(inputs, batch_size, batch_tokens)
+        self._group, self._whole = group, _shape(inputs, batch_size, batch_tokens)
         self._shape = shape = self._whole
-        if team.size > 1:
-            self._shape = (shape.even and even_shape(inputs, -(-shape.count // team.size))) or packed_shape(
+        if group.size > 1:
+            self._shape = (shape.even and even_shape(inputs, -(-shape.count // group.size))) or packed_shape(
                 inputs, 1, [0] * len(inputs)
             )
         self.tables = resident_tables(network, inputs, shape.even)
@@ -58,7 +57,7 @@ class SequenceExamples:
         self.targets = len(data["targets"])
         self.tables |= {name: network.backend.adopt(array) for name, array in data.items()}
         if not shape.even:
-            self.tables["batches"] = network.backend.empty((self.count * team.size + 1, 1), np.int32)
+            self.tables["batches"] = network.backend.empty((self.count * group.size + 1, 1), np.int32)
             for number in range(len(inputs)):
                 self.tables[f"shuffled offsets {number}"] = network.backend.empty((self.count + 1, 1), np.int32)
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
@@ -104,7 +103,7 @@ class SequenceExamples:
         weights = real(row_index(index.rows) < live)
         if "weights" in self.tables:
             weights = weights * take(table("weights", 1), example)
-        if self._team.size > 1:
+        if self._group.size > 1:
             if side is not None:
                 whole = tuple(
                     x * shape.longest[side] if shape.even else column(f"shuffled offsets {side}", x) for x in whole
@@ -114,7 +113,7 @@ class SequenceExamples:
 
     def _bounds(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Where in the order this rank's share of the batch starts and stops, and where the whole batch does."""
-        rank, size = self._team.rank, self._team.size
+        rank, size = self._group.rank, self._group.size
         if not self._shape.even:
             base = batch_number() * size
             first, stop, *whole = (column("batches", base + number) for number in (rank, rank + 1, 0, size))
@@ -145,8 +144,8 @@ class SequenceExamples:
         offsets = [offsets_of(flat.lengths[order]) for flat in self._inputs]
         bounds = pack(offsets, shape.rows, shape.count)
         steps = len(bounds) - 1
-        if self._team.size > 1:
-            bounds = _shares(bounds, offsets, self._team.size)
+        if self._group.size > 1:
+            bounds = _shares(bounds, offsets, self._group.size)
             count, *rows = (int(np.diff(x).max()) for x in (bounds, *(side[bounds] for side in offsets)))
             rows = [_in_tiles(_grown(*sizes)) for sizes in zip(self._shape.rows, rows, strict=True)]
             self._shape = replace(self._shape, count=_grown(self._shape.count, count), rows=tuple(rows))
@@ -165,20 +164,20 @@ def _shares(bounds: NDArray[np.int32], offsets: Sequence[NDArray[np.int32]], ran
 
 
 def _grown(size: int, needed: int) -> int:
-    return size if needed <= size else rounded_up(needed + needed // 16, bits=4)
+    return size if needed <= size else capacity_for(needed + needed // 16, bits=4)
 
 
 def _shape(inputs: Sequence[Flat], batch_size: int, batch_tokens: int | None) -> BatchShape:
     examples, totals = len(inputs[0].lengths), [len(flat.values) for flat in inputs]
     if batch_tokens is None:
-        count = min(batch_size, rounded_up(examples))
+        count = min(batch_size, capacity_for(examples))
         worst = (int(np.sort(flat.lengths)[-count:].sum()) for flat in inputs)
-        return even_shape(inputs, count) or packed_shape(inputs, count, [_in_tiles(rounded_up(x)) for x in worst])
+        return even_shape(inputs, count) or packed_shape(inputs, count, [_in_tiles(capacity_for(x)) for x in worst])
     # The input with the most tokens gets the budget, and the others their share of it, so that all fill together.
     share = min(1.0, batch_tokens / max(1, *totals))
     count = max(1, int(share * examples))
-    rows = [_in_tiles(rounded_up(round(share * total), bits=4)) for total in totals]
-    return even_shape(inputs, count) or packed_shape(inputs, rounded_up(count + count // 4 + 8, bits=2), rows)
+    rows = [_in_tiles(capacity_for(round(share * total), bits=4)) for total in totals]
+    return even_shape(inputs, count) or packed_shape(inputs, capacity_for(count + count // 4 + 8, bits=2), rows)
 
 
 def _in_tiles(rows: int) -> int:

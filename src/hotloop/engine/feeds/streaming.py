@@ -13,13 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import arrays, mapped
-from hotloop.distributed import Team, world
-from hotloop.engine.capacities import power_of_two, rounded_up
+from hotloop.distributed import ProcessGroup, world
 from hotloop.engine.feeds.blocks import Block, Blocks, place_in_lanes
-from hotloop.engine.feeds.examples import as_targets, batch_number, places_in_batch, table_batch
+from hotloop.engine.feeds.examples import Batch, as_targets, batch_number, places_in_batch, table_batch
 from hotloop.engine.feeds.fingerprint import checksum
 from hotloop.engine.network import Network
-from hotloop.engine.training.step import Batch
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.nn import Loss
@@ -27,6 +25,7 @@ from hotloop.ops import maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.random import mix_bits
 from hotloop.ops.tensor import row_index
+from hotloop.sizes import capacity_for, next_power_of_two
 
 _DEFAULT_BUDGET = 1 << 28  # larger blocks are neither quicker nor better mixed
 _MOST_THREADS = 4
@@ -42,10 +41,10 @@ def streaming_budget(
     is_mapped = mapped.mapping_of(X) is not None
     if given is None and (is_mapped or size > room):
         host = mapped.memory_limit()
-        budget = max(2 * batch_size * row_bytes, power_of_two(int(min(_DEFAULT_BUDGET, host / 16, room / 4))))
+        budget = max(2 * batch_size * row_bytes, next_power_of_two(int(min(_DEFAULT_BUDGET, host / 16, room / 4))))
         if is_mapped:  # the CPU gains nothing from having all of a file in memory
             room = min(room, budget if backend.device == "cpu" else host // 4)
-    wishes = world().gather(budget if budget and size > max(room, budget) else None)
+    wishes = world().all_gather(budget if budget and size > max(room, budget) else None)
     return min(filter(None, wishes), default=None)
 
 
@@ -57,11 +56,19 @@ class StreamedExamples:
     """`budget` covers two blocks of all ranks together, so that the blocks do not depend on the number of ranks."""
 
     def __init__(
-        self, network: Network, loss: Loss, batch_size: int, X: Any, y: Any, weights: Any, team: Team, budget: int
+        self,
+        network: Network,
+        loss: Loss,
+        batch_size: int,
+        X: Any,
+        y: Any,
+        weights: Any,
+        group: ProcessGroup,
+        budget: int,
     ) -> None:
-        self._network, self._team, backend = network, team, network.backend
+        self._network, self._group, backend = network, group, network.backend
         self.count = self.targets = len(X)
-        self.capacity, self.unit = min(batch_size, rounded_up(self.count)), "rows"
+        self.capacity, self.unit = min(batch_size, capacity_for(self.count)), "rows"
         self._row_bytes = _bytes_per_row(network, loss, X, weights is not None)
         batch_bytes = self.capacity * self._row_bytes
         if budget < 2 * batch_bytes:
@@ -74,8 +81,8 @@ class StreamedExamples:
         self._mean_weight = self._check(loss)
 
         self._blocks = Blocks(self.count, self.capacity, budget // (2 * batch_bytes))
-        self._share = -(-self.capacity // team.size)
-        self._places = range(self.capacity)[team.rank * self._share :][: self._share]
+        self._share = -(-self.capacity // group.size)
+        self._places = range(self.capacity)[group.rank * self._share :][: self._share]
         self._half = self._blocks.longest * self._share
         self.steps, self.layout = self._blocks.steps, f"{self._blocks.count} blocks"
         self.signature: Hashable = ("streamed", self.capacity, weights is None)
@@ -100,7 +107,7 @@ class StreamedExamples:
 
     def batch(self) -> Batch:
         first, steps, tail, start, key, shuffled = (buffer(f"block {name}", dtype=DType.INT) for name in _SCALARS)
-        place, step = places_in_batch(self.capacity, self._team), batch_number() - first
+        place, step = places_in_batch(self.capacity, self._group), batch_number() - first
         live = minimum((steps - 1 - step) * self.capacity + tail, self.capacity)
         row = row_index(Rows(self._share, "rows"))
         turn = take(table("order", 1, DType.INT), row * 0 + step)
@@ -171,7 +178,7 @@ class StreamedExamples:
         """Refuses what resident data would be refused for, and returns the mean weight. The ranks share the work."""
         total, largest = 0.0, float(np.finfo(np.float32).max)
         for number, part in enumerate(mapped.pieces(self.count, self._row_bytes)):
-            if number % self._team.size != self._team.rank:
+            if number % self._group.size != self._group.rank:
                 continue
             span = f"[{part.start}:{part.stop}]" if part.start else ""
             rows = {name: source[part] for name, source in self._sources.items()}
@@ -185,7 +192,7 @@ class StreamedExamples:
                 total += weights.sum(dtype=np.float64)
             for piece in rows.values():
                 mapped.release(piece)
-        total = sum(self._team.gather(total))
+        total = sum(self._group.all_gather(total))
         if "weights" in self._sources and total == 0:
             raise InputError("sample_weight must have at least one weight above zero.")
         return total / self.count

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from hotloop.backends.protocol import Memory, PlanTooLargeError
 from hotloop.data.arrays import as_indices
 from hotloop.data.sequences import Flat, pack
-from hotloop.engine.capacities import power_of_two
 from hotloop.engine.feeds.corpus import BatchShape, resident_tables
 from hotloop.engine.inference.decoding import IMPOSSIBLE, DecodingShape, buffers_of, decoding_graphs
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent
@@ -20,6 +19,7 @@ from hotloop.engine.network import Network
 from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ir import DType
 from hotloop.ops.random import mix_bits
+from hotloop.sizes import next_power_of_two
 
 WIDEST_BEAM = 256
 LONGEST_OUTPUT = 16384
@@ -147,13 +147,17 @@ class Generator:
         return [outputs[place] for place in np.argsort(order)]
 
     def _shape(self, sources: Flat, search: Search, limit: int) -> DecodingShape:
-        network, length, longest = self._network, max(64, power_of_two(limit + 1)), power_of_two(sources.longest)
+        network, length, longest = (
+            self._network,
+            max(64, next_power_of_two(limit + 1)),
+            next_power_of_two(sources.longest),
+        )
         rows = min(
             _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
         )
         wanted = 4 ** -(-(len(sources.lengths) - 1).bit_length() // 2)
         beam = int(search.beam)
-        count = min(wanted, power_of_two(rows // beam))
+        count = min(wanted, next_power_of_two(rows // beam))
         longest = max(64, longest)
         source = BatchShape(count, (max(longest, 32 * count),), (longest,))
         return DecodingShape(source, beam, length, bool(search.temperature), search.filtered)

@@ -10,7 +10,6 @@ import numpy as np
 from hotloop.backends.protocol import Memory, Program
 from hotloop.data.arrays import is_on_gpu
 from hotloop.data.sequences import Flat, pack
-from hotloop.engine.capacities import power_of_two
 from hotloop.engine.feeds.corpus import BatchShape, draw, even_shape, packed_shape, resident_tables
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent, Runner, compile_inference, output_array
 from hotloop.engine.network import Network
@@ -18,6 +17,7 @@ from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.memory import assign, buffer, table
 from hotloop.ops.tensor import row_index
+from hotloop.sizes import next_power_of_two
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 8192
 
@@ -61,9 +61,9 @@ class SequencePredictor:
         return result if side is None or stacked else [rows[start:stop] for start, stop in pairwise(starts)]
 
     def _shape(self, inputs: Sequence[Flat]) -> BatchShape:
-        even = even_shape(inputs, min(self._batch_size, power_of_two(len(inputs[0].lengths))))
-        most = min(_MOST_ROWS, power_of_two(LARGEST_OUTPUT // self._network.output_width))
-        rows = max(_FEWEST_ROWS, min(most, power_of_two(max(len(flat.values) for flat in inputs))))
+        even = even_shape(inputs, min(self._batch_size, next_power_of_two(len(inputs[0].lengths))))
+        most = min(_MOST_ROWS, next_power_of_two(LARGEST_OUTPUT // self._network.output_width))
+        rows = max(_FEWEST_ROWS, min(most, next_power_of_two(max(len(flat.values) for flat in inputs))))
         return even or packed_shape(inputs, rows // 4, [rows] * len(inputs))
 
     def _compile(self, shape: BatchShape, memory: Memory) -> Program:

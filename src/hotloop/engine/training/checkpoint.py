@@ -43,7 +43,7 @@ def run_seed(given: int | None, checkpoint: PathLike | None, resume: bool) -> in
     if given is not None:
         return given
     if not resume:
-        return world().draw_seed()
+        return world().new_seed()
     file = open_checkpoint(checkpoint)
     with interpreting(file.path):
         require_integer("its seed", file.header["identity"]["seed"], least=0)
@@ -126,7 +126,7 @@ class Checkpoint:
                 "callback": None if self._callback is None else _packed(self._callback.state_dict(), tensors),
             }
             write_model(self.path, "checkpoint", header, tensors)
-        world().gather(None)  # no rank may end the job, or read the file, before it is whole
+        world().all_gather(None)  # no rank may end the job, or read the file, before it is whole
 
     def restore(self, file: ModelFile) -> tuple[Run, bool]:
         """Sets the loop and the callback as they were. Returns the run, and whether the callback says it has ended."""

@@ -35,9 +35,9 @@ class Fitting:
         self._supervisor = Supervisor(world(), self.on_epoch, self.max_seconds, self.target_loss)
 
     def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
-        team, run, ended = world(), Run(1, loop.steps), False
+        group, run, ended = world(), Run(1, loop.steps), False
         identity = {}
-        if self.checkpoint is not None or team.size > 1:
+        if self.checkpoint is not None or group.size > 1:
             identity = identity_of(loop, examples, batch, seed, self.shuffle)
         if self.checkpoint is not None:
             checkpoint = Checkpoint(self.checkpoint, loop, examples, identity, self.on_epoch)
@@ -46,9 +46,9 @@ class Fitting:
             file = open_checkpoint(self.checkpoint)
             run, ended = checkpoint.restore(file)
         run.epochs = int(self.epochs or run.epochs)
-        if team.size > 1:
+        if group.size > 1:
             self._agree(loop, identity, (run.epochs, loop.steps + run.done, examples.layout, self.checkpoint is None))
-        ended = any(team.gather(ended or self._supervisor.is_complete(run)))
+        ended = any(group.all_gather(ended or self._supervisor.is_complete(run)))
         if self.verbose and self.resume:
             place = f"{'in' if run.done else 'after'} epoch {len(run.history) + bool(run.done)} of {run.epochs}"
             report(f"the run ended {place}" if ended else f"resuming {place}")
@@ -57,15 +57,15 @@ class Fitting:
             return run.history
         if self.verbose and isinstance(examples, StreamedExamples):
             report(str(examples))
-        if self.verbose and team.size > 1:
-            report(f"training on {team.size} ranks")
+        if self.verbose and group.size > 1:
+            report(f"training on {group.size} ranks")
         return loop.fit(examples, run, self.shuffle, Progress(run.epochs, self.verbose), self._supervisor)
 
     @staticmethod
     def _agree(loop: Loop, identity: dict[str, object], plan: tuple[object, ...]) -> None:
         """Requires that all ranks were asked for the same run, and gives them rank 0's weights."""
-        team, store = world(), loop.network.store
-        answers = team.gather((identity, (*plan, loop.network.backend.device, loop.optimizer.settings(0))))
+        group, store = world(), loop.network.store
+        answers = group.all_gather((identity, (*plan, loop.network.backend.device, loop.optimizer.settings(0))))
         for rank, (other, other_plan) in enumerate(answers):
             different = differences(answers[0][0], other) or "another device or plan" * (other_plan != answers[0][1])
             if different:
@@ -75,5 +75,5 @@ class Fitting:
                 )
         parameters = store.read()
         for array in parameters.values():
-            team.share(array)
+            group.broadcast(array)
         store.write(parameters)

@@ -138,5 +138,5 @@ class Loop:
         return examples.start_epoch(key)
 
     def _send_settings(self, planned_steps: int) -> None:
-        for name, number in world().first(self.optimizer.settings(planned_steps)).items():
+        for name, number in world().broadcast_object(self.optimizer.settings(planned_steps)).items():
             self.network.set(name, float(number))

@@ -1,9 +1,7 @@
 """One training step as two graphs: the gradient of a batch, and the update of the flat buffers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from hotloop.backends.protocol import GradientSum, Memory, Program
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.differentiate import differentiate
 from hotloop.distributed import world
+from hotloop.engine.feeds.examples import Batch
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
 from hotloop.ir import DType
@@ -21,16 +20,6 @@ from hotloop.ops.memory import add_to, assign, buffer, name_of
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import real
 from hotloop.optim import Optimizer
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The current batch, as a graph over the resident data and the step counter."""
-
-    inputs: Sequence[Any]  # the arguments of the model
-    targets: Tensor
-    weights: Tensor  # one column: 0 in dead rows
-    count: Tensor  # the live rows, on all ranks together
 
 
 def _next_step() -> Tensor:
@@ -112,7 +101,7 @@ class Step:
         backend, total = self._network.backend, self._network.buffers["loss"]
         value = float(backend.read(total)[0, 0])
         backend.fill(total, 0)
-        return sum(world().gather(value))
+        return sum(world().all_gather(value))
 
     def record(self, tables: Memory) -> Callable[[int], None]:
         return self._network.backend.record([self.gradient, self.update], tables, self._total)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hotloop.distributed import Team
+from hotloop.distributed import ProcessGroup
 from hotloop.engine.training.progress import Epoch, Run, report
 from hotloop.errors import InputError, require_number
 
@@ -16,23 +16,27 @@ _SECONDS_BETWEEN_SAVES = 60.0  # within an epoch
 _TRAINING_PER_SAVE = 10.0  # a save waits until training has taken so many times as long as the last one did
 
 
+def require_callback(on_epoch: object) -> None:
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function of an epoch's record, got {on_epoch!r}.")
+
+
 class Supervisor:
     """Every decision is the same on all ranks."""
 
     def __init__(
         self,
-        team: Team,
+        group: ProcessGroup,
         on_epoch: Callable[[Epoch], object] | None,
         max_seconds: float | None,
         target_loss: float | None,
     ) -> None:
-        if on_epoch is not None and not callable(on_epoch):
-            raise InputError(f"on_epoch must be a function of an epoch's record, got {on_epoch!r}.")
+        require_callback(on_epoch)
         if max_seconds is not None:
             require_number("max_seconds", max_seconds, positive=True)
         if target_loss is not None:
             require_number("target_loss", target_loss)
-        self._team, self._on_epoch, self._target_loss = team, on_epoch, target_loss
+        self._group, self._on_epoch, self._target_loss = group, on_epoch, target_loss
         self._saved_at, self._save_seconds = time.perf_counter(), 0.0
         self._deadline = self._saved_at + (max_seconds or math.inf)
         self._save: Callable[[Run], None] | None = None
@@ -70,14 +74,16 @@ class Supervisor:
             self._exit(self._signal)
 
     def _note(self, number: int, frame: object) -> None:
-        if self._signal == number == signal.SIGINT and self._team.size == 1:  # launchers may deliver a signal twice
+        if self._signal == number == signal.SIGINT and self._group.size == 1:  # launchers may deliver a signal twice
             raise KeyboardInterrupt
         self._signal = number
 
     def _decide(self, run: Run, stop: bool, least_seconds: float) -> bool:
         now = time.perf_counter()
         due = now - self._saved_at >= max(least_seconds, _TRAINING_PER_SAVE * self._save_seconds)
-        stops, signals, dues = zip(*self._team.gather((stop or now >= self._deadline, self._signal, due)), strict=True)
+        stops, signals, dues = zip(
+            *self._group.all_gather((stop or now >= self._deadline, self._signal, due)), strict=True
+        )
         stop, number = any(stops), max(signals)
         if self._save is not None and (stop or number or dues[0]):
             began = time.perf_counter()

@@ -19,17 +19,17 @@ def spooled(like: Sequence[NDArray[Any]], pieces: Iterator[Sequence[NDArray[Any]
 
     The ranks of one machine share the files, and only the first of them reads the pieces.
     """
-    team = world()
+    group = world()
     try:
         with ExitStack() as stack:
             files = [stack.enter_context(_nameless_file()) for _ in like]
-            if team.local_rank == 0:
+            if group.local_rank == 0:
                 _append(files, like, like)
                 for piece in pieces:
                     _append(files, like, piece)
                 for file in files:
                     file.flush()
-            team.gather(None)
+            group.all_gather(None)
             maps = [np.memmap(file, array.dtype, "r") for file, array in zip(files, like, strict=True)]
             return [flat.reshape(-1, *array.shape[1:]) for flat, array in zip(maps, like, strict=True)]
     except FileError:
@@ -49,15 +49,15 @@ def _append(files: Sequence[BinaryIO], like: Sequence[NDArray[Any]], piece: Sequ
 @contextmanager
 def _nameless_file() -> Iterator[BinaryIO]:
     """It loses its name before it is filled, so that not even a kill leaves it behind."""
-    team, host = world(), socket.gethostname()
-    if team.size == 1:
+    group, host = world(), socket.gethostname()
+    if group.size == 1:
         with tempfile.TemporaryFile() as file:
             yield file
         return
     handle, own = tempfile.mkstemp(prefix="hotloop-")
     os.close(handle)
-    shared = next(path for other, path in team.gather((host, own)) if other == host)
+    shared = next(path for other, path in group.all_gather((host, own)) if other == host)
     with open(shared, "r+b") as file:
-        team.gather(None)
+        group.all_gather(None)
         os.unlink(own)
         yield file

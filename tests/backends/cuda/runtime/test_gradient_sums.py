@@ -6,7 +6,7 @@ import pytest
 
 from hotloop import nn
 from hotloop.backends.cuda.runtime import buckets
-from hotloop.distributed import ALONE
+from hotloop.distributed import SINGLE_PROCESS
 from hotloop.optim import SGD
 from tests.support.bounds import assert_identical
 from tests.support.models import small_data, small_network
@@ -32,7 +32,7 @@ class EagerDoubling:
 
 
 def double_each_bucket(setting, monkeypatch):
-    monkeypatch.setattr(ALONE, "sums_gradients", True)
+    monkeypatch.setattr(SINGLE_PROCESS, "sums_gradients", True)
     gpu = type(setting.backend().gpu)
     if setting.place == "interpreted":
         monkeypatch.setattr(gpu, "collective", lambda *_: EagerDoubling(), raising=False)
@@ -42,13 +42,13 @@ def double_each_bucket(setting, monkeypatch):
 
     from hotloop.backends.cuda.runtime.collective import Collective
 
-    def add_up(collective, array, by_nccl=Collective.add_up):
+    def all_reduce(collective, array, by_nccl=Collective.all_reduce):
         by_nccl(collective, array)
         with collective.stream:
             for factor in (2, *(4, 0.25) * 20):  # slow, so that an update which does not wait gets there first
                 cupy.multiply(array, cupy.float32(factor), out=array)
 
-    monkeypatch.setattr(Collective, "add_up", add_up)
+    monkeypatch.setattr(Collective, "all_reduce", all_reduce)
 
 
 def assert_doubled(trainer_at, data, double):
@@ -86,7 +86,7 @@ def test_the_same_for_a_transformer(monkeypatch):
 def test_nccl_with_one_rank_matches_the_plain_step(monkeypatch):
     results = []
     for sums in (False, True):
-        monkeypatch.setattr(ALONE, "sums_gradients", sums)
+        monkeypatch.setattr(SINGLE_PROCESS, "sums_gradients", sums)
         trainer, data = dense(dropout=0.2, device="cuda", deterministic=True)
         results.append(outcome(trainer, trainer.fit(**data, epochs=3)))
     assert trainer._backend.gpu._collective is not None

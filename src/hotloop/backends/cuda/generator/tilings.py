@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from hotloop.backends.cuda.layout import stored_rows
 from hotloop.backends.cuda.target import Target, padded
-from hotloop.compiler.regions import PinnedGraph, Region, Role, tile_width
+from hotloop.compiler.regions import PinnedGraph, Region, Role
 from hotloop.ops.registry import Kind, kind_of
+from hotloop.sizes import next_power_of_two
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def outline(graph: PinnedGraph, region: Region) -> Outline:
 
 def covering(width: int) -> int:
     """The tile that holds whole rows of this width. Tensor cores need 16."""
-    return 1 if width == 1 else max(16, tile_width(padded(width)))
+    return 1 if width == 1 else max(16, next_power_of_two(padded(width)))
 
 
 def tilings(shape: Outline, target: Target, resident: int) -> list[Tiling]:
@@ -78,7 +79,7 @@ def tilings(shape: Outline, target: Target, resident: int) -> list[Tiling]:
 
 def _rows(shape: Outline, wanted: int) -> int:
     least = 16 if shape.has_dots or shape.has_product else 8 if shape.transposes else 1
-    return max(least, min(wanted, tile_width(shape.rows)))
+    return max(least, min(wanted, next_power_of_two(shape.rows)))
 
 
 def _columns(shape: Outline, wanted: int) -> int:

@@ -16,10 +16,11 @@ from hotloop.backends.cuda.launches import (
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
-from hotloop.compiler.regions import Region, tile_width
+from hotloop.compiler.regions import Region
 from hotloop.ir import Value
 from hotloop.ops.attention import Pattern
 from hotloop.ops.random import keep_from
+from hotloop.sizes import next_power_of_two
 
 _MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat a launch for each side
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
@@ -61,7 +62,7 @@ class Attention:
     def __init__(self, layout: Layout, forward: Value) -> None:
         self._layout, self._forward = layout, forward
         self._pattern: Pattern = forward.attributes["pattern"]
-        self._head_tile = max(16, tile_width(self._pattern.head_size))
+        self._head_tile = max(16, next_power_of_two(self._pattern.head_size))
         self._is_ieee = layout.target.precision == "fp32-strict"
         self._is_even = [offsets.op == "constant" for offsets in forward.inputs[2:4]]
         # An input that is a constant is not read, so any pointer stands for it.
@@ -94,7 +95,7 @@ class Attention:
                 self._stage("key_gradients", self._tiles("key_gradients"), both, writes, alone=False),
             ]
         }
-        keys = max(16, tile_width(pattern.key_length))
+        keys = max(16, next_power_of_two(pattern.key_length))
         if keys <= _MOST_RESIDENT and not self._is_ieee:
             tiles = [Tiles(16, keys, keys // 16, 1)]
             return {"keys resident": [self._stage("key_gradients", tiles, both, writes, alone=True)]} | plans
@@ -135,7 +136,7 @@ class Attention:
         options = _IEEE if self._is_ieee else _SMALL if is_short else _LARGE[kernel] + _SMALL[1:2]
         if self._pattern.causal and kernel == "attend" and options[0][0] > 64:
             options = options[1:]  # a tall tile has more of its scores hidden
-        most = [max(16, tile_width(length)) for length in lengths]
+        most = [max(16, next_power_of_two(length)) for length in lengths]
         return list(dict.fromkeys(Tiles(min(q, most[0]), min(k, most[1]), *rest) for q, k, *rest in options))
 
     def _stage(

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 
-from hotloop.backends.cuda.launches import Launch, ProductLaunch, ProductShape
+from hotloop.backends.cuda.launches import ALGORITHMS, Launch, ProductLaunch, ProductShape
 from hotloop.backends.cuda.layout import Layout, is_transposed, stored_rows
 from hotloop.backends.cuda.lowering.options import Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value
-
-ALGORITHMS = 8  # cuBLASLt's first suggestion is often not its fastest
 
 
 @dataclass

@@ -6,7 +6,8 @@ from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.attention import Attention
 from hotloop.backends.cuda.lowering.options import Plan
-from hotloop.compiler.regions import Region, tile_width
+from hotloop.compiler.regions import Region
+from hotloop.sizes import next_power_of_two
 
 _LARGEST_BLOCK = 2048
 
@@ -39,7 +40,7 @@ def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
     reads = dict(zip(("merged", "cache", "ancestry", "position"), map(layout.buffer, value.inputs), strict=True))
     writes, heads = {"cache": reads["cache"], "result": layout.buffer(value)}, value.attributes["heads"]
     rows, size = value.rows.size, value.width // heads
-    sizes = {"rows": rows, "heads": heads, "size": size, "tile": tile_width(size)}
+    sizes = {"rows": rows, "heads": heads, "size": size, "tile": next_power_of_two(size)}
     sizes |= {f"{name}_pitch": x.pitch for name, x in (reads | writes).items() if name != "position"}
     return _only(layout, "cached_attention", "cached_attention", rows * heads, reads, writes, 1, **sizes)
 
@@ -49,7 +50,7 @@ def _row_sizes(layout: Layout, region: Region) -> dict[str, int]:
     return {
         "width": rows.width,
         "pitch": layout.buffer(rows).pitch,
-        "block": min(_LARGEST_BLOCK, tile_width(rows.width)),
+        "block": min(_LARGEST_BLOCK, next_power_of_two(rows.width)),
     }
 
 
@@ -57,7 +58,7 @@ def _best(layout: Layout, region: Region) -> dict[str, Plan]:
     first = region.members[0]
     reads, group = {"scores": layout.buffer(first.inputs[0])}, first.attributes["group"]
     writes = {name: layout.result(region, place, first) for place, name in enumerate(("rows", "columns", "values"))}
-    sizes = {"group": group, "group_tile": tile_width(group)} | _row_sizes(layout, region)
+    sizes = {"group": group, "group_tile": next_power_of_two(group)} | _row_sizes(layout, region)
     return _only(layout, "ranking", "best", first.rows.size // group, reads, writes, 4, **sizes)
 
 

@@ -43,7 +43,7 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
 
 def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum) -> Callable[[Memory], None]:
     """A function that queues the program and its buckets' sums. What is queued after it waits for them."""
-    collective, buckets = gpu.collective(total.team), buckets_of(program.launches, total.spans, total.flat[0].nbytes)
+    collective, buckets = gpu.collective(total.group), buckets_of(program.launches, total.spans, total.flat[0].nbytes)
     collective.warm_up([total.flat[bucket.rows] for bucket in buckets])
 
     def queue(tables: Memory) -> None:

@@ -7,25 +7,25 @@ from typing import Any
 
 import cupy
 
-from hotloop.distributed import Team
+from hotloop.distributed import ProcessGroup
 from hotloop.errors import DeviceError
 
 
 class Collective:
-    def __init__(self, team: Team) -> None:
+    def __init__(self, group: ProcessGroup) -> None:
         from cupy.cuda import nccl
 
         if not nccl.available:
             package = f"nvidia-nccl-cu{cupy.cuda.runtime.runtimeGetVersion() // 1000}"
             raise DeviceError(f"Training on several GPUs needs NCCL. Run `pip install {package}`.")
-        places = team.gather((socket.gethostname(), cupy.cuda.Device().pci_bus_id))
-        if len(set(places)) < team.size:
+        places = group.all_gather((socket.gethostname(), cupy.cuda.Device().pci_bus_id))
+        if len(set(places)) < group.size:
             raise DeviceError(
-                f"{team.size} ranks have {len(set(places))} GPUs between them. Start one rank for each GPU."
+                f"{group.size} ranks have {len(set(places))} GPUs between them. Start one rank for each GPU."
             )
-        name = team.first(nccl.get_unique_id() if team.rank == 0 else None)
+        name = group.broadcast_object(nccl.get_unique_id() if group.rank == 0 else None)
         self._communicator, self._float_sum = (
-            nccl.NcclCommunicator(team.size, name, team.rank),
+            nccl.NcclCommunicator(group.size, name, group.rank),
             (nccl.NCCL_FLOAT32, nccl.NCCL_SUM),
         )
         # Never destroyed: that waits for every graph that uses it to be freed, and Python's exit frees in any order.
@@ -41,9 +41,9 @@ class Collective:
     def start(self, array: Any) -> None:
         """Starts to replace an fp32 array by its sum, after all that is queued on the current stream."""
         self.stream.wait_event(cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True)))
-        self.add_up(array)
+        self.all_reduce(array)
 
-    def add_up(self, array: Any) -> None:
+    def all_reduce(self, array: Any) -> None:
         self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *self._float_sum, self.stream.ptr)
 
     def finish(self) -> None:

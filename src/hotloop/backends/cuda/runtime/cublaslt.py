@@ -10,8 +10,7 @@ import cupy
 import numpy as np
 from nvmath.bindings import cublasLt as lt
 
-from hotloop.backends.cuda.launches import ProductShape
-from hotloop.backends.cuda.lowering.library_products import ALGORITHMS
+from hotloop.backends.cuda.launches import ALGORITHMS, ProductShape
 
 _DATA_TYPES = {"fp32": 0, "bf16": 14}  # CUDA_R_32F, CUDA_R_16BF
 _COMPUTE_TYPES = {"bf16": 68, "fp32": 77, "fp32-strict": 68}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32

@@ -18,7 +18,7 @@ from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import Binary, compile_kernels, triton_version
 from hotloop.backends.protocol import Memory
-from hotloop.distributed import Team, world
+from hotloop.distributed import ProcessGroup, world
 from hotloop.errors import DeviceError, OutOfMemoryError
 
 
@@ -88,8 +88,8 @@ class Gpu:
     def staging(self, tables: Memory) -> PinnedStaging:
         return PinnedStaging(tables)
 
-    def collective(self, team: Team) -> Collective:
-        self._collective = self._collective or Collective(team)
+    def collective(self, group: ProcessGroup) -> Collective:
+        self._collective = self._collective or Collective(group)
         return self._collective
 
     def read(self, array: Any) -> NDArray[Any]:

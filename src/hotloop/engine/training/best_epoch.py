@@ -1,0 +1,106 @@
+"""Validating after each epoch, keeping the best epoch's weights, and stopping when they no longer improve."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from hotloop.engine.training.progress import Epoch, report
+from hotloop.engine.training.supervision import require_callback
+from hotloop.errors import InputError
+
+if TYPE_CHECKING:
+    from hotloop.engine.trainer import Trainer
+
+
+class BestEpoch:
+    """An `on_epoch` for `Trainer.fit`. A checkpoint holds its state, and that of the user's own `callback`.
+
+    validation_loss: of the trainer's current weights. With None it watches the training loss, and keeps no weights.
+    patience, tolerance: it stops once more than `patience` epochs in a row have not beaten the best by `tolerance`.
+    fingerprint: of the validation data, so that a run cannot be resumed with other data.
+    """
+
+    def __init__(
+        self,
+        trainer: "Trainer",
+        validation_loss: Callable[[], float] | None,
+        callback: Any,
+        *,
+        patience: float = math.inf,
+        tolerance: float = 0.0,
+        fingerprint: object = None,
+        verbose: bool = False,
+    ) -> None:
+        require_callback(callback)
+        self._trainer = trainer
+        self._validation_loss = validation_loss
+        self._callback = callback
+        self._patience, self._tolerance = patience, tolerance
+        self._fingerprint = fingerprint
+        self._verbose = verbose
+        self._best_loss = math.inf
+        self._stale_epochs = 0
+        self._weights: dict[str, NDArray[Any]] = {}
+        self.kept_epoch = 0  # counted from 1. It stays 0 until a validation loss is finite.
+        self.validation_losses: list[float] = []
+
+    def __call__(self, epoch: Epoch) -> bool:
+        self._observe(epoch)
+        paused = self._callback is not None and self._callback(epoch)
+        return bool(paused) or self._stale_epochs > self._patience
+
+    def finish(self, epochs: list[Epoch]) -> None:
+        """Gives the trainer the best weights. A last epoch that a time limit cut short competes too."""
+        if self._validation_loss and len(self.validation_losses) < len(epochs):
+            self._observe(epochs[-1])
+        if self._weights:
+            self._trainer.set_parameters(self._weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        has_state = hasattr(self._callback, "state_dict")
+        if has_state and not hasattr(self._callback, "load_state_dict"):
+            warnings.warn("on_epoch has no load_state_dict, so a resumed run will not restore its state.", stacklevel=1)
+        return {
+            "validation": self._fingerprint,
+            "best": self._best_loss,
+            "stale": self._stale_epochs,
+            "kept_epoch": self.kept_epoch,
+            "weights": self._weights,
+            "validation_losses": self.validation_losses,
+            "callback": self._callback.state_dict() if has_state else None,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> bool:
+        """Returns whether the run had ended."""
+        state = _from_first_translator(state) if "losses" in state else state
+        if state.get("validation", self._fingerprint) != self._fingerprint:
+            raise InputError("The checkpoint is of a run with other validation data, so it cannot be resumed here.")
+        self._best_loss, self._stale_epochs = state["best"], state["stale"]
+        self._weights, self.kept_epoch = state["weights"], state["kept_epoch"]
+        self.validation_losses = state["validation_losses"]
+        restorable = state["callback"] is not None and hasattr(self._callback, "load_state_dict")
+        callback_ended = restorable and self._callback.load_state_dict(state["callback"])
+        return bool(callback_ended) or self._stale_epochs > self._patience
+
+    def _observe(self, epoch: Epoch) -> None:
+        loss = epoch.loss
+        if self._validation_loss:
+            loss = self._validation_loss()
+            self.validation_losses.append(loss)
+            if loss < self._best_loss:
+                self._weights, self.kept_epoch = self._trainer.parameters(), epoch.epoch
+            if self._verbose:
+                report(f"  validation loss {loss:.4f}" + (", the best so far" if loss < self._best_loss else ""))
+        self._stale_epochs = 0 if loss < self._best_loss - self._tolerance else self._stale_epochs + 1
+        self._best_loss = min(self._best_loss, loss)
+
+
+def _from_first_translator(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A translator's checkpoint in format 1 has only the losses, and the weights under "best"."""
+    losses = state["losses"]
+    best = min(filter(math.isfinite, losses), default=math.inf)
+    kept = {"weights": state["best"], "kept_epoch": losses.index(best) + 1 if state["best"] else 0}
+    return {**state, **kept, "best": best, "stale": 0, "validation_losses": losses}
