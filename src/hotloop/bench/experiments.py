@@ -20,8 +20,9 @@ def select(suite: Mapping[str, Workload], names: str | None, runs: int | None, s
     if runs is not None:
         require_integer("--runs", runs)
     everything = QUICK_NAMES if small and suite is STANDARD else suite
-    chosen = [suite[name] for name in (everything if names is None else listed("--workloads", names, suite))]
-    return [replace(quick(workload) if small else workload, epochs=runs or workload.epochs) for workload in chosen]
+    chosen = everything if names is None else listed("--workloads", names, suite)
+    workloads = [quick(suite[name]) if small else suite[name] for name in chosen]
+    return [replace(workload, epochs=runs or workload.epochs) for workload in workloads]
 
 
 def sweep(networks: str, modes: str, runs: int, small: bool) -> list[Workload]:

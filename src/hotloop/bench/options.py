@@ -47,8 +47,10 @@ def from_flags(
     strict: bool = False,
 ) -> Options:
     device = chosen_device(device)
-    precisions, command = chosen_precisions(precision, device), typed_command(sys.argv[1:])
-    jobs, strict = cores() if jobs is None else jobs, strict and "bf16" in precisions
+    precisions = chosen_precisions(precision, device)
+    command = typed_command(sys.argv[1:])
+    jobs = cores() if jobs is None else jobs
+    strict = strict and "bf16" in precisions
     return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, strict, command)
 
 

@@ -38,7 +38,8 @@ _CELL_KEYS = {"workload", "precision", "engine", "status", "reason", "step_us", 
 
 def begin(folder: Path, command: str, device: str, quick: bool) -> tuple[Result, Path]:
     """A result with no cells yet, and the file that is reserved for it."""
-    started, card = datetime.now(UTC), machine.Card(device)
+    started = datetime.now(UTC)
+    card = machine.Card(device)
     result = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -60,7 +61,8 @@ def reserve_path(folder: Path, started: datetime) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for attempt in count(1):
-            path = folder / f"{started:%Y%m%dT%H%M%SZ}{f'-{attempt}' if attempt > 1 else ''}.json"
+            suffix = f"-{attempt}" if attempt > 1 else ""
+            path = folder / f"{started:%Y%m%dT%H%M%SZ}{suffix}.json"
             try:
                 path.touch(exist_ok=False)
             except FileExistsError:

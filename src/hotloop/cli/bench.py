@@ -230,7 +230,7 @@ def profile(
 def report(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Result files.")],
     chart: Annotated[Path | None, Option(metavar="FILE", help="[default: a PNG beside the result]")] = None,
-    page: Annotated[Path | None, Option(metavar="FILE.md", help="Write a page, with the method and charts.")] = None,
+    page: Annotated[Path | None, Option(metavar="FILE.md", help="Write a page, with the method and a chart.")] = None,
 ) -> None:
     """Make the tables and the chart of a result."""
     from hotloop.bench.reporting import report
@@ -261,4 +261,6 @@ def _execute(run: "Recording", as_json: bool) -> None:
     run.execute()
     print(results.to_json(run.result) if as_json else report.summary(run.result))
     say(f"wrote {run.path}")
-    raise Exit(130 if run.interrupted else 0 if run.succeeded else 1)
+    if run.interrupted:
+        raise Exit(130)
+    raise Exit(0 if run.succeeded else 1)

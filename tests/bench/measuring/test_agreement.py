@@ -105,10 +105,10 @@ def test_another_parameter_count_fails(observe):
     assert faults == ["it has 6,080 parameters, not 6,081"]
 
 
-def test_thinning_keeps_the_norm_and_shows_a_nan_anywhere():
+def test_subsampling_keeps_the_norm_and_shows_a_nan_anywhere():
     array = np.random.default_rng(0).standard_normal((1000, 1000), dtype=np.float32)
-    kept = agreement.thinned(array)
+    kept = agreement.subsampled(array)
     assert kept.size < array.size / 10
     assert np.linalg.norm(kept) == pytest.approx(np.linalg.norm(array), rel=0.02)
     array[123, 456] = math.nan
-    assert np.isnan(agreement.thinned(array)).all()
+    assert np.isnan(agreement.subsampled(array)).all()

@@ -60,7 +60,8 @@ class Jax(Peer):
         dtype = jnp.float32 if self.workload.training else self.dtype
         self.parameters = {name: self.upload(values.astype(dtype)) for name, values in weights.items()}
         if self.workload.training:
-            self.state, self.rate = self._zero_state(self.parameters), jnp.float32(learning_rate)
+            self.state = self._zero_state(self.parameters)
+            self.rate = jnp.float32(learning_rate)
 
     def first_moments(self) -> Weights:
         return jax.device_get(self.state.mu)

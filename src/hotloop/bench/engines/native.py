@@ -42,7 +42,8 @@ class Hotloop(Engine):
     def __init__(self, setup: Setup, data: Arrays) -> None:
         self._on_gpu = setup.device == "cuda"
         self._xp = import_module("cupy" if self._on_gpu else "numpy")
-        self._host_data, self._names = data, _own_names(setup.workload.network)
+        self._host_data = data
+        self._names = _own_names(setup.workload.network)
         self.trainer: Any = None
         self._out: Any = None
         super().__init__(setup, data)
@@ -121,5 +122,7 @@ def _own_names(network: Network) -> dict[str, str]:
     if isinstance(network, DenseNetwork) and network.norm:
         for name in names:
             layer, kind = name.split(".")
-            names[name] = f"{3 * int(layer.removesuffix('_norm')) + layer.endswith('_norm')}.{kind}"
+            dense = 3 * int(layer.removesuffix("_norm"))
+            position = dense + 1 if layer.endswith("_norm") else dense
+            names[name] = f"{position}.{kind}"
     return names

@@ -35,14 +35,15 @@ class Attend(layers.Layer):
     def __init__(self, network: TransformerNetwork, causal: bool) -> None:
         super().__init__()
         self.by_head = (-1, network.length, network.heads, network.width // network.heads)
-        self.penalty = np.where(np.tri(network.length, dtype=bool) | (not causal), 0, -1e9).astype(np.float32)
+        visible = np.tri(network.length, dtype=bool) | (not causal)
+        self.mask = np.where(visible, 0, -1e9).astype(np.float32)
         self.core = "bfloat16" if tf.config.get_visible_devices("GPU") else self.compute_dtype
 
     def call(self, parts: list[tf.Tensor]) -> tf.Tensor:
         query, key, value = (tf.reshape(tf.cast(x, self.core), self.by_head) for x in parts)
         scores = tf.cast(tf.einsum("bqhd,bkhd->bhqk", query, key), tf.float32) / math.sqrt(self.by_head[-1])
-        shares = tf.cast(tf.nn.softmax(scores + self.penalty), self.core)
-        attended = tf.einsum("bhqk,bkhd->bqhd", shares, value)
+        attention = tf.cast(tf.nn.softmax(scores + self.mask), self.core)
+        attended = tf.einsum("bhqk,bkhd->bqhd", attention, value)
         return tf.cast(tf.reshape(attended, tf.shape(parts[0])), self.compute_dtype)
 
     def compute_output_shape(self, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:

@@ -40,7 +40,8 @@ class TensorFlow(Peer):
         return (tf.sigmoid if self.binary else tf.nn.softmax)(self.logits(*inputs))
 
     def steps(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor) -> tf.Tensor:
-        nn, variables = tf.nn, list(self.variables.values())
+        nn = tf.nn
+        variables = list(self.variables.values())
         entropy = nn.sigmoid_cross_entropy_with_logits if self.binary else nn.sparse_softmax_cross_entropy_with_logits
         losses = []
         for line in tf.unstack(rows):

@@ -70,7 +70,10 @@ class TorchEager(Peer):
             for tensor in state.values():
                 tensor.zero_()
         (group,) = self.optimizer.param_groups
-        group["lr"] = group["lr"].fill_(learning_rate) if torch.is_tensor(group["lr"]) else learning_rate
+        if torch.is_tensor(group["lr"]):
+            group["lr"].fill_(learning_rate)  # a CUDA graph reads it in place
+        else:
+            group["lr"] = learning_rate
 
     def first_moments(self) -> Weights:
         moments = {}

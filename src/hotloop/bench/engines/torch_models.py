@@ -13,7 +13,8 @@ from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, Transfo
 class Classifier(nn.Module):
     def __init__(self, network: DenseNetwork) -> None:
         super().__init__()
-        self.binary, self.activation = network.binary, getattr(functional, network.activation)
+        self.binary = network.binary
+        self.activation = getattr(functional, network.activation)
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(network.widths))
         self.norms = nn.ModuleList(
             nn.LayerNorm(width, NORM_EPSILON) if network.norm else nn.Identity() for width in network.widths[1:-1]
@@ -47,7 +48,8 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, causal: bool) -> None:
         super().__init__()
         self.heads, self.causal = heads, causal
-        self.qkv, self.output = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.output = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).chunk(3, dim=-1)
@@ -58,7 +60,8 @@ class CrossAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:

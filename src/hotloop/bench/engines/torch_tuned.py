@@ -49,7 +49,8 @@ class TorchTuned(TorchEager):
         self.steps_per_launch = steps_per_launch(self.workload, setup.device)
         backend = "inductor"
         if setup.quick and setup.device == "cpu":
-            backend, self.note = "aot_eager", "traced by torch.compile, without Inductor's C++ build"
+            backend = "aot_eager"
+            self.note = "traced by torch.compile, without Inductor's C++ build"
         torch.compiler.reset()
         if self.workload.training:
             self._loss = torch.compile(super().loss, backend=backend, fullgraph=True, dynamic=False)

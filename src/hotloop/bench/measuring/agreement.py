@@ -25,7 +25,7 @@ BOUNDS = {
 
 @dataclass(frozen=True)
 class Observation:
-    """What an engine computed from the common weights, with large arrays thinned. Inference has only the first two."""
+    """What an engine computed from the common weights. Large arrays are subsampled. Inference has two fields."""
 
     parameters: int
     outputs: NDArray[np.float32]
@@ -36,7 +36,8 @@ class Observation:
 
 def checked_rows(workload: Workload) -> NDArray[np.int32]:
     """(steps, batch): the samples of each checked step, in the data's own order."""
-    return (np.arange(CHECKED_STEPS * workload.batch, dtype=np.int32) % workload.samples).reshape(CHECKED_STEPS, -1)
+    rows = np.arange(CHECKED_STEPS * workload.batch, dtype=np.int32) % workload.samples
+    return rows.reshape(CHECKED_STEPS, workload.batch)
 
 
 def checked_inputs(workload: Workload, data: Arrays) -> Arrays:
@@ -45,7 +46,7 @@ def checked_inputs(workload: Workload, data: Arrays) -> Arrays:
     return tuple(array[:count] for array in data[:-1])
 
 
-def thinned(array: NDArray[Any]) -> NDArray[np.float32]:
+def subsampled(array: NDArray[Any]) -> NDArray[np.float32]:
     """The elements at places that depend only on the array's size, scaled to keep its norm. NaN anywhere shows."""
     flat = array.reshape(-1)
     if flat.size <= _KEPT_ELEMENTS:
@@ -56,7 +57,9 @@ def thinned(array: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def bounds_for(precision: str, device: str) -> dict[str, float]:
-    return BOUNDS["bf16" if precision == "bf16" else "tf32" if device == "cuda" else "ieee"]
+    if precision == "bf16":
+        return BOUNDS["bf16"]
+    return BOUNDS["tf32" if device == "cuda" else "ieee"]
 
 
 def compare(seen: Observation, reference: Observation, bounds: dict[str, float]) -> tuple[dict[str, float], list[str]]:

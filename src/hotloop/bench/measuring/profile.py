@@ -12,7 +12,8 @@ from hotloop.errors import require_choice
 
 
 def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> Iterator[str]:
-    known, device = STANDARD | SHAPES, chosen_device(device)
+    known = STANDARD | SHAPES
+    device = chosen_device(device)
     for name in names:
         require_choice("WORKLOAD", name, known)
     for name in names:

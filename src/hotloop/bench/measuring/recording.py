@@ -21,7 +21,8 @@ class Recording(ABC):
     """A run and its file. Ctrl-C, or SIGTERM, ends it early and leaves the file with what was measured."""
 
     def __init__(self, workloads: Sequence[Workload], options: Options) -> None:
-        self._workloads, self._options, self._began = workloads, options, time.monotonic()
+        self._workloads, self._options = workloads, options
+        self._began = time.monotonic()
         self.result, self.path = results.begin(options.folder, options.command, options.device, options.quick)
         self.result["workloads"] = {workload.name: _describe(workload) for workload in workloads}
         self.interrupted = False

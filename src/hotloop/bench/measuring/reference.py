@@ -64,14 +64,16 @@ class Reference:
         xp = self._xp
         tape: list[Callable[[], None]] = []
         self._tape = tape
-        logits, labels = self._logits(batch[:-1]), xp.asarray(batch[-1]).reshape(-1, 1)
+        logits = self._logits(batch[:-1])
+        labels = xp.asarray(batch[-1]).reshape(-1, 1)
         if logits.rows.shape[1] == 1:
             losses = xp.logaddexp(0.0, logits.rows) - logits.rows * labels
             logits.gradient = (self._sigmoid(logits.rows) - labels) / len(labels)
         else:
-            probabilities, wanted = self._softmax(logits.rows), labels == xp.arange(logits.rows.shape[1])
-            losses = -xp.log((probabilities * wanted).sum(axis=1))
-            logits.gradient = (probabilities - wanted) / len(labels)
+            probabilities = self._softmax(logits.rows)
+            one_hot = labels == xp.arange(logits.rows.shape[1])
+            losses = -xp.log((probabilities * one_hot).sum(axis=1))
+            logits.gradient = (probabilities - one_hot) / len(labels)
         self._tape = None
         while tape:
             tape.pop()()
@@ -131,12 +133,15 @@ class Reference:
             slope = 1 - rows * rows
         elif activation == "gelu":
             below = 0.5 + 0.5 * import_module(self._special).erf(z / math.sqrt(2))
-            rows, slope = z * below, below + z * xp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
-        else:
+            rows = z * below
+            slope = below + z * xp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+        elif activation == "silu":
             gate = self._sigmoid(z)
-            rows, slope = gate, gate * (1 - gate)
-            if activation == "silu":
-                rows, slope = z * gate, gate + z * slope
+            rows = z * gate
+            slope = gate + z * (gate * (1 - gate))
+        else:
+            rows = self._sigmoid(z)
+            slope = rows * (1 - rows)
 
         def backward(gradient: Any) -> None:
             x.gradient = x.gradient + gradient * slope
@@ -144,7 +149,9 @@ class Reference:
         return self._record(rows, backward)
 
     def _embed(self, network: TransformerNetwork, name: str, ids: NDArray[Any]) -> _Value:
-        xp, table, scale = self._xp, self._weights[name], math.sqrt(network.width)
+        xp = self._xp
+        table = self._weights[name]
+        scale = math.sqrt(network.width)
         index = xp.asarray(ids)
 
         def backward(gradient: Any) -> None:
@@ -176,20 +183,24 @@ class Reference:
         scores = query @ key.swapaxes(2, 3) / math.sqrt(size)
         if causal:
             scores += self._xp.asarray(np.where(np.tri(network.length, dtype=bool), 0.0, -np.inf))
-        shares = self._softmax(scores)
+        attention = self._softmax(scores)
 
         def backward(gradient: Any) -> None:
-            of_heads = by_head(gradient)
-            of_shares = of_heads @ value.swapaxes(2, 3)
-            of_scores = shares * (of_shares - (of_shares * shares).sum(axis=-1, keepdims=True)) / math.sqrt(size)
-            found = of_scores @ key, of_scores.swapaxes(2, 3) @ query, shares.swapaxes(2, 3) @ of_heads
-            for part, heads in zip(parts, found, strict=True):
+            d_heads = by_head(gradient)
+            d_attention = d_heads @ value.swapaxes(2, 3)
+            expected = (d_attention * attention).sum(axis=-1, keepdims=True)
+            d_scores = attention * (d_attention - expected) / math.sqrt(size)
+            d_query = d_scores @ key
+            d_key = d_scores.swapaxes(2, 3) @ query
+            d_value = attention.swapaxes(2, 3) @ d_heads
+            for part, heads in zip(parts, (d_query, d_key, d_value), strict=True):
                 part.gradient = part.gradient + by_row(heads)
 
-        return self._record(by_row(shares @ value), backward)
+        return self._record(by_row(attention @ value), backward)
 
     def _add_and_norm(self, name: str, *terms: _Value) -> _Value:
-        gain, total = self._weights[f"{name}.gain"], sum((term.rows for term in terms[1:]), terms[0].rows)
+        gain = self._weights[f"{name}.gain"]
+        total = sum((term.rows for term in terms[1:]), terms[0].rows)
         centred = total - _row_mean(total)
         deviation = self._xp.sqrt(_row_mean(centred * centred) + NORM_EPSILON)
         unit = centred / deviation
@@ -197,10 +208,10 @@ class Reference:
         def backward(gradient: Any) -> None:
             self._gradients[f"{name}.gain"] = (gradient * unit).sum(axis=0)
             self._gradients[f"{name}.bias"] = gradient.sum(axis=0)
-            of_unit = gradient * gain
-            of_total = (of_unit - _row_mean(of_unit) - unit * _row_mean(of_unit * unit)) / deviation
+            d_unit = gradient * gain
+            d_total = (d_unit - _row_mean(d_unit) - unit * _row_mean(d_unit * unit)) / deviation
             for term in terms:
-                term.gradient = term.gradient + of_total
+                term.gradient = term.gradient + d_total
 
         return self._record(unit * gain + self._weights[f"{name}.bias"], backward)
 
@@ -208,8 +219,8 @@ class Reference:
         return 0.5 + 0.5 * self._xp.tanh(0.5 * z)
 
     def _softmax(self, z: Any) -> Any:
-        shares = self._xp.exp(z - z.max(axis=-1, keepdims=True))
-        return shares / shares.sum(axis=-1, keepdims=True)
+        exponentials = self._xp.exp(z - z.max(axis=-1, keepdims=True))
+        return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def _row_mean(rows: Any) -> Any:

@@ -54,7 +54,7 @@ class Run(Recording):
         if options.device == "cpu" and work > _SLOW_ON_A_CPU:
             self._say("These sizes are meant for a GPU, and may take hours on a CPU. --quick takes under a minute.")
         with self._scratch() as scratch:
-            Schedule(options.device, options.jobs, options.timeout, scratch, self._hear).run(self._groups(scratch))
+            Schedule(options.device, options.jobs, options.timeout, scratch, self._on_reply).run(self._groups(scratch))
         return self
 
     def _groups(self, scratch: Path) -> list[list[Task]]:
@@ -93,9 +93,9 @@ class Run(Recording):
         self._say(f"{workload.name}: {workload.samples:,} samples, {stored.source}")
         return stored
 
-    def _hear(self, task: Task, phase: str, reply: Reply) -> None:
+    def _on_reply(self, task: Task, phase: str, reply: Reply) -> None:
         if isinstance(task, CellTask):
-            self._hear_cell(task, phase, reply)
+            self._on_cell_reply(task, phase, reply)
         elif isinstance(task, StrictTask):
             if reply.status == "ok":
                 self._strict[task.workload.name] = reply.value
@@ -114,7 +114,7 @@ class Run(Recording):
                 self._announce(cell)
         self._save()
 
-    def _hear_cell(self, task: CellTask, phase: str, reply: Reply) -> None:
+    def _on_cell_reply(self, task: CellTask, phase: str, reply: Reply) -> None:
         cell = self._cell(task)
         if reply.status != "ok":
             cell |= {"status": reply.status, "reason": reply.reason, "detail": reply.detail}
@@ -122,8 +122,10 @@ class Run(Recording):
         elif phase == "prepare":
             self._observations[task] = reply.value
             self._say(f"{' '.join(results.key_of(cell))}: ready")
+        elif phase == "time":
+            cell |= reply.value
         else:
-            cell |= reply.value if phase == "time" else {"peak_bytes": reply.value}
+            cell["peak_bytes"] = reply.value
 
     def _cell(self, task: CellTask) -> Cell:
         return self._cells[task.setup.workload.name, task.setup.precision, task.entry.name]
@@ -135,7 +137,8 @@ class Run(Recording):
         self._say(f"{' '.join(results.key_of(cell))}: {', '.join(words)}", cell.get("detail", ""))
 
     def _verdict(self, task: CellTask, cell: Cell) -> Cell:
-        workload, seen = task.setup.workload, self._observations[task]
+        workload = task.setup.workload
+        seen = self._observations[task]
         reference = self._references[workload.name]
         if reference.status != "ok":
             return {"status": "unchecked", "reason": f"no reference: {reference.reason}", "detail": reference.detail}

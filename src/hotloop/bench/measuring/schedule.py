@@ -27,10 +27,11 @@ class Schedule:
     """
 
     def __init__(
-        self, device: str, jobs: int, patience: float, logs: Path, on_reply: Callable[[Task, str, Reply], None]
+        self, device: str, jobs: int, timeout: float, logs: Path, on_reply: Callable[[Task, str, Reply], None]
     ) -> None:
-        self._device, self._jobs, self._patience, self._logs = device, jobs, patience, logs
-        self._on_reply, self._card = on_reply, Card(device)
+        self._device, self._jobs, self._timeout, self._logs = device, jobs, timeout, logs
+        self._on_reply = on_reply
+        self._card = Card(device)
         self._free_at_first = self._card.free_memory() or 0
         self._workers: list[Worker] = []
         self._crowded_out: list[Task] = []
@@ -68,7 +69,7 @@ class Schedule:
             while waiting and (not first or first & busy.keys()) and self._fits(waiting[0], list(busy)):
                 group = waiting.pop(0)
                 log = self._logs / f"{len(self._workers)}.log"
-                worker = Worker(group, environment(self._device, self._jobs), log, self._patience)
+                worker = Worker(group, environment(self._device, self._jobs), log, self._timeout)
                 self._workers.append(worker)
                 busy[worker] = deque(group)
                 worker.ask("prepare", group[0])
@@ -99,7 +100,8 @@ class Schedule:
 
     def _fits(self, group: Group, busy: list[Worker]) -> bool:
         alive = [worker for worker in self._workers if not worker.closed]
-        if len(busy) >= self._jobs or len(alive) >= (2 * self._jobs if self._jobs > 1 else 1):
+        most_alive = 2 * self._jobs if self._jobs > 1 else 1
+        if len(busy) >= self._jobs or len(alive) >= most_alive:
             return False
         if not alive or self._device == "cpu":
             return True
@@ -118,7 +120,8 @@ class Schedule:
         worker.close()
         freed = 0
         for _ in range(40):  # the driver may finish after the process is gone
-            previous, freed = freed, (self._card.free_memory() or before) - before
+            previous = freed
+            freed = (self._card.free_memory() or before) - before
             if freed == previous > 0:
                 return freed
             time.sleep(0.025)

@@ -31,10 +31,11 @@ class FirstStepTask:
     def memory(self) -> int:
         return self.setup.workload.memory(bytes_a_number=4)
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> dict[str, float]:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> dict[str, float]:
         workload = self.setup.workload
         *inputs, labels = synthetic(replace(workload, samples=workload.batch)).train
-        trainer, argument = new_trainer(self.setup, seed=0), as_argument(tuple(inputs))
+        trainer = new_trainer(self.setup, seed=0)
+        argument = as_argument(tuple(inputs))
         if workload.training:
             steps = workload.epochs * workload.samples // workload.batch
             trainer.fit(argument, labels, steps, on_epoch=lambda _: True)
@@ -42,14 +43,14 @@ class FirstStepTask:
             trainer.predict_proba(argument)
         return {"seconds": time.time() - began}
 
-    def time(self, alive: Callable[[], None]) -> None:
+    def time(self, heartbeat: Callable[[], None]) -> None:
         pass
 
 
 class EstimatorTask(FirstStepTask):
     """A default `MLPClassifier`'s `fit` on host rows, against the time of its own epochs."""
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> dict[str, float]:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> dict[str, float]:
         setup, workload = self.setup, self.setup.workload
         features, labels = synthetic(workload).train
         classes = labels[:, 0].astype(int)
@@ -60,7 +61,7 @@ class EstimatorTask(FirstStepTask):
 
         def note(epoch: Epoch) -> None:
             epochs.append(epoch)
-            alive()
+            heartbeat()
 
         fit = _seconds(lambda: classifier.fit(features, classes, on_epoch=note))
         first, *later = [_seconds(lambda: classifier.predict(features[:1])) for _ in range(1 + _PREDICTIONS)]
@@ -81,7 +82,8 @@ class Startup(Recording):
         super().__init__(workloads, options)
         higgs = quick(STANDARD["higgs-train"]) if options.quick else STANDARD["higgs-train"]
         self._plan = [("first_step", FirstStepTask, workload) for workload in workloads]
-        self._plan += [("estimator", EstimatorTask, higgs)] * estimator
+        if estimator:
+            self._plan.append(("estimator", EstimatorTask, higgs))
         self.result["startup"] = []
 
     @property

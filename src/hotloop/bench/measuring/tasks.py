@@ -14,7 +14,7 @@ import numpy as np
 
 from hotloop.bench.engines.engine import ENGINES, Engine, EngineEntry, Setup
 from hotloop.bench.machine import Card
-from hotloop.bench.measuring.agreement import Observation, checked_inputs, checked_rows, thinned
+from hotloop.bench.measuring.agreement import Observation, checked_inputs, checked_rows, subsampled
 from hotloop.bench.measuring.reference import Reference
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Arrays, StoredDataset
@@ -24,16 +24,16 @@ _LEAST_ENERGY_SECONDS = 0.4  # NVML's counter moves about ten times a second
 
 
 class Task(Protocol):
-    """`alive` tells the parent that work goes on. `began` is when the process, or its task before, started or ended."""
+    """`heartbeat` tells the parent that work goes on. `began` is when the process started, or its last task ended."""
 
     timed: ClassVar[bool]
 
     def memory(self) -> int:
         """A guess at the bytes that its process will need of the GPU."""
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> Any: ...
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> Any: ...
 
-    def time(self, alive: Callable[[], None]) -> Any: ...
+    def time(self, heartbeat: Callable[[], None]) -> Any: ...
 
 
 @dataclass(eq=False)
@@ -46,22 +46,24 @@ class ReferenceTask:
     def memory(self) -> int:
         return self.workload.memory(bytes_a_number=10)
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> Observation:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> Observation:
         os.environ["CUPY_ACCELERATORS"] = ""  # CUB's reductions take longer to compile than they would save
-        workload, data = self.workload, self.dataset.open("train")
+        workload = self.workload
+        data = self.dataset.open("train")
         reference = Reference(workload, initial_weights(workload.network, seed=0), self.device)
         batches = [tuple(array[rows] for array in data) for rows in checked_rows(workload)]
-        count, outputs = parameter_count(workload.network), thinned(reference.predict(checked_inputs(workload, data)))
+        count = parameter_count(workload.network)
+        outputs = subsampled(reference.predict(checked_inputs(workload, data)))
         if not workload.training:
             return Observation(count, outputs)
         loss, gradients = reference.gradients(batches[0])
         losses = []
         for before in reference.train(batches):
             losses.append(before)
-            alive()
-        return Observation(count, outputs, loss, _each_thinned(gradients), losses)
+            heartbeat()
+        return Observation(count, outputs, loss, _each_subsampled(gradients), losses)
 
-    def time(self, alive: Callable[[], None]) -> None:
+    def time(self, heartbeat: Callable[[], None]) -> None:
         pass
 
 
@@ -72,12 +74,12 @@ class StrictTask(ReferenceTask):
     def memory(self) -> int:
         return self.workload.memory(bytes_a_number=4)
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> Observation:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> Observation:
         workload = replace(self.workload, samples=self.workload.batch)
         batch = tuple(array[: workload.batch] for array in self.dataset.open("train"))
         engine = ENGINES["hotloop"].load()(Setup(workload, "fp32-strict", self.device), batch)
         engine.start(initial_weights(workload.network, seed=0), seed=0)
-        return Observation(engine.parameter_count(), thinned(engine.predict(checked_inputs(workload, batch))))
+        return Observation(engine.parameter_count(), subsampled(engine.predict(checked_inputs(workload, batch))))
 
 
 @dataclass(eq=False)
@@ -89,12 +91,12 @@ class ProductRateTask:
     def memory(self) -> int:
         return 2 * 2**30
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> None:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> None:
         from hotloop.bench.engines.torch_products import product_rate
 
         self._measure = product_rate
 
-    def time(self, alive: Callable[[], None]) -> dict[str, float]:
+    def time(self, heartbeat: Callable[[], None]) -> dict[str, float]:
         return {precision: self._measure(precision, self.device) for precision in self.precisions}
 
 
@@ -110,13 +112,16 @@ class CellTask:
     def memory(self) -> int:
         return self.setup.workload.memory(bytes_a_number=2 if self.setup.precision == "bf16" else 4)
 
-    def prepare(self, began: float, alive: Callable[[], None]) -> Observation:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> Observation:
         """Compiles, warms up, and computes what the same-work check compares."""
-        workload, data = self.setup.workload, self.dataset.open("train")
-        weights, rows = initial_weights(workload.network, seed=0), checked_rows(workload)
+        workload = self.setup.workload
+        data = self.dataset.open("train")
+        weights = initial_weights(workload.network, seed=0)
+        rows = checked_rows(workload)
         inputs = checked_inputs(workload, data)
-        self._engine: Engine = self.entry.load()(self.setup, data)
-        engine, self._card = self._engine, Card(self.setup.device)
+        engine: Engine = self.entry.load()(self.setup, data)
+        self._engine = engine
+        self._card = Card(self.setup.device)
         engine.start(weights, seed=0)
         self._samples = workload.samples
         if engine.host_bound and workload.eager_steps:
@@ -129,23 +134,23 @@ class CellTask:
         else:
             engine.predict(inputs)
             self._first_step = time.time() - began
-        alive()
+        heartbeat()
         warming = time.perf_counter()
-        self._passes(1, lambda loss, seconds: alive())
+        self._passes(1, lambda loss, seconds: heartbeat())
         self._first_epoch = time.perf_counter() - warming
 
         # After the warm-up, so that an engine that tunes itself is checked as it is timed.
         if not workload.training:
-            return Observation(engine.parameter_count(), thinned(engine.predict(inputs)))
+            return Observation(engine.parameter_count(), subsampled(engine.predict(inputs)))
         loss, gradients = engine.gradients(weights, rows[0])
-        outputs = thinned(engine.predict(inputs))
-        return Observation(engine.parameter_count(), outputs, loss, _each_thinned(gradients), losses)
+        outputs = subsampled(engine.predict(inputs))
+        return Observation(engine.parameter_count(), outputs, loss, _each_subsampled(gradients), losses)
 
-    def time(self, alive: Callable[[], None]) -> dict[str, Any]:
+    def time(self, heartbeat: Callable[[], None]) -> dict[str, Any]:
         workload = self.setup.workload
         if workload.quality and not workload.warmup_epochs:
-            self._passes(1, lambda loss, seconds: alive())  # the device has been idle
-        runs = [self._run(seed, alive) for seed in range(workload.quality.runs if workload.quality else 1)]
+            self._passes(1, lambda loss, seconds: heartbeat())  # the device has been idle
+        runs = [self._run(seed, heartbeat) for seed in range(workload.quality.runs if workload.quality else 1)]
         steps = self._samples / workload.batch
         joules = [run.pop("joules_per_epoch") for run in runs]
         return {
@@ -157,8 +162,9 @@ class CellTask:
             "runs": runs,
         }
 
-    def _run(self, seed: int, alive: Callable[[], None]) -> dict[str, Any]:
-        workload, test = self.setup.workload, self.dataset.open("test")
+    def _run(self, seed: int, heartbeat: Callable[[], None]) -> dict[str, Any]:
+        workload = self.setup.workload
+        test = self.dataset.open("test")
         target = workload.quality.target_auc if workload.quality else None
         if workload.quality:
             self._engine.start(initial_weights(workload.network, seed), seed)
@@ -174,7 +180,7 @@ class CellTask:
                 energy.append(self._card.joules())
             if target is not None and "target_epoch" not in run and self._held_out(test)["auc"] >= target:
                 run["target_epoch"] = len(times)
-            alive()
+            heartbeat()
 
         self._passes(epochs, after_epoch)
         run |= {"epoch_seconds": times[workload.warmup_epochs :], "joules_per_epoch": None}
@@ -197,7 +203,8 @@ class CellTask:
     def _held_out(self, test: Arrays) -> dict[str, float]:
         from sklearn.metrics import log_loss, roc_auc_score
 
-        features, labels, size = test[0], test[1][:, 0], self.setup.workload.batch
+        features, labels = test[0], test[1][:, 0]
+        size = self.setup.workload.batch
         pieces = [self._engine.predict((features[start : start + size],)) for start in range(0, len(labels), size)]
         probabilities = np.concatenate(pieces)[:, 0]
         return {
@@ -207,5 +214,5 @@ class CellTask:
         }
 
 
-def _each_thinned(arrays: dict[str, Any]) -> dict[str, Any]:
-    return {name: thinned(array) for name, array in arrays.items()}
+def _each_subsampled(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: subsampled(array) for name, array in arrays.items()}

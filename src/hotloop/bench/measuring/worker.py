@@ -40,11 +40,12 @@ class Reply:
 class Worker:
     """The child leads a process group of its own, so that closing it also ends the compilers that it started."""
 
-    def __init__(self, tasks: Sequence["Task"], environment: Mapping[str, str], log: Path, patience: float) -> None:
-        self.tasks, self._log, self._patience = list(tasks), log, patience
+    def __init__(self, tasks: Sequence["Task"], environment: Mapping[str, str], log: Path, timeout: float) -> None:
+        self.tasks = list(tasks)
+        self._log, self._timeout = log, timeout
         self.connection, theirs = Pipe()
         self._end: Reply | None = None
-        self.deadline = time.monotonic() + patience
+        self.deadline = time.monotonic() + timeout
         with theirs, log.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {time.time()})"],
@@ -71,7 +72,7 @@ class Worker:
         return reply
 
     def ask(self, phase: str, task: "Task") -> None:
-        self.deadline = time.monotonic() + self._patience
+        self.deadline = time.monotonic() + self._timeout
         with contextlib.suppress(OSError):  # `poll` reports a child that is gone
             self.connection.send((phase, self.tasks.index(task), task if phase == "prepare" else None))
 
@@ -81,7 +82,7 @@ class Worker:
             return self._end
         try:
             while self.connection.poll(seconds):
-                self.deadline = time.monotonic() + self._patience
+                self.deadline = time.monotonic() + self._timeout
                 if (reply := self.connection.recv()) is not None:
                     return reply
         except (EOFError, OSError):
@@ -93,7 +94,7 @@ class Worker:
                     return None
                 self._process.send_signal(signal.SIGUSR1)  # it prints where it is, which becomes the detail
                 time.sleep(POLL_SECONDS)
-                return self._give_up("timeout", f"it made no progress for {self._patience:g} s")
+                return self._give_up("timeout", f"it made no progress for {self._timeout:g} s")
         code = self._process.returncode or 0
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         return self._give_up("failed", f"its process ended ({cause})")
@@ -124,7 +125,7 @@ def serve(descriptor: int, began: float) -> None:
     connection = Connection(descriptor)
     tasks: dict[int, Task] = {}
 
-    def alive() -> None:
+    def heartbeat() -> None:
         connection.send(None)
 
     while True:
@@ -132,9 +133,9 @@ def serve(descriptor: int, began: float) -> None:
         try:
             if phase == "prepare":
                 tasks[number] = task
-                reply = Reply("ok", task.prepare(began, alive))
+                reply = Reply("ok", task.prepare(began, heartbeat))
             else:
-                reply = Reply("ok", tasks[number].time(alive))
+                reply = Reply("ok", tasks[number].time(heartbeat))
         except UnavailableError as error:
             reply = Reply("missing", reason=str(error))
         except Exception as error:

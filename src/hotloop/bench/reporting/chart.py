@@ -46,7 +46,8 @@ def _panel(axes: Any, title: str, cells: dict[str, Cell], batch: int) -> None:
         label, end = step_time(cell), 0.0
         if cell["status"] == "ok":
             rate, end, slowest = (1e6 * batch / cell[key] for key in ("step_us", "min_us", "max_us"))
-            colour, spread = _COLOURS.get(engine, _PEER_COLOUR), [[rate - slowest], [end - rate]]
+            colour = _COLOURS.get(engine, _PEER_COLOUR)
+            spread = [[rate - slowest], [end - rate]]
             axes.barh(place, rate, 0.7, xerr=spread, color=colour, error_kw={"capsize": 2, "linewidth": 0.8})
             label = short(float(f"{rate:.3g}"))
         axes.annotate(label, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=8)

@@ -34,29 +34,31 @@ def report(files: Sequence[Path], picture: Path | None) -> tuple[str, list[Path]
 
 
 def write_page(files: Sequence[Path], page: Path) -> None:
-    """The manual's page: a section for each run, the fullest GPU run first, then the method. Charts go beside it."""
+    """The manual's page: a section for each run, the fullest GPU run first, then the method.
+
+    The first run's chart goes beside it.
+    """
     loaded = sorted(((results.read(file), file) for file in files), key=lambda pair: _rank(pair[0]))
     parts = [
         "# Benchmarks",
         "`hotloop bench` runs the same work in hotloop, PyTorch, JAX and TensorFlow, checks that it is the same, and "
         "times it. A ratio is the fastest peer's step time over hotloop's, so below 1 hotloop is the slower. The "
         "[method](#method) and the [commands](#commands) follow the results. `make benchmarks-page` writes this page "
-        "from the files in `benchmarks/results/`.",
+        "from the files in `benchmarks/results/`. `hotloop bench report FILE` prints all of a file's tables, with "
+        "each cell's errors, rates, memory and energy.",
     ]
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
-        for number, (result, file) in enumerate(loaded, 1):
+        for number, (result, file) in enumerate(loaded):
             parts += [
                 f"## `{result['command']}` on {device_name(result)}",
                 f"{_provenance(result)} File `{file.name}`.",
             ]
-            if result["cells"] and (number == 1 or not result["quick"]):
-                picture = page.with_name(f"{page.stem}{f'-{number}' if number > 1 else ''}.png")
+            if result["cells"] and number == 0:
+                picture = page.with_suffix(".png")
                 chart.draw(result, picture)
                 parts.append(f"![Samples a second for each engine]({picture.name})")
-            for title, table in sections(result).items():
-                folded = f"<details><summary>{title}</summary>\n\n{table}\n\n</details>"
-                parts.append(folded if table.count("\n") > 15 else f"### {title}\n\n{table}")
+            parts += [f"### {title}\n\n{table}" for title, table in sections(result, details=False).items()]
         page.write_text("\n\n".join([*parts, _method()]), encoding="utf-8")
     except FileError:
         raise
@@ -66,15 +68,19 @@ def write_page(files: Sequence[Path], page: Path) -> None:
 
 def compare(before: Result, after: Result) -> str:
     """A change exceeds the noise if the two runs' passes do not overlap and their medians differ by over 2%."""
-    later, rows = {key_of(cell): cell for cell in after["cells"]}, []
+    later = {key_of(cell): cell for cell in after["cells"]}
+    rows = []
     for old in before["cells"]:
         if (new := later.get(key_of(old))) is None:
             continue
         facts = [[result["workloads"][old["workload"]][key] for key in _SAME_WORK] for result in (before, after)]
-        change, verdict = NOTHING, "not comparable" if facts[0] != facts[1] else NOTHING
-        if facts[0] == facts[1] and old["status"] == new["status"] == "ok":
+        change = verdict = NOTHING
+        if facts[0] != facts[1]:
+            verdict = "not comparable"
+        elif old["status"] == new["status"] == "ok":
             share = new["step_us"] / old["step_us"] - 1
-            change, verdict = f"{share:+.1%}", "slower" if share > 0 else "faster"
+            change = f"{share:+.1%}"
+            verdict = "slower" if share > 0 else "faster"
             if min(len(old["times_us"]), len(new["times_us"])) < _LEAST_PASSES:
                 verdict = "too few passes to tell"
             elif overlap(old, new) or abs(share) <= _LEAST_CHANGE:

@@ -46,23 +46,25 @@ def overlap(one: Cell, other: Cell) -> bool:
 def step_time(cell: Cell) -> str:
     if cell["status"] != "ok":
         return STATUS_WORDS.get(cell["status"]) or cell["status"]
-    digits = int(cell["step_us"] < 100)
-    return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(cell["step_us"], cell["min_us"], cell["max_us"], n=digits)
+    form = ",.1f" if cell["step_us"] < 100 else ",.0f"
+    return f"{cell['step_us']:{form}} ({cell['min_us']:{form}} to {cell['max_us']:{form}})"
 
 
-def sections(result: Result) -> dict[str, str]:
-    """Each table that the result has rows for, under its title."""
+def sections(result: Result, details: bool = True) -> dict[str, str]:
+    """Each table that the result has rows for, under its title. The manual does without the details."""
     tables = {
         "Microseconds a step: median (minimum to maximum)": _times(result),
         "Cells that do not count": _absences(result),
         "Quality: median (minimum to maximum) over seeds": _quality(result),
-        "bf16 over fp32": _sweep(result),
-        "Rates, start-up, memory and energy": _details(result),
-        "Same-work check: relative error against float64": _errors(result),
         "Seconds from process start to the first step": _first_steps(result),
         "`MLPClassifier` on synthetic host rows": _estimator(result),
-        "Workloads": _workloads(result),
     }
+    if details:
+        tables["bf16 over fp32"] = _sweep(result)
+        tables["Rates, start-up, memory and energy"] = _details(result)
+        tables["Same-work check: relative error against float64"] = _errors(result)
+    if details or result["cells"]:
+        tables["Workloads"] = _workloads(result)
     return {title: table for title, table in tables.items() if table}
 
 
@@ -73,7 +75,9 @@ def _times(result: Result) -> str:
         verdict = NOTHING
         if found := lead(cells):
             ratio, peer = found
-            word = "level with" if overlap(cells["hotloop"], peer) else "faster than" if ratio > 1 else "SLOWER than"
+            word = "faster than" if ratio > 1 else "SLOWER than"
+            if overlap(cells["hotloop"], peer):
+                word = "level with"
             verdict = f"**{ratio:.2f}x**, {word} {peer['engine']}"
         rows.append([*key, verdict, *(step_time(cells[name]) if name in cells else NOTHING for name in engines)])
     return markdown(["Workload", "Precision", "hotloop against the fastest peer", *engines], rows)
@@ -98,7 +102,8 @@ def _quality(result: Result) -> str:
     columns = {"loss": "Final loss", "accuracy": "Accuracy", "log_loss": "Log loss", "auc": "AUC"}
     rows = []
     for cell in result["cells"]:
-        quality, runs = result["workloads"][cell["workload"]].get("quality"), cell.get("runs")
+        quality = result["workloads"][cell["workload"]].get("quality")
+        runs = cell.get("runs")
         if quality and runs:
             reached = NOTHING
             if quality["target_auc"] is not None:
@@ -111,7 +116,8 @@ def _quality(result: Result) -> str:
 
 
 def _sweep(result: Result) -> str:
-    cells, rows = {key_of(cell): cell for cell in _measured(result)}, []
+    cells = {key_of(cell): cell for cell in _measured(result)}
+    rows = []
     for (workload, precision, engine), low in cells.items():
         if precision == "bf16" and (full := cells.get((workload, "fp32", engine))):
             errors = [_number(low.get(name), ".1e") for name in ("strict_error", "output_error")]

@@ -68,8 +68,10 @@ class Workload:
         return 2**30 + int(1.5 * (data + state + activations))
 
 
-_HIGGS, _WIDE = DenseNetwork((28, 1024, 1024, 1)), DenseNetwork((28, 4096, 4096, 1))
-_SMALL, _BASE = TransformerNetwork(260, 256, 8, 2, 1024, 256), TransformerNetwork(10_004, 512, 8, 6, 2048, 256)
+_HIGGS = DenseNetwork((28, 1024, 1024, 1))
+_WIDE = DenseNetwork((28, 4096, 4096, 1))
+_SMALL = TransformerNetwork(vocabulary=260, width=256, heads=8, layers=2, feed_forward=1024, length=256)
+_BASE = TransformerNetwork(vocabulary=10_004, width=512, heads=8, layers=6, feed_forward=2048, length=256)
 
 STANDARD = {
     workload.name: workload
@@ -108,8 +110,10 @@ def quick(workload: Workload) -> Workload:
     """The same kind of work at a size that only shows that it runs and agrees."""
     network = workload.network
     if isinstance(network, DenseNetwork):
-        widths = tuple(min(width, 64) for width in (*network.widths[:-1][:3], network.widths[-1]))
-        network, batch, steps = replace(network, widths=widths), 256, 20
+        inputs, *hidden, outputs = (min(width, 64) for width in network.widths)
+        network = replace(network, widths=(inputs, *hidden[:2], outputs))
+        batch, steps = 256, 20
     else:
-        network, batch, steps = TransformerNetwork(50, 32, 2, 1, 64, length=16), 8, 10
+        network = TransformerNetwork(vocabulary=50, width=32, heads=2, layers=1, feed_forward=64, length=16)
+        batch, steps = 8, 10
     return replace(workload, network=network, batch=batch, samples=steps * batch, learning_rate=3e-3, eager_steps=None)

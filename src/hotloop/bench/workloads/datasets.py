@@ -63,7 +63,8 @@ def from_files(train: Path, test: Path | None, target: str) -> Dataset:
     features, labels = _read(train, target)
     if test is None:
         kept = len(labels) - min(_HELD_OUT_ROWS, max(1, len(labels) // 5))
-        features, labels, held, held_labels = features[:kept], labels[:kept], features[kept:], labels[kept:]
+        features, held = features[:kept], features[kept:]
+        labels, held_labels = labels[:kept], labels[kept:]
     else:
         held, held_labels = _read(test, target)
         if held.shape[1] != features.shape[1]:
@@ -94,7 +95,8 @@ def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.floa
         column[:] = as_numbers(table, position, missing=())[None]
         for row in np.flatnonzero(~np.isfinite(column))[:1]:
             raise InputError(f"{path} must hold only numbers, and has none at {table.place(int(row), position)}.")
-    labels, features = (numbers[:, :1], numbers[:, 1:]) if target == "first" else (numbers[:, -1:], numbers[:, :-1])
+    labels = numbers[:, :1] if target == "first" else numbers[:, -1:]
+    features = numbers[:, 1:] if target == "first" else numbers[:, :-1]
     if not np.isin(labels, (0, 1)).all():
         raise InputError(f"The {target} column of {path} must hold labels of 0 or 1. --target says where they are.")
     return features, labels.astype(np.float32, order="C")
@@ -102,11 +104,13 @@ def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.floa
 
 def _rows(network: DenseNetwork, count: int, seed: int) -> Arrays:
     """Normal features. The label is the sign, or for several classes the band, of a noisy function of five."""
-    features, classes = np.empty((count, network.inputs), np.float32), network.widths[-1]
+    classes = network.widths[-1]
+    features = np.empty((count, network.inputs), np.float32)
     labels = np.empty((count, 1), np.float32) if network.binary else np.empty(count, np.int32)
 
     def fill(start: int) -> None:
-        random, x = np.random.default_rng([seed, start]), features[start : start + _ROWS_A_THREAD]
+        random = np.random.default_rng([seed, start])
+        x = features[start : start + _ROWS_A_THREAD]
         random.standard_normal(dtype=np.float32, out=x)
         score = x[:, 0] + x[:, 1] * x[:, 2] + np.abs(x[:, 3]) - 0.5 * x[:, 4] - 0.6
         score -= random.standard_normal(len(x), dtype=np.float32)

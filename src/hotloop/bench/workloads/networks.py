@@ -34,7 +34,8 @@ class DenseNetwork:
         require_choice("The activation", self.activation, ACTIVATIONS)
 
     def __str__(self) -> str:
-        return "-".join(map(str, self.widths)) + f", {self.activation}" + ", layer norm" * self.norm
+        text = f"{'-'.join(map(str, self.widths))}, {self.activation}"
+        return f"{text}, layer norm" if self.norm else text
 
     @property
     def inputs(self) -> int:
@@ -140,7 +141,8 @@ def initial_weights(network: Network, seed: int) -> Weights:
 
     Gains and biases are random too, so that an engine that leaves one out gives other outputs.
     """
-    random, shapes = np.random.default_rng(seed), network.shapes()
+    random = np.random.default_rng(seed)
+    shapes = network.shapes()
     weights = {}
     for name, shape in shapes.items():
         layer = name.rpartition(".")[0]
@@ -148,9 +150,10 @@ def initial_weights(network: Network, seed: int) -> Weights:
             bound = math.sqrt(3 / shape[1])
         else:
             bound = 0.1 if layer.endswith("norm") else shapes[f"{layer}.weight"][0] ** -0.5
+        centre = 1 if name.endswith("gain") else 0
         values = random.random(shape, dtype=np.float32)
         values *= 2 * bound
-        values += name.endswith("gain") - bound
+        values += centre - bound
         weights[name] = values
     return weights
 
