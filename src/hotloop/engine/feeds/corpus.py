@@ -46,7 +46,7 @@ def packed_shape(inputs: Sequence[Flat], count: int, rows: Sequence[int]) -> Bat
 
 
 @dataclass(frozen=True)
-class Drawn:
+class PackedInput:
     """One input of a batch. Dead rows repeat a live one. `token` and `example` are each row's places in the corpus."""
 
     sequences: Sequences
@@ -56,7 +56,7 @@ class Drawn:
 
 
 def resident_tables(network: Network, inputs: Sequence[Flat], even: bool, checked: bool = True) -> dict[str, Array]:
-    """The tables that `draw` reads. A check of ids that are on the GPU has to wait for it."""
+    """The tables that `gather_batch` reads. A check of ids that are on the GPU has to wait for it."""
     tables = {}
     for number, (flat, vocabulary) in enumerate(zip(inputs, network.vocabularies, strict=False)):
         if checked or not arrays.is_on_gpu(flat.values) or flat.values.ndim > 1:
@@ -73,12 +73,14 @@ def column(name: str, index: Tensor) -> Tensor:
     return take(table(name, 1, DType.INT), index)
 
 
-def draw(network: Network, shape: BatchShape, first: Tensor, stop: Tensor, shuffled: bool = False) -> list[Drawn]:
+def gather_batch(
+    network: Network, shape: BatchShape, first: Tensor, stop: Tensor, shuffled: bool = False
+) -> list[PackedInput]:
     """The batch of the examples from `first` up to `stop`.
 
     With `shuffled` these are places in the table `order`, and `shuffled offsets N` has the offsets in that order.
     """
-    drawn = []
+    packed = []
     for number, (size, longest) in enumerate(zip(shape.rows, shape.longest, strict=True)):
         row = row_index(token_rows(number, size))
         if shape.even:
@@ -98,5 +100,5 @@ def draw(network: Network, shape: BatchShape, first: Tensor, stop: Tensor, shuff
         else:  # a batch of empty sequences has no token of its own to repeat
             token = (column(f"offsets {number}", example) + position) * minimum(live, 1)
         ids = minimum(maximum(column(f"ids {number}", token), 0), network.vocabularies[number] - 1)
-        drawn.append(Drawn(Sequences(ids, position, shape.count, longest, offsets), live, token, example))
-    return drawn
+        packed.append(PackedInput(Sequences(ids, position, shape.count, longest, offsets), live, token, example))
+    return packed

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, offsets_of, pack
 from hotloop.distributed import SINGLE_PROCESS, ProcessGroup
-from hotloop.engine.feeds.corpus import BatchShape, column, draw, even_shape, packed_shape, resident_tables
+from hotloop.engine.feeds.corpus import BatchShape, column, even_shape, gather_batch, packed_shape, resident_tables
 from hotloop.engine.feeds.examples import Batch, as_targets, batch_number
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
@@ -92,12 +92,12 @@ class SequenceExamples:
     def batch(self) -> Batch:
         shape, side = self._shape, self._network.output_side
         (first, stop), whole = self._bounds()
-        drawn = draw(self._network, shape, first, stop, shuffled=True)
+        packed = gather_batch(self._network, shape, first, stop, shuffled=True)
         if side is None:
             live = stop - first
             example = index = column("order", minimum(first + row_index(sequence_rows(shape.count)), stop - 1))
         else:
-            live, index, example = drawn[side].live, drawn[side].token, drawn[side].example
+            live, index, example = packed[side].live, packed[side].token, packed[side].example
         stored = self.tables["targets"]
         targets = take(table("targets", stored.shape[1], DType.INT if stored.dtype == np.int32 else DType.REAL), index)
         weights = real(row_index(index.rows) < live)
@@ -109,7 +109,7 @@ class SequenceExamples:
                     x * shape.longest[side] if shape.even else column(f"shuffled offsets {side}", x) for x in whole
                 )
             live = whole[1] - whole[0]
-        return Batch([each.sequences for each in drawn], targets, weights, maximum(live, 1))
+        return Batch([each.sequences for each in packed], targets, weights, maximum(live, 1))
 
     def _bounds(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Where in the order this rank's share of the batch starts and stops, and where the whole batch does."""

@@ -6,7 +6,7 @@ from typing import cast
 
 from hotloop import ops
 from hotloop.compiler.simplify import rewrite
-from hotloop.engine.feeds.corpus import BatchShape, draw
+from hotloop.engine.feeds.corpus import BatchShape, gather_batch
 from hotloop.engine.inference.sequence_prediction import run_bounds
 from hotloop.engine.network import Network, token_rows
 from hotloop.errors import InputError
@@ -59,7 +59,7 @@ def _whole(name: str, rows: Rows | None = None, width: int = 1) -> Tensor:
 def decoding_graphs(network: Network, shape: DecodingShape) -> DecodingGraphs:
     rows, position = shape.rows, _whole("position")
     ancestry, history = _whole("ancestry", rows, shape.length), _whole("history", rows, shape.length)
-    source = draw(network, shape.source, *run_bounds())[0].sequences
+    source = gather_batch(network, shape.source, *run_bounds())[0].sequences
     target = Sequences(_whole("token", rows), row_index(rows) * 0 + position, shape.source.count, shape.beam)
     (logits,) = network.trace([source, target], lambda outputs: [outputs], training=False)
     kept_type = DType.BF16 if network.backend.precision == "bf16" else DType.REAL

@@ -10,7 +10,7 @@ import numpy as np
 from hotloop.backends.protocol import Memory, Program
 from hotloop.data.arrays import is_on_gpu
 from hotloop.data.sequences import Flat, pack
-from hotloop.engine.feeds.corpus import BatchShape, draw, even_shape, packed_shape, resident_tables
+from hotloop.engine.feeds.corpus import BatchShape, even_shape, gather_batch, packed_shape, resident_tables
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent, Runner, compile_inference, output_array
 from hotloop.engine.network import Network
 from hotloop.ir import DType
@@ -68,11 +68,11 @@ class SequencePredictor:
 
     def _compile(self, shape: BatchShape, memory: Memory) -> Program:
         network, (first, stop) = self._network, run_bounds()
-        drawn = draw(network, shape, first, stop)
-        live = stop - first if network.output_side is None else drawn[network.output_side].live
+        packed = gather_batch(network, shape, first, stop)
+        live = stop - first if network.output_side is None else packed[network.output_side].live
 
         def finish(outputs: Tensor) -> list[Tensor]:
             return [assign(table("outputs", outputs.width), self._finish(outputs), row_index(outputs.rows) < live)]
 
-        graph = network.trace([each.sequences for each in drawn], finish, training=False)
+        graph = network.trace([each.sequences for each in packed], finish, training=False)
         return compile_inference(network, graph, memory, shape.count, "sequences")
