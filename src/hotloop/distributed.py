@@ -62,11 +62,13 @@ class MpiGroup(ProcessGroup):
     sums_gradients = True
 
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self._ranks = mpi, mpi.COMM_WORLD.Dup()  # apart from any messages of the caller's own
+        self._mpi = mpi
+        self._ranks = mpi.COMM_WORLD.Dup()  # apart from any messages of the caller's own
         self.rank, self.size = self._ranks.rank, self._ranks.size
         self.local_rank = self._ranks.Split_type(mpi.COMM_TYPE_SHARED).rank
         self._seeds = random.Random(self.broadcast_object(secrets.randbits(64)))
-        self._process, self._errors = os.getpid(), sys.stderr
+        self._process = os.getpid()
+        self._errors = sys.stderr  # the command line later silences every rank but 0
         sys.excepthook = self._crash
         atexit.register(self._leave)
 
@@ -147,7 +149,8 @@ def _join() -> tuple[ProcessGroup, int]:
             f"library that mpi4py loads. {apart}"
         )
     os.environ[_SWITCH] = "off"  # the processes that a rank starts inherit the launcher's variables, and are no ranks
-    return MpiGroup(MPI) if MPI.COMM_WORLD.size > 1 else SINGLE_PROCESS, os.getpid()
+    group = MpiGroup(MPI) if MPI.COMM_WORLD.size > 1 else SINGLE_PROCESS
+    return group, os.getpid()
 
 
 def world() -> ProcessGroup:

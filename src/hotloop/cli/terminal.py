@@ -40,4 +40,5 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def metrics_line(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:{'.6g' if name in ('rmse', 'mae') else '.4f'}}" for name, value in metrics.items())
+    formats = {"rmse": ".6g", "mae": ".6g"}  # these are in the target's units, which may be of any size
+    return "  ".join(f"{name} {value:{formats.get(name, '.4f')}}" for name, value in metrics.items())

@@ -6,10 +6,12 @@ import numpy as np
 
 from hotloop.data.threads import in_threads
 from hotloop.errors import InputError
+from hotloop.sizes import ceil_div
 
 MAX_ROWS = 2**30  # positions are 32-bit integers on the device
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 _CHECKED_AT_ONCE = 1 << 22  # elements
+_LARGEST_FP32 = float(np.finfo(np.float32).max)
 
 
 def is_on_gpu(array: Any) -> bool:
@@ -62,14 +64,17 @@ def require_within(matrix: Any, name: str, rule: str, least: float, most: float)
         return not part.size or least <= part.min().item() <= part.max().item() <= most
 
     is_large = isinstance(matrix, np.ndarray) and matrix.size > _CHECKED_AT_ONCE
-    parts = np.array_split(matrix, -(-matrix.size // _CHECKED_AT_ONCE)) if is_large else [matrix]
+    parts = np.array_split(matrix, ceil_div(matrix.size, _CHECKED_AT_ONCE)) if is_large else [matrix]
     if not all(in_threads(is_within, parts, matrix.size)):
         _refuse_first(~((matrix >= least) & (matrix <= most)), matrix, name, rule)
 
 
 def require_finite(matrix: Any, name: str) -> None:
-    largest = float(np.finfo(np.float32).max)
-    require_within(matrix, name, "finite numbers within the range of fp32", -largest, largest)
+    require_within(matrix, name, "finite numbers within the range of fp32", -_LARGEST_FP32, _LARGEST_FP32)
+
+
+def require_weights(column: Any, name: str) -> None:
+    require_within(column, name, "finite numbers of at least 0", 0, _LARGEST_FP32)
 
 
 def as_indices(values: Any, name: str, count: int, what: str) -> Any:
@@ -80,10 +85,10 @@ def as_indices(values: Any, name: str, count: int, what: str) -> Any:
     column = array.reshape(-1, 1)
     rule = f"a {what} from 0 to {count - 1}"
     require_within(column, name, rule, 0, count - 1)
-    whole = column.astype(np.int32, order="C", copy=False)
+    indices = column.astype(np.int32, order="C", copy=False)
     if column.dtype.kind == "f":
-        _refuse_first(whole != column, column, name, rule)
-    return whole
+        _refuse_first(indices != column, column, name, rule)
+    return indices
 
 
 def require_same_rows(features: Any, other: Any, name: str) -> None:
@@ -97,7 +102,7 @@ def as_weights(values: Any, features: Any) -> Any:
     if weights.shape[1] != 1:
         raise InputError(f"sample_weight must hold one number a row, got shape {weights.shape}.")
     require_same_rows(features, weights, "sample_weight")
-    require_within(weights, "sample_weight", "finite numbers of at least 0", 0, float(np.finfo(np.float32).max))
+    require_weights(weights, "sample_weight")
     mean = weights.mean(dtype=np.float64).item()
     if mean == 0:
         raise InputError("sample_weight must have at least one weight above zero.")

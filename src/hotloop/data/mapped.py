@@ -33,7 +33,8 @@ def release(rows: NDArray[Any]) -> None:
     """Stops counting a mapped array's pages as this process's memory. They are mapped again if they are read."""
     mapping = mapping_of(rows)
     if mapping is not None and rows.size and hasattr(mmap, "MADV_DONTNEED"):
-        origin, (low, high) = np.frombuffer(mapping, np.uint8).ctypes.data, byte_bounds(rows)
+        origin = np.frombuffer(mapping, np.uint8).ctypes.data
+        low, high = byte_bounds(rows)
         start = max(0, low - origin - _MAPPED_AT_ONCE) // mmap.PAGESIZE * mmap.PAGESIZE
         mapping.madvise(mmap.MADV_DONTNEED, start, high - origin + _MAPPED_AT_ONCE - start)
 
@@ -69,7 +70,8 @@ def memory_limit() -> int:
         ]
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)
-            root, name = Path("/sys/fs/cgroup", controller), "memory.limit_in_bytes" if controller else "memory.max"
+            root = Path("/sys/fs/cgroup", controller)
+            name = "memory.limit_in_bytes" if controller else "memory.max"  # cgroups v1, and v2
             for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
                 with suppress(OSError, ValueError):
                     limits.append(int((root / folder / name).read_text()))

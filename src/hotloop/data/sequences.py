@@ -64,9 +64,8 @@ def flatten(sequences: Any, name: str) -> Flat:
         array = as_array(sequences, name)
         if array.ndim < 2:
             raise InputError(f"{name} must have a row for each sequence, got shape {array.shape}.")
-        flat = Flat(
-            array.reshape(len(array) * array.shape[1], *array.shape[2:]), np.full(len(array), array.shape[1]), True
-        )
+        count, length, *columns = array.shape
+        flat = Flat(array.reshape(count * length, *columns), np.full(count, length), is_array=True)
     else:
         try:
             lengths = np.fromiter(map(len, sequences), np.int64)
@@ -89,7 +88,8 @@ def flatten_inputs(X: tuple[Any, ...]) -> list[Flat]:
 
 def pack(offsets: Sequence[NDArray[Any]], rows: Sequence[int], count: int) -> NDArray[np.int32]:
     """The bounds of batches that take sequences in order for as long as each input fits its rows."""
-    bounds, total = [0], len(offsets[0]) - 1
+    bounds = [0]
+    total = len(offsets[0]) - 1
     while (first := bounds[-1]) < total:
         fitting = (side.searchsorted(side[first] + most, "right") - 1 for side, most in zip(offsets, rows, strict=True))
         bounds.append(min(first + count, *fitting))

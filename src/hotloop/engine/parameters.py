@@ -17,6 +17,7 @@ from hotloop.ir import DType, Rows, consumers, ordered
 from hotloop.nn.scope import Parameter
 from hotloop.ops import Tensor, matmul
 from hotloop.ops.memory import buffer, name_of
+from hotloop.sizes import ceil_div
 
 FLAT_WIDTH = 256  # the flat buffers are matrices of this width, and each parameter starts a new row
 
@@ -43,9 +44,11 @@ class ParameterStore:
         self._spans: dict[str, slice] = {}  # its rows of a flat buffer
         rows = 0
         for name, parameter in self.parameters.items():
-            height, width = parameter.tensor.shape[:: -1 if name in self._transposed else 1]
+            height, width = parameter.tensor.shape
+            if name in self._transposed:
+                height, width = width, height
             self.stored[name] = buffer(f"parameter/{name}", Rows(height), width)
-            self._spans[name] = slice(rows, rows + math.ceil(math.prod(self._padded(name)) / FLAT_WIDTH))
+            self._spans[name] = slice(rows, rows + ceil_div(math.prod(self._padded(name)), FLAT_WIDTH))
             rows = self._spans[name].stop
         self.rows = Rows(rows, "parameters")
         self.buffers: dict[str, Array] = {}
@@ -102,7 +105,8 @@ class ParameterStore:
         for name, given in values.items():
             if name not in self.parameters:
                 raise InputError(f"The model has no parameter {name!r}. It has {', '.join(self.parameters)}.")
-            array, shape = as_array(given, f"Parameter {name}"), self.parameters[name].shape
+            array = as_array(given, f"Parameter {name}")
+            shape = self.parameters[name].shape
             if array.shape != shape:
                 raise InputError(f"Parameter {name} has shape {shape}, got {array.shape}.")
             arrays[name] = array.get() if is_on_gpu(array) else array
@@ -142,7 +146,9 @@ class ParameterStore:
 
 
 def _parameter_name(value: Tensor) -> str | None:
-    family, _, name = name_of(value).partition("/") if value.op == "buffer" else ("", "", "")
+    if value.op != "buffer":
+        return None
+    family, _, name = name_of(value).partition("/")
     return name if family == "parameter" else None
 
 

@@ -102,7 +102,8 @@ def check_weights(model: nn.Layer, input_width: int | None, weights: Mapping[str
 
     Tracing allocates nothing, so a description that claims more than the file holds is refused at no cost.
     """
-    parameters, sample = _SavedOnly(weights), sample_inputs(model, input_width)
+    parameters = _SavedOnly(weights)
+    sample = sample_inputs(model, input_width)
     outputs = [model.forward(nn.Scope(training, parameters=parameters), *sample) for training in (True, False)]
     if unused := sorted(weights.keys() - parameters.keys()):
         raise InputError(f"The file has parameters that the model lacks: {', '.join(unused)}.")

@@ -83,9 +83,12 @@ class Trainer:
             require_integer("batch_tokens", batch_tokens)
         if seed is not None:
             require_integer("seed", seed, least=0)
-        self.model, self.loss, self.batch_size = model, as_loss(loss), int(batch_size)
+        self.model = model
+        self.loss = as_loss(loss)
+        self.batch_size = int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
-        self.seed, self._seed_is_drawn = world().new_seed() if seed is None else int(seed), seed is None
+        self.seed = world().new_seed() if seed is None else int(seed)
+        self._seed_is_drawn = seed is None
         self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
         self._optimizer = optimizer or Adam()
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
@@ -103,6 +106,7 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer, with the learning rate that holds now."""
         return self._optimizer if self._loop is None else self._loop.optimizer
 
     @property
@@ -117,7 +121,10 @@ class Trainer:
             self._loop.optimizer = self._optimizer
 
     def build(self, input_width: int | None = None) -> "Trainer":
-        """Makes the parameters for rows of this width, or for sequences. `fit` and `predict` do it if need be."""
+        """Makes the parameters, and returns this trainer. `fit` and `predict` do it if need be.
+
+        input_width: the columns of X, or None for a sequence model.
+        """
         if input_width is not None:
             require_integer("input_width", input_width)
             input_width = int(input_width)
@@ -149,10 +156,13 @@ class Trainer:
     ) -> list[Epoch]:
         """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
 
-        y holds a class number a row for cross-entropy, and otherwise a number for each output. A model that scores
-        each token needs a sequence of those for each of its sequences.
-
+        X: a matrix of (rows, columns), or a tuple with the sequences of each input.
+        y: a class number a row for cross-entropy, and otherwise a number for each output. A model that scores each
+            token needs a sequence of those for each of its sequences.
         epochs: the length of the run. By default 1, or with `resume`, the length that was planned.
+        sample_weight: a weight of at least 0 for each row or sequence. The loss is the weighted mean.
+        shuffle: False meets the examples in their own order in every epoch.
+        verbose: shows a line for each epoch on standard error.
         on_epoch: gets each epoch's record, and ends the training by returning True. If it has the methods
             `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too.
         checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C or SIGTERM.
@@ -169,7 +179,10 @@ class Trainer:
         return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
 
     def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
-        """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels."""
+        """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
+
+        X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes.
+        """
         loop, examples = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
             raise InputError(
@@ -177,12 +190,16 @@ class Trainer:
             )
         step = loop.prepare(examples, epochs=1)
         step.run_gradient(examples.tables)
-        loss, gradients = step.take_loss() / examples.targets, self._built().store.read("gradient")
+        loss = step.take_loss() / examples.targets
+        gradients = self._built().store.read("gradient")
         step.clear()
         return loss, gradients
 
     def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
-        """The loss of any number of examples, without dropout and without training. It is summed on the device."""
+        """The loss of any number of examples, without dropout and without training. It is summed on the device.
+
+        X, y, sample_weight: as for `fit`.
+        """
         with self._turn:
             network, examples = self._examples(X, y, sample_weight)
             self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
@@ -192,6 +209,9 @@ class Trainer:
         """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
 
         Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
+
+        X: as for `fit`. A memory-mapped matrix is read in pieces.
+        out: a contiguous fp32 array of the result's shape, which is filled and returned.
         """
         with self._turn:
             return self._predict(X, out, probabilities=False)
@@ -217,6 +237,8 @@ class Trainer:
     ) -> list[NDArray[np.int32]]:
         """An encoder-decoder model's target for each source: the ids after `start_id` and before `end_id`.
 
+        sources: an array of token ids of shape (sequences, length), or a list of sequences of any lengths.
+        start_id, end_id: the token that the decoder reads first, and the one with which it ends a target.
         max_length: the most ids in a target, as one number or one for each source.
         beam: the hypotheses kept. They are ranked by log probability over `length ** length_penalty`. 1 is greedy.
         temperature: above 0, samples from the softmax of the logits over it.
@@ -240,7 +262,10 @@ class Trainer:
         return self._built().store.read()
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Sets the named parameters and leaves the others, and the optimizer's state, as they are."""
+        """Sets the named parameters and leaves the others, and the optimizer's state, as they are.
+
+        parameters: arrays by name, as `parameters()` gives them. Before the first X, they are kept for `build`.
+        """
         if not isinstance(parameters, Mapping):
             raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
         if self._network is None:
@@ -265,14 +290,18 @@ class Trainer:
         """Times each kernel of the training step on X and y, or with no y, of a prediction. It changes no weight.
 
         The kernels are those that `fit` or `predict_proba` last chose for this shape, so call that first to tune them.
+
+        X, y: as for `fit`. Only their first batch is run.
         """
         measured: list[Timing] = []
 
         def time_first_batch(program: Program, tables: Memory) -> None:
-            measured.extend([] if measured else program.timings(tables))
+            if not measured:
+                measured.extend(program.timings(tables))
 
         if y is None:
-            self._predict(X, None, isinstance(self.loss, BinaryCrossEntropy | CrossEntropy), time_first_batch)
+            is_classifier = isinstance(self.loss, BinaryCrossEntropy | CrossEntropy)
+            self._predict(X, None, probabilities=is_classifier, run=time_first_batch)
         else:
             loop, examples = self._training(X, y, None)
             step = loop.prepare(examples, epochs=1)
@@ -281,10 +310,11 @@ class Trainer:
         return against_floors(self._backend, measured)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model, its settings and its weights to one file, which `hl.load` opens."""
+        """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
         parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
-        sizes = self.input_width, self.batch_size, self.batch_tokens
-        SavedTrainer(parts, *sizes, self.seed, self.parameters()).write(path)
+        SavedTrainer(parts, self.input_width, self.batch_size, self.batch_tokens, self.seed, self.parameters()).write(
+            path
+        )
 
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
@@ -293,8 +323,9 @@ class Trainer:
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Trainer":
         saved = SavedTrainer.read(file, given)
-        batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
-        trainer = cls(**saved.parts, **batches, seed=saved.seed, **placement)
+        trainer = cls(
+            **saved.parts, batch_size=saved.batch_size, batch_tokens=saved.batch_tokens, seed=saved.seed, **placement
+        )
         trainer.set_parameters(saved.weights)
         return trainer.build(saved.input_width)
 
@@ -308,7 +339,8 @@ class Trainer:
         if not holds_sequences(X):
             features = as_matrix(X, "X")
             return self.build(features.shape[1])._built(), features
-        inputs, network = flatten_inputs(X), self.build()._built()
+        inputs = flatten_inputs(X)
+        network = self.build()._built()
         if len(inputs) != len(network.vocabularies):
             raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
         return network, inputs
@@ -335,13 +367,17 @@ class Trainer:
     def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
         if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
             return None
-        arguments = self.build(X.shape[1])._built(), self.loss, self.batch_size, X
-        budget = streaming_budget(*arguments, sample_weight is not None, self.memory_budget)
-        return None if budget is None else StreamedExamples(*arguments, y, sample_weight, world(), budget)
+        network = self.build(X.shape[1])._built()
+        budget = streaming_budget(network, self.loss, self.batch_size, X, sample_weight is not None, self.memory_budget)
+        if budget is None:
+            return None
+        return StreamedExamples(network, self.loss, self.batch_size, X, y, sample_weight, world(), budget)
 
     def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
-        in_file = mapping_of(X) is not None and X.ndim == 2 and X.size  # converted piece by piece
-        network, inputs = (self.build(X.shape[1])._built(), X) if in_file else self._inputs(X)
+        if mapping_of(X) is not None and X.ndim == 2 and X.size:  # the predictor converts it piece by piece
+            network, inputs = self.build(X.shape[1])._built(), X
+        else:
+            network, inputs = self._inputs(X)
         if probabilities not in self._predictors:
             finish = self._probabilities if probabilities else _unchanged
             self._predictors[probabilities] = (

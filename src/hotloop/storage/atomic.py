@@ -16,7 +16,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @contextmanager
-def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
+def _draft_for(path: PathLike) -> Iterator[tuple[Path, Path]]:
     """The file that `path` leads to, and a new empty file in its folder, which is removed afterwards."""
     final = Path(os.path.realpath(path))
     draft = final.parent / f".hotloop-{secrets.token_hex(8)}.tmp"
@@ -47,7 +47,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "discarded")
         return
-    with _beside(path) as (final, draft):
+    with _draft_for(path) as (final, draft):
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
@@ -60,6 +60,6 @@ def require_writable(path: PathLike, *inputs: PathLike | None) -> None:
     """Refuses, before the work begins, a path that cannot be written or that is one of the work's inputs."""
     if world().rank:
         return
-    with _beside(path) as (final, _):
+    with _draft_for(path) as (final, _):
         if final.exists() and any(source and os.path.exists(source) and final.samefile(source) for source in inputs):
             raise OSError("it is also an input, which would be lost")

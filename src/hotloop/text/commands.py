@@ -36,7 +36,8 @@ def train(
             raise InputError("--out and --checkpoint must each name a file of its own.")
     translator = Translator(**settings, verbose=True)
     pairs = {purpose: _read(paths, reading) for purpose, paths in files.items()}
-    training, validation, test = pairs["training"], pairs.get("validation"), pairs.get("test")
+    training = pairs["training"]
+    validation, test = pairs.get("validation"), pairs.get("test")
     held_out = (validation.sources, validation.targets) if validation else None
     translator.fit(training.sources, training.targets, validation=held_out, **run).save(out)
     summary = translator.summary_

@@ -51,7 +51,8 @@ def as_pairs(sources: Any, targets: Any, purpose: str = "") -> Pairs:
 
 def learn_subwords(pairs: Pairs, settings: Settings) -> Subwords:
     """One vocabulary for both sides, from an even sample of the pairs."""
-    stride, longest = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1, settings.max_length * _CHARACTERS_PER_TOKEN
+    stride = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1
+    longest = settings.max_length * _CHARACTERS_PER_TOKEN
     sample = (line.strip() for side in (pairs.sources, pairs.targets) for line in side[::stride])
     lines = [line for line in sample if len(line) <= longest]
     return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines))))
@@ -63,11 +64,11 @@ def encode(subwords: Subwords, lines: list[str], max_length: int) -> Flat:
 
 def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -> Corpus:
     sides = [encode(subwords, lines, max_length) for lines in (pairs.sources, pairs.targets)]
-    lengths = np.stack([side.lengths for side in sides])
-    whole, half_empty = filled(pairs, purpose)
-    too_long = whole & (lengths.max(0) > max_length)
+    lengths = np.stack([side.lengths for side in sides])  # (2, pairs)
+    complete, half_empty = filled(pairs, purpose)
+    too_long = complete & (lengths.max(0) > max_length)
     _report(too_long, purpose, f"a side of more than {max_length} tokens")
-    kept = np.flatnonzero(whole & ~too_long)
+    kept = np.flatnonzero(complete & ~too_long)
     if not len(kept):
         raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
     sources, targets = (side.select(kept) for side in sides)
@@ -84,7 +85,7 @@ def filled(pairs: Pairs, purpose: str) -> tuple[NDArray[np.bool_], int]:
 
 def _report(skipped: NDArray[np.bool_], purpose: str, reason: str) -> None:
     if count := skipped.sum():
-        pairs = f"{count:,} {purpose} pair{'s' * int(count > 1)}"
+        pairs = f"{count:,} {purpose} {'pair' if count == 1 else 'pairs'}"
         warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=4)
 
 
@@ -92,4 +93,4 @@ def line_numbers(marked: NDArray[np.bool_], most: int = 10) -> str:
     """The first few marked places, counted from 1."""
     numbers = np.flatnonzero(marked) + 1
     more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:most]))}{more}"
+    return f"{'line' if len(numbers) == 1 else 'lines'} {', '.join(map(str, numbers[:most]))}{more}"

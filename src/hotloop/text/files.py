@@ -7,7 +7,7 @@ import sys
 import warnings
 import zlib
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 from hotloop.distributed import world
 from hotloop.errors import FileError, InputError
@@ -69,26 +69,35 @@ def read_pairs(
 
     An empty line, and a header, become empty pairs, so that a pair's place is still its line.
     """
+    name = os.fspath(path)
     lines = read_lines(path, encoding)
     if target_path is None:
-        pairs = _unquoted(_split(lines, os.fspath(path)))
+        pairs = _unquoted(_split(lines, name))
     else:
         pairs = Pairs(lines, read_lines(target_path, encoding))
         if len(lines) != len(pairs.targets):
-            counts = (
-                f"{os.fspath(path)} has {len(lines):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
-            )
+            counts = f"{name} has {len(lines):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
             raise InputError(f"{counts}. Each source needs its target on the line of the same number.")
-    # A title above a recognized header has an empty side, and is skipped for that.
-    has_text, rows = any if header else all, enumerate(zip(pairs.sources, pairs.targets, strict=True))
-    for first in islice((place for place, cells in rows if has_text(map(str.strip, cells))), 1):
-        names = pairs.sources[first].strip(), pairs.targets[first].strip()
-        if header is None and names[0] != names[1] and all(map(_COLUMN_NAME.fullmatch, names)):
-            header, taken = True, f"Line {first + 1} of {os.fspath(path)} is taken for a header"
-            warnings.warn(f"{taken}: {names[0]}, {names[1]}. If it is a pair, pass --no-header.", stacklevel=2)
-        if header:
-            pairs.sources[first] = pairs.targets[first] = ""
+    place = _header_place(pairs, name, header)
+    if place is not None:
+        pairs.sources[place] = pairs.targets[place] = ""
     return pairs
+
+
+def _header_place(pairs: Pairs, name: str, header: bool | None) -> int | None:
+    """With `header` True it is the first line with text. With None it is the first pair, if that names two columns."""
+    for place, cells in enumerate(zip(pairs.sources, pairs.targets, strict=True)):
+        source, target = map(str.strip, cells)
+        if header and (source or target):
+            return place
+        if source and target:  # a title above a header has an empty side, and is skipped for that
+            are_names = source != target and _COLUMN_NAME.fullmatch(source) and _COLUMN_NAME.fullmatch(target)
+            if header is not None or not are_names:
+                return None
+            taken = f"Line {place + 1} of {name} is taken for a header"
+            warnings.warn(f"{taken}: {source}, {target}. If it is a pair, pass --no-header.", stacklevel=3)
+            return place
+    return None
 
 
 def _split(lines: list[str], name: str) -> Pairs:
@@ -115,5 +124,8 @@ def _unquoted(pairs: Pairs) -> Pairs:
     everywhere = len(marked) >= sum(map(bool, chain(pairs.sources, pairs.targets)))
     if not (doubled or everywhere or all("," in cell for cell in marked)):
         return pairs
-    sides = pairs.sources, pairs.targets
-    return Pairs(*([cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in side] for side in sides))
+    return Pairs(list(map(_unquote, pairs.sources)), list(map(_unquote, pairs.targets)))
+
+
+def _unquote(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if '"' in cell else cell

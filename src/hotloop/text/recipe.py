@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from hotloop import nn, optim
 from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ops.attention import require_heads
+from hotloop.sizes import ceil_div
 from hotloop.text.subwords import SMALLEST_VOCABULARY
 
 LONGEST_LINE = 4096
@@ -18,6 +19,8 @@ _SIZES = (
     (10_000, 256, 3, 0.3),
     (0, 128, 2, 0.2),
 )
+# From so many tokens up: the most tokens in a batch.
+_LARGEST_BATCHES = ((50_000_000, 16384), (10_000_000, 8192), (0, 4096))
 _STEPS_PER_EPOCH = 100
 
 
@@ -84,17 +87,17 @@ def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> 
     """`tokens` counts the longer side of the corpus."""
     _, width, layers, dropout = next(size for size in _SIZES if pairs >= size[0])
     width = settings.width or width
-    heads = settings.heads or next(
-        count for count in range(min(width, max(4, width // 64)), width + 1) if width % count == 0
-    )
+    fewest_heads = min(width, max(4, width // 64))
+    heads = settings.heads or next(count for count in range(fewest_heads, width + 1) if width % count == 0)
+    layers = settings.layers or layers
+    feed_forward = settings.feed_forward or 4 * width
     dropout = dropout if settings.dropout is None else settings.dropout
-    shape = width, heads, settings.layers or layers, settings.feed_forward or 4 * width
-    model = nn.Transformer(vocab_size, *shape, dropout, norm="pre", tie_embeddings=True)
+    model = nn.Transformer(vocab_size, width, heads, layers, feed_forward, dropout, norm="pre", tie_embeddings=True)
 
-    largest = 4096 if tokens < 10_000_000 else 8192 if tokens < 50_000_000 else 16384
+    largest = next(batch for least, batch in _LARGEST_BATCHES if tokens >= least)
     batch_tokens = settings.batch_tokens or min(largest, max(128, 2 ** round(math.log2(tokens / _STEPS_PER_EPOCH))))
     epochs = settings.epochs or max(4, round(60 * min(1, 500_000 / tokens) ** 0.4))
     rate = settings.learning_rate or min(3e-3, 2e-3 * 256 / width)
     optimizer = optim.AdamW(rate, betas=(0.9, 0.98), weight_decay=0.05, schedule="linear")
-    warmup = min(4000, epochs * math.ceil(tokens / batch_tokens) // 12)
+    warmup = min(4000, epochs * ceil_div(tokens, batch_tokens) // 12)
     return Recipe(model, nn.CrossEntropy(0.1), replace(optimizer, warmup_steps=warmup), epochs, batch_tokens)

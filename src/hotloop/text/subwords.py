@@ -39,12 +39,14 @@ class Subwords:
         if not all(part in tokens for merge in self.merges for part in merge):
             raise InputError("its vocabulary merges tokens that it does not have.")
         self.tokenizer = _tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, self.merges))
-        self.boundary, self.size = len(tokens), len(tokens) + 1
+        self.boundary = len(tokens)
+        self.size = len(tokens) + 1
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int) -> "Subwords":
         """A vocabulary of at most `size`. It is smaller if no more pairs of tokens occur twice."""
-        tokenizer, alphabet = _tokenizer(models.BPE()), pre_tokenizers.ByteLevel.alphabet()
+        tokenizer = _tokenizer(models.BPE())
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(
             vocab_size=size - 1, min_frequency=2, initial_alphabet=alphabet, show_progress=False
         )
@@ -52,7 +54,8 @@ class Subwords:
         return cls(json.loads(tokenizer.to_str())["model"]["merges"])
 
     def encode(self, lines: Sequence[str]) -> Flat:
-        values, lengths = [np.empty(0, np.int32)], np.empty(len(lines), np.int64)
+        values = [np.empty(0, np.int32)]
+        lengths = np.empty(len(lines), np.int64)
         for start in range(0, len(lines), _LINES_AT_ONCE):
             ids = [each.ids for each in self.tokenizer.encode_batch_fast(lines[start : start + _LINES_AT_ONCE])]
             lengths[start : start + len(ids)] = list(map(len, ids))

@@ -99,9 +99,12 @@ class Translator:
         max_seconds: float | None = None,
         target_loss: float | None = None,
     ) -> "Translator":
-        """Learns a vocabulary and a model afresh. With `validation` sources and targets, it keeps their best epoch.
+        """Learns a vocabulary and a model afresh, and returns this translator.
 
-        The other options are those of `Trainer.fit`. To resume, give the same settings and pairs as the first time.
+        sources, targets: a line of text for each side of each pair. A pair with an empty or too long side is skipped.
+        validation: held-out `(sources, targets)`. The weights of the epoch with the lowest loss on them are kept.
+        on_epoch, checkpoint, max_seconds, target_loss: as for `Trainer.fit`.
+        resume: goes on with the run in `checkpoint`. Give the same settings and pairs as the first time.
         """
         settings = self._settings
         if checkpoint is not None:
@@ -111,10 +114,12 @@ class Translator:
             settings = replace(settings, epochs=settings.epochs or planned)
         if validation is not None and (not isinstance(validation, tuple | list) or len(validation) != 2):
             raise InputError("validation must be two lists of strings: (sources, targets).")
-        pairs, held_out = as_pairs(sources, targets), validation and as_pairs(*validation, "validation ")
-        subwords, limit = learn_subwords(pairs, settings), settings.max_length
+        pairs = as_pairs(sources, targets)
+        held_out = as_pairs(*validation, "validation ") if validation else None
+        subwords = learn_subwords(pairs, settings)
+        limit = settings.max_length
         corpus = corpus_of(pairs, subwords, limit, "training")
-        checked = corpus_of(held_out, subwords, limit, "validation") if held_out else None
+        validation_corpus = corpus_of(held_out, subwords, limit, "validation") if held_out else None
         recipe = recipe_for(settings, subwords.size, corpus.pairs, corpus.tokens)
         trainer = Trainer(
             recipe.model,
@@ -128,7 +133,9 @@ class Translator:
         self._say(f"{corpus.pairs:,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-        course = train(trainer, corpus, checked, recipe.epochs, on_epoch=on_epoch, verbose=self._verbose, **run)
+        course = train(
+            trainer, corpus, validation_corpus, recipe.epochs, on_epoch=on_epoch, verbose=self._verbose, **run
+        )
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
         self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
         self._fitted = Fitted(trainer, subwords, corpus.slack, limit)
@@ -145,10 +152,17 @@ class Translator:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> list[str]:
-        """A line for each source, and an empty one for an empty source. The options are those of `Trainer.generate`.
+        """A line for each source, and an empty one for an empty source.
 
-        `beam` is 4 by default, and 1 with a temperature above 0, which samples.
+        sources: lines of text. Only the first `max_length` tokens of each are translated.
+        beam: the hypotheses kept. 1 is greedy. By default 4, or 1 when sampling.
+        length_penalty: hypotheses are ranked by log probability over `length ** length_penalty`.
+        temperature: above 0, samples in place of searching.
+        top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
+        seed: with a line's place among the non-empty ones, decides its sample. None draws one.
         """
+        if beam is None:
+            beam = 1 if temperature else 4
         fitted = self.fitted_
         subwords, limit = fitted.subwords, fitted.max_length
         encoded = encode(subwords, as_lines(sources, "sources"), limit)
@@ -162,7 +176,7 @@ class Translator:
             start_id=subwords.boundary,
             end_id=subwords.boundary,
             max_length=np.minimum(2 * inputs.lengths + fitted.slack, limit),
-            beam=(1 if temperature else 4) if beam is None else beam,
+            beam=beam,
             length_penalty=length_penalty,
             temperature=temperature,
             top_k=top_k,
@@ -177,7 +191,11 @@ class Translator:
     def evaluate(
         self, sources: Iterable[str], targets: Iterable[str], *, beam: int = 4, length_penalty: float = 1.0
     ) -> dict[str, float]:
-        """sacreBLEU's `bleu` and `chrf` with its default settings, from 0 to 100, and the share that is `exact`."""
+        """sacreBLEU's `bleu` and `chrf` with its default settings, from 0 to 100, and the share that is `exact`.
+
+        sources, targets: the lines to translate, and a reference for each. A pair with an empty side is skipped.
+        beam, length_penalty: as for `translate`.
+        """
         from sacrebleu.metrics import BLEU, CHRF
 
         pairs = as_pairs(sources, targets)
@@ -194,7 +212,7 @@ class Translator:
         }
 
     def save(self, path: PathLike) -> None:
-        """Writes the vocabulary, the settings and the weights to one file, which `hl.load` opens."""
+        """Writes the vocabulary, the settings and the weights to one file at `path`, which `hl.load` opens."""
         file = self._as_file()
         write_model(path, file.kind, file.header, file.tensors)
 
@@ -233,8 +251,11 @@ class Translator:
             raise InputError(f"{file.path} holds a Translator, whose {' and '.join(given)} cannot be replaced.")
         header, weights = file.header, file.group("parameter")
         with interpreting(file.path):
-            settings, seed, summary = Settings(**header["settings"]), header["random_state"], dict(header["summary"])
-            model, subwords, slack = read_part(header, "model"), Subwords(header["merges"]), header["slack"]
+            settings = Settings(**header["settings"])
+            summary = dict(header["summary"])
+            model = read_part(header, "model")
+            subwords = Subwords(header["merges"])
+            seed, slack = header["random_state"], header["slack"]
             require_integer("its random_state", seed or 0, least=0)
             require_integer("its slack", slack)
             if not isinstance(model, nn.Transformer) or check_weights(model, None, weights) != subwords.size:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.pointwise import quotient
 from hotloop.ops.random import mix, mix_bits
+from hotloop.sizes import ceil_div, round_up
 
 _CHUNKS_PER_BLOCK = 256
 
@@ -31,15 +32,17 @@ class Blocks:
     """Blocks of at most `most_steps` batches, as equal as can be, so that the last is as well mixed as the others."""
 
     def __init__(self, rows: int, batch: int, most_steps: int) -> None:
-        self._rows, self._batch, self.steps = rows, batch, -(-rows // batch)
-        self.count = -(-self.steps // most_steps)
-        self.longest = -(-self.steps // self.count)
+        self._rows, self._batch = rows, batch
+        self.steps = ceil_div(rows, batch)  # in an epoch
+        self.count = ceil_div(self.steps, most_steps)
+        self.longest = ceil_div(self.steps, self.count)  # the steps of the longest block
         self._chunk = max(1, self.longest * batch // _CHUNKS_PER_BLOCK)
         self._chunk_starts: NDArray[np.int64] | None = None
 
     def holding(self, step: int) -> Block:
         number = ((step + 1) * self.count - 1) // self.steps
-        first, stop = (each * self.steps // self.count for each in (number, number + 1))
+        first = number * self.steps // self.count
+        stop = (number + 1) * self.steps // self.count
         return Block(first, stop - first, min(self._batch, self._rows - (stop - 1) * self._batch))
 
     def arrange(self, key: int | None) -> None:
@@ -47,11 +50,11 @@ class Blocks:
         if key is None:
             self._chunk_starts = None
             return
-        whole = self._rows // self._chunk
-        chunks = np.arange(-(-whole // self.count) * self.count)
-        rounds = mix_bits(key, chunks).reshape(-1, self.count).argsort(1, kind="stable").ravel()[:whole]
-        order = np.lexsort((mix_bits(~key, chunks[:whole]), rounds))
-        self._chunk_starts = np.append(order, whole) * self._chunk
+        full_chunks = self._rows // self._chunk
+        chunks = np.arange(round_up(full_chunks, self.count))
+        rounds = mix_bits(key, chunks).reshape(-1, self.count).argsort(1, kind="stable").ravel()[:full_chunks]
+        order = np.lexsort((mix_bits(~key, chunks[:full_chunks]), rounds))
+        self._chunk_starts = np.append(order, full_chunks) * self._chunk
 
     def size(self, block: Block, places: range) -> int:
         """How many of a block's rows go to these places of the batch."""
@@ -65,7 +68,7 @@ class Blocks:
             return origin + step * self._batch + places.start + place
         first, skipped = divmod(origin + self.size(block, range(places.start)) + part.start, self._chunk)
         stop = skipped + part.stop - part.start
-        starts = self._chunk_starts[first : first - (-stop // self._chunk)]
+        starts = self._chunk_starts[first : first + ceil_div(stop, self._chunk)]
         return (starts[:, None] + np.arange(self._chunk)).ravel()[skipped:stop]
 
 

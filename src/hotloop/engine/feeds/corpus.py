@@ -84,12 +84,16 @@ def gather_batch(
     for number, (size, longest) in enumerate(zip(shape.rows, shape.longest, strict=True)):
         row = row_index(token_rows(number, size))
         if shape.even:
-            offsets, live, slot = None, (stop - first) * longest, quotient(row, longest)
+            offsets = None
+            live = (stop - first) * longest
+            slot = quotient(row, longest)  # (rows, 1): which of the batch's sequences each row is of
             position = row - slot * longest
         else:
-            name = f"{'shuffled ' * shuffled}offsets {number}"
-            base, bound = column(name, first), row_index(Rows(shape.count + 1, "bounds"))
-            offsets, live = column(name, minimum(first + bound, stop)) - base, column(name, stop) - base
+            name = f"shuffled offsets {number}" if shuffled else f"offsets {number}"
+            base = column(name, first)
+            bound = row_index(Rows(shape.count + 1, "bounds"))
+            offsets = column(name, minimum(first + bound, stop)) - base  # (sequences + 1, 1), from the batch's start
+            live = column(name, stop) - base
             within = maximum(minimum(row, live - 1), 0)
             slot = search(offsets, within)
             position = within - take(offsets, slot)

@@ -1,4 +1,4 @@
-"""Training data that is resident on the device, and the graph that draws a batch from it."""
+"""Training data that is resident on the device, and the graph that gathers a batch from it."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from hotloop.nn.scope import step_counter
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
-from hotloop.sizes import capacity_for
+from hotloop.sizes import capacity_for, ceil_div
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ class TableExamples:
         self._network, self._group = network, group
         self.count = self.targets = len(X)
         self.capacity = min(batch_size, capacity_for(self.count))
-        self.steps, self.unit = -(-self.count // self.capacity), "rows"
+        self.steps = ceil_div(self.count, self.capacity)
+        self.unit = "rows"
         self.tables = {name: network.backend.adopt(array) for name, array in data.items()}
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
         self.signature: Hashable = (self.capacity, sample_weight is None)
@@ -115,18 +116,18 @@ class TableExamples:
 
 def places_in_batch(capacity: int, group: ProcessGroup) -> Tensor:
     """The place in the whole batch of each of this rank's rows. Those of the last rank may pass its end."""
-    share = -(-capacity // group.size)
+    share = ceil_div(capacity, group.size)
     row = row_index(Rows(share, "rows"))
     return row + group.rank * share if group.rank else row
 
 
 def table_batch(tables: Memory, index: Tensor, place: Tensor, live: Tensor) -> Batch:
-    drawn = {
+    rows = {
         name: take(table(name, array.shape[1], DType.INT if array.dtype == np.int32 else DType.REAL), index)
         for name, array in tables.items()
         if name != "order"
     }
-    return Batch([drawn["features"]], drawn["targets"], real(place < live) * drawn.get("weights", 1.0), live)
+    return Batch([rows["features"]], rows["targets"], real(place < live) * rows.get("weights", 1.0), live)
 
 
 def as_targets(y: Any, loss: Loss, outputs: int, name: str = "y") -> Any:

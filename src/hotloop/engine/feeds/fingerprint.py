@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends.protocol import Array, Backend
+from hotloop.sizes import ceil_div
 
 _RUNS = 64
 _NUMBERS_PER_RUN = 1 << 18
@@ -18,7 +19,7 @@ def checksum(shape: tuple[int, ...], read: Callable[[int, int], NDArray[Any]]) -
     rows, width = shape
     length = max(1, _NUMBERS_PER_RUN // width)
     total = zlib.crc32(f"{rows} {width}".encode())
-    for start in range(0, rows, max(length, -(-rows // _RUNS))):
+    for start in range(0, rows, max(length, ceil_div(rows, _RUNS))):
         total = zlib.crc32(np.ascontiguousarray(read(start, min(rows, start + length))).data, total)
     return total
 

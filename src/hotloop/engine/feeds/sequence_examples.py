@@ -22,7 +22,9 @@ from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.sequences import sequence_rows
 from hotloop.ops.tensor import real, row_index
-from hotloop.sizes import capacity_for
+from hotloop.sizes import capacity_for, ceil_div, round_up
+
+_TILE_ROWS = 16
 
 
 class SequenceExamples:
@@ -43,15 +45,15 @@ class SequenceExamples:
         weights: Any,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self._network, self._inputs, self.count = network, inputs, len(inputs[0].lengths)
+        self._network, self._inputs, self._group = network, inputs, group
+        self.count = len(inputs[0].lengths)
         if self.count == 0:
             raise InputError("X has no sequences to train on.")
-        self._group, self._whole = group, _shape(inputs, batch_size, batch_tokens)
-        self._shape = shape = self._whole
+        shape = self._global_shape = _shape(inputs, batch_size, batch_tokens)  # of all ranks' shares together
+        self._shape = shape  # of this rank's share
         if group.size > 1:
-            self._shape = (shape.even and even_shape(inputs, -(-shape.count // group.size))) or packed_shape(
-                inputs, 1, [0] * len(inputs)
-            )
+            even_share = even_shape(inputs, ceil_div(shape.count, group.size)) if shape.even else None
+            self._shape = even_share or packed_shape(inputs, 1, [0] * len(inputs))  # which `start_epoch` grows
         self.tables = resident_tables(network, inputs, shape.even)
         data = self._targets(loss, y, weights)
         self.targets = len(data["targets"])
@@ -61,15 +63,18 @@ class SequenceExamples:
             for number in range(len(inputs)):
                 self.tables[f"shuffled offsets {number}"] = network.backend.empty((self.count + 1, 1), np.int32)
         self.tables["order"] = network.backend.empty((self.count, 1), np.int32)
-        self.capacity, self.unit = (shape.count, "sequences") if batch_tokens is None else (batch_tokens, "tokens")
+        self.capacity = batch_tokens or shape.count
+        self.unit = "tokens" if batch_tokens else "sequences"
         self.signature: Hashable = (self._shape, shape, weights is None)
         self.layout = f"{shape.count} {shape.rows} {shape.even}"
         self.steps = self.start_epoch(0)
 
     def _targets(self, loss: Loss, y: Any, weights: Any) -> dict[str, Any]:
-        side, lengths = self._network.output_side, np.ones(self.count, np.int64)
+        side = self._network.output_side
+        lengths = np.ones(self.count, np.int64)  # the targets of each example
         if side is not None:
-            flat, lengths = flatten(y, "y"), self._inputs[side].lengths
+            flat = flatten(y, "y")
+            lengths = self._inputs[side].lengths
             arrays.require_same_rows(lengths, flat.lengths, "y")
             for row in np.flatnonzero(flat.lengths != lengths)[:1]:
                 counts = f"{lengths[row]} tokens in X[{side}] and {flat.lengths[row]} in y"
@@ -91,7 +96,7 @@ class SequenceExamples:
 
     def batch(self) -> Batch:
         shape, side = self._shape, self._network.output_side
-        (first, stop), whole = self._bounds()
+        (first, stop), global_bounds = self._bounds()
         packed = gather_batch(self._network, shape, first, stop, shuffled=True)
         if side is None:
             live = stop - first
@@ -103,25 +108,31 @@ class SequenceExamples:
         weights = real(row_index(index.rows) < live)
         if "weights" in self.tables:
             weights = weights * take(table("weights", 1), example)
-        if self._group.size > 1:
-            if side is not None:
-                whole = tuple(
-                    x * shape.longest[side] if shape.even else column(f"shuffled offsets {side}", x) for x in whole
-                )
-            live = whole[1] - whole[0]
+        if self._group.size > 1:  # the loss is the mean over all ranks' targets
+            global_first, global_stop = map(self._targets_before, global_bounds)
+            live = global_stop - global_first
         return Batch([each.sequences for each in packed], targets, weights, maximum(live, 1))
+
+    def _targets_before(self, place: Tensor) -> Tensor:
+        """How many targets the examples before this place in the order have."""
+        side = self._network.output_side
+        if side is None:
+            return place
+        return place * self._shape.longest[side] if self._shape.even else column(f"shuffled offsets {side}", place)
 
     def _bounds(self) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Where in the order this rank's share of the batch starts and stops, and where the whole batch does."""
         rank, size = self._group.rank, self._group.size
         if not self._shape.even:
             base = batch_number() * size
-            first, stop, *whole = (column("batches", base + number) for number in (rank, rank + 1, 0, size))
-            return (first, stop), tuple(whole)
-        first = batch_number() * self._whole.count
-        stop = minimum(first + self._whole.count, buffer("examples", dtype=DType.INT))
-        own = (minimum(first + number * self._shape.count, stop) for number in (rank, rank + 1))
-        return tuple(own) if size > 1 else (first, stop), (first, stop)
+            own = tuple(column("batches", base + number) for number in (rank, rank + 1))
+            return own, tuple(column("batches", base + number) for number in (0, size))
+        first = batch_number() * self._global_shape.count
+        stop = minimum(first + self._global_shape.count, buffer("examples", dtype=DType.INT))
+        if size == 1:
+            return (first, stop), (first, stop)
+        own = tuple(minimum(first + number * self._shape.count, stop) for number in (rank, rank + 1))
+        return own, (first, stop)
 
     def fingerprint(self) -> list[int]:
         given = [array for name, array in self.tables.items() if name.split()[0] in ("ids", "targets", "weights")]
@@ -132,21 +143,22 @@ class SequenceExamples:
         return self.count
 
     def start_epoch(self, key: int | None) -> int:
-        backend, shape = self._network.backend, self._whole
+        backend, shape = self._network.backend, self._global_shape
         if key is None:
             backend.write(self.tables["order"], np.arange(self.count, dtype=np.int32)[:, None])
         else:
             backend.shuffle(self.tables["order"], key)
         if shape.even:
             self._network.set("examples", self.count)
-            return -(-self.count // shape.count)
+            return ceil_div(self.count, shape.count)
         order = backend.read(self.tables["order"])[:, 0]
         offsets = [offsets_of(flat.lengths[order]) for flat in self._inputs]
         bounds = pack(offsets, shape.rows, shape.count)
         steps = len(bounds) - 1
         if self._group.size > 1:
             bounds = _shares(bounds, offsets, self._group.size)
-            count, *rows = (int(np.diff(x).max()) for x in (bounds, *(side[bounds] for side in offsets)))
+            count = int(np.diff(bounds).max())  # the most sequences in a share, and the most tokens of each input
+            rows = [int(np.diff(side[bounds]).max()) for side in offsets]
             rows = [_in_tiles(_grown(*sizes)) for sizes in zip(self._shape.rows, rows, strict=True)]
             self._shape = replace(self._shape, count=_grown(self._shape.count, count), rows=tuple(rows))
             self.signature = (self._shape, shape, "weights" not in self.tables)
@@ -158,8 +170,9 @@ class SequenceExamples:
 
 def _shares(bounds: NDArray[np.int32], offsets: Sequence[NDArray[np.int32]], ranks: int) -> NDArray[np.int32]:
     """Cuts each batch into a share for each rank, of about as many tokens. Only the first is never empty."""
-    work = np.arange(len(offsets[0])) + np.sum(offsets, axis=0, dtype=np.int64)
-    cuts = work[bounds[:-1], None] - (-np.diff(work[bounds])[:, None] * np.arange(ranks) // ranks)
+    work = np.arange(len(offsets[0])) + np.sum(offsets, axis=0, dtype=np.int64)  # sequences and tokens before each
+    batch_work: Any = np.diff(work[bounds])[:, None]  # (batches, 1)
+    cuts = work[bounds[:-1], None] + ceil_div(batch_work * np.arange(ranks), ranks)  # (batches, ranks)
     return np.append(work.searchsorted(cuts.ravel()), bounds[-1]).astype(np.int32)
 
 
@@ -168,7 +181,8 @@ def _grown(size: int, needed: int) -> int:
 
 
 def _shape(inputs: Sequence[Flat], batch_size: int, batch_tokens: int | None) -> BatchShape:
-    examples, totals = len(inputs[0].lengths), [len(flat.values) for flat in inputs]
+    examples = len(inputs[0].lengths)
+    totals = [len(flat.values) for flat in inputs]
     if batch_tokens is None:
         count = min(batch_size, capacity_for(examples))
         worst = (int(np.sort(flat.lengths)[-count:].sum()) for flat in inputs)
@@ -181,4 +195,4 @@ def _shape(inputs: Sequence[Flat], batch_size: int, batch_tokens: int | None) ->
 
 
 def _in_tiles(rows: int) -> int:
-    return -(-rows // 16) * 16
+    return round_up(rows, _TILE_ROWS)

@@ -25,7 +25,7 @@ from hotloop.ops import maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.random import mix_bits
 from hotloop.ops.tensor import row_index
-from hotloop.sizes import capacity_for, next_power_of_two
+from hotloop.sizes import capacity_for, ceil_div, next_power_of_two
 
 _DEFAULT_BUDGET = 1 << 28  # larger blocks are neither quicker nor better mixed
 _MOST_THREADS = 4
@@ -36,8 +36,11 @@ def streaming_budget(
     network: Network, loss: Loss, batch_size: int, X: NDArray[Any], weighted: bool, given: int | None
 ) -> int | None:
     """The bytes through which the rows should stream, or None if they should be resident. All ranks get one answer."""
-    row_bytes, backend = _bytes_per_row(network, loss, X, weighted), network.backend
-    size, budget, room = len(X) * row_bytes, given, given or backend.room_for_data()
+    backend = network.backend
+    row_bytes = _bytes_per_row(network, loss, X, weighted)
+    size = len(X) * row_bytes
+    budget = given
+    room = given or backend.room_for_data()
     is_mapped = mapped.mapping_of(X) is not None
     if given is None and (is_mapped or size > room):
         host = mapped.memory_limit()
@@ -68,7 +71,8 @@ class StreamedExamples:
     ) -> None:
         self._network, self._group, backend = network, group, network.backend
         self.count = self.targets = len(X)
-        self.capacity, self.unit = min(batch_size, capacity_for(self.count)), "rows"
+        self.capacity = min(batch_size, capacity_for(self.count))
+        self.unit = "rows"
         self._row_bytes = _bytes_per_row(network, loss, X, weights is not None)
         batch_bytes = self.capacity * self._row_bytes
         if budget < 2 * batch_bytes:
@@ -81,10 +85,11 @@ class StreamedExamples:
         self._mean_weight = self._check(loss)
 
         self._blocks = Blocks(self.count, self.capacity, budget // (2 * batch_bytes))
-        self._share = -(-self.capacity // group.size)
+        self._share = ceil_div(self.capacity, group.size)  # the rows of a batch on each rank
         self._places = range(self.capacity)[group.rank * self._share :][: self._share]
         self._half = self._blocks.longest * self._share
-        self.steps, self.layout = self._blocks.steps, f"{self._blocks.count} blocks"
+        self.steps = self._blocks.steps
+        self.layout = f"{self._blocks.count} blocks"
         self.signature: Hashable = ("streamed", self.capacity, weights is None)
         self.tables = {}
         for name, source in self._sources.items():
@@ -96,18 +101,19 @@ class StreamedExamples:
         self._key: int | None = None
         self._slot = 0  # the half of the tables that holds `_current`
         self._current: Block | None = None
-        self._coming: tuple[Block | None, list[Future[None]]] = None, []
+        self._prefetched: Block | None = None  # the block that `_gathering` is filling the other half with
+        self._gathering: list[Future[None]] = []
 
     def __str__(self) -> str:
-        whole, block = (
-            mapped.in_words(x * self._row_bytes) for x in (self.count, self._blocks.longest * self.capacity)
-        )
+        total = mapped.in_words(self.count * self._row_bytes)
+        block = mapped.in_words(self._blocks.longest * self.capacity * self._row_bytes)
         source = "host memory" if mapped.mapping_of(self._sources["features"]) is None else "a file"
-        return f"streaming {whole} of rows from {source} in {self._blocks.count:,} blocks of {block}"
+        return f"streaming {total} of rows from {source} in {self._blocks.count:,} blocks of {block}"
 
     def batch(self) -> Batch:
         first, steps, tail, start, key, shuffled = (buffer(f"block {name}", dtype=DType.INT) for name in _SCALARS)
-        place, step = places_in_batch(self.capacity, self._group), batch_number() - first
+        place = places_in_batch(self.capacity, self._group)
+        step = batch_number() - first  # within the block
         live = minimum((steps - 1 - step) * self.capacity + tail, self.capacity)
         row = row_index(Rows(self._share, "rows"))
         turn = take(table("order", 1, DType.INT), row * 0 + step)
@@ -125,8 +131,9 @@ class StreamedExamples:
         return [checksum((self.count, self.tables[name].shape[1]), partial(read, name)) for name in self._sources]
 
     def start_epoch(self, key: int | None) -> int:
-        wait(self._coming[1])
-        self._key, self._current, self._coming = key, None, (None, [])
+        wait(self._gathering)
+        self._key = key
+        self._current = self._prefetched = None
         self._blocks.arrange(key)
         return self.steps
 
@@ -134,11 +141,12 @@ class StreamedExamples:
         block = self._blocks.holding(position)
         stop = block.first + block.steps
         if block != self._current:
-            if self._coming[0] != block:
+            if self._prefetched != block:
                 self._fetch(block)
-            for task in self._coming[1]:
+            for task in self._gathering:
                 task.result()
-            self._current, self._slot = block, 1 - self._slot
+            self._current = block
+            self._slot = 1 - self._slot
             self._staging.send(self._slot, self._blocks.size(block, self._places))
             self._announce(block)
             if stop < self.steps:
@@ -147,7 +155,7 @@ class StreamedExamples:
 
     def _fetch(self, block: Block) -> None:
         """Starts to gather a block for the half that is not in use."""
-        wait(self._coming[1])
+        wait(self._gathering)
         host = self._staging.host(1 - self._slot)
 
         def gather(part: slice) -> None:
@@ -156,7 +164,8 @@ class StreamedExamples:
                 self._copy(name, rows, array[part])
 
         parts = mapped.pieces(self._blocks.size(block, self._places), self._row_bytes)
-        self._coming = block, [self._threads.submit(gather, part) for part in parts]
+        self._prefetched = block
+        self._gathering = [self._threads.submit(gather, part) for part in parts]
 
     def _copy(self, name: str, rows: NDArray[np.int64], out: NDArray[Any]) -> None:
         mapped.gather(self._sources[name], rows, out)
@@ -164,8 +173,9 @@ class StreamedExamples:
             np.divide(out, np.float64(self._mean_weight), out=out, casting="unsafe")
 
     def _announce(self, block: Block) -> None:
-        """Tells the step, in the order of the device's queue, that this block is the one to draw from."""
-        backend, order, last = self._network.backend, self.tables["order"], block.steps - 1
+        """Tells the step, in the order of the device's queue, that this block is the one to read."""
+        backend, order = self._network.backend, self.tables["order"]
+        last = block.steps - 1
         key = int(mix_bits(self._key or 0, ~block.first)[0])
         numbers = block.first, block.steps, block.tail, self._slot * self._half, key, int(self._key is not None)
         for name, number in zip(_SCALARS, numbers, strict=True):
@@ -176,7 +186,7 @@ class StreamedExamples:
 
     def _check(self, loss: Loss) -> float:
         """Refuses what resident data would be refused for, and returns the mean weight. The ranks share the work."""
-        total, largest = 0.0, float(np.finfo(np.float32).max)
+        total = 0.0
         for number, part in enumerate(mapped.pieces(self.count, self._row_bytes)):
             if number % self._group.size != self._group.rank:
                 continue
@@ -188,7 +198,7 @@ class StreamedExamples:
                 weights = arrays.as_matrix(rows["weights"], "sample_weight", column_allowed=True)
                 if weights.shape[1] != 1:
                     raise InputError(f"sample_weight must hold one number a row, got {weights.shape[1]}.")
-                arrays.require_within(weights, f"sample_weight{span}", "finite numbers of at least 0", 0, largest)
+                arrays.require_weights(weights, f"sample_weight{span}")
                 total += weights.sum(dtype=np.float64)
             for piece in rows.values():
                 mapped.release(piece)

@@ -102,5 +102,13 @@ def _from_first_translator(state: Mapping[str, Any]) -> dict[str, Any]:
     """A translator's checkpoint in format 1 has only the losses, and the weights under "best"."""
     losses = state["losses"]
     best = min(filter(math.isfinite, losses), default=math.inf)
-    kept = {"weights": state["best"], "kept_epoch": losses.index(best) + 1 if state["best"] else 0}
-    return {**state, **kept, "best": best, "stale": 0, "validation_losses": losses}
+    weights = state["best"]
+    kept_epoch = losses.index(best) + 1 if weights else 0
+    return {
+        **state,
+        "weights": weights,
+        "kept_epoch": kept_epoch,
+        "best": best,
+        "stale": 0,
+        "validation_losses": losses,
+    }

@@ -94,10 +94,14 @@ def _described(part: Any) -> Any:
 
 
 class Checkpoint:
+    """Saves and restores one run. The user's `callback` goes with it if it has a `state_dict`."""
+
     def __init__(
         self, path: PathLike, loop: Loop, examples: Examples, identity: Mapping[str, Any], callback: Any
     ) -> None:
-        self.path, self._loop, self._identity, self._layout = os.fspath(path), loop, identity, examples.layout
+        self.path = os.fspath(path)
+        self._loop, self._identity = loop, identity
+        self._layout = examples.layout
         self._callback = callback if hasattr(callback, "state_dict") else None
         if self._callback is not None and not hasattr(callback, "load_state_dict"):
             raise InputError("on_epoch has a state_dict method, so it needs load_state_dict too.")
@@ -111,7 +115,7 @@ class Checkpoint:
             tensors |= grouped(f"optimizer/{slot}", store.read(slot))
         if not all(np.isfinite(array).all() for array in tensors.values()):
             raise DivergedError(
-                f"The weights stopped being finite in epoch {len(run.history) + bool(run.done)}, so training stopped. "
+                f"The weights stopped being finite in epoch {run.latest_epoch}, so training stopped. "
                 "Lower the learning rate, set clip_norm, or scale the data."
             )
         if world().rank == 0:
@@ -139,7 +143,8 @@ class Checkpoint:
         if different:
             raise InputError(f"{file.path} is the checkpoint of a run with {different}, so it cannot be resumed here.")
         with interpreting(file.path):
-            run, steps, epochs = _read_run(header["run"]), header["steps"], header["epochs"]
+            run = _read_run(header["run"])
+            steps, epochs = header["steps"], header["epochs"]
             for count in (steps, epochs):
                 require_integer("each of its counts", count, least=0)
             families = {slot: file.group(f"optimizer/{slot}") for slot in loop.optimizer.slots}
@@ -155,7 +160,8 @@ class Checkpoint:
                 warnings.warn(
                     f"The data is now divided differently, so epoch {len(run.history) + 1} starts again.", stacklevel=2
                 )
-                steps, run = steps + run.done, Run(run.epochs, run.first_step + run.done, run.history)
+                steps += run.done
+                run = Run(run.epochs, run.first_step + run.done, run.history)
             loop.restore(steps, epochs, run.done, optimizer)
         for family, arrays in families.items():
             loop.network.store.write(arrays, family)

@@ -35,7 +35,10 @@ class Fitting:
         self._supervisor = Supervisor(world(), self.on_epoch, self.max_seconds, self.target_loss)
 
     def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
-        group, run, ended = world(), Run(1, loop.steps), False
+        """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
+        group = world()
+        run = Run(epochs=1, first_step=loop.steps)
+        ended = False
         identity = {}
         if self.checkpoint is not None or group.size > 1:
             identity = identity_of(loop, examples, batch, seed, self.shuffle)
@@ -50,8 +53,7 @@ class Fitting:
             self._agree(loop, identity, (run.epochs, loop.steps + run.done, examples.layout, self.checkpoint is None))
         ended = any(group.all_gather(ended or self._supervisor.is_complete(run)))
         if self.verbose and self.resume:
-            place = f"{'in' if run.done else 'after'} epoch {len(run.history) + bool(run.done)} of {run.epochs}"
-            report(f"the run ended {place}" if ended else f"resuming {place}")
+            report(f"the run ended {run.place}" if ended else f"resuming {run.place}")
         if ended:
             loop.steps += run.done
             return run.history
@@ -66,8 +68,11 @@ class Fitting:
         """Requires that all ranks were asked for the same run, and gives them rank 0's weights."""
         group, store = world(), loop.network.store
         answers = group.all_gather((identity, (*plan, loop.network.backend.device, loop.optimizer.settings(0))))
-        for rank, (other, other_plan) in enumerate(answers):
-            different = differences(answers[0][0], other) or "another device or plan" * (other_plan != answers[0][1])
+        first_identity, first_plan = answers[0]
+        for rank, (other_identity, other_plan) in enumerate(answers):
+            different = differences(first_identity, other_identity)
+            if not different and other_plan != first_plan:
+                different = "another device or plan"
             if different:
                 raise InputError(
                     f"Rank {rank} has {different} than rank 0. Give every rank the same model and all the data: each "

@@ -64,7 +64,8 @@ class Loop:
                     stride = self._stride(step)
                     while True:
                         self._advance(examples, step, replay, run, min(steps, run.done + stride))
-                        share, run.seconds = run.done / steps, time.perf_counter() - began
+                        run.seconds = time.perf_counter() - began
+                        share = run.done / steps
                         rate = share * examples.count / run.seconds
                         state = Epoch(len(run.history) + 1, run.loss / (share * examples.targets), run.seconds, rate)
                         if run.done >= steps:
@@ -73,7 +74,8 @@ class Loop:
                         if supervisor.within_epoch(run):
                             progress.after(state, share)
                             return [*run.history, state]
-                    self.steps, self.epochs = self.steps + steps, self.epochs + 1
+                    self.steps += steps
+                    self.epochs += 1
                     run.history.append(state)
                     run.done, run.loss, run.seconds = 0, 0.0, 0.0
                     progress.after(state)
@@ -85,13 +87,16 @@ class Loop:
             raise
         finally:  # an unfinished epoch has taken some of its steps, and the next fit must not repeat its shuffle
             taken = int(self.network.backend.read(self.network.buffers["step"])[0, 0])
-            self.steps, self.epochs = taken, self.epochs + (taken > self.steps)
+            if taken > self.steps:
+                self.epochs += 1
+            self.steps = taken
 
     def _begin(self, examples: Examples, run: Run, shuffle: bool, planned_steps: int) -> int:
         """Makes the next batch of the epoch in hand ready, and returns that epoch's number of steps."""
         self._send_settings(planned_steps)
         with world().in_lockstep():
-            steps = self._start_epoch(examples, int(mix_bits(self.network.key, ~self.epochs)[0]) if shuffle else None)
+            shuffle_key = int(mix_bits(self.network.key, ~self.epochs)[0]) if shuffle else None
+            steps = self._start_epoch(examples, shuffle_key)
             if run.done >= steps:
                 raise InputError(f"The checkpoint is {run.done:,} steps into an epoch of only {steps:,}.")
             examples.ready(run.done)
@@ -117,6 +122,7 @@ class Loop:
             )
 
     def _stride(self, step: Step) -> int:
+        """The steps between two looks at the loss."""
         device = self.network.backend.device
         return min(int(_OPERATIONS_PER_LOOK[device] / step.operations) + 1, _MOST_STEPS_PER_LOOK[device])
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from hotloop.distributed import world
 
+_ERASE_LINE = "\r\x1b[K"
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -27,17 +29,28 @@ class Run:
     loss: float = 0.0
     seconds: float = 0.0
 
+    @property
+    def latest_epoch(self) -> int:
+        """The number of the epoch in hand or, between two, of the one that has just ended."""
+        return len(self.history) + 1 if self.done else len(self.history)
+
+    @property
+    def place(self) -> str:
+        """Such as "in epoch 3 of 10"."""
+        return f"{'in' if self.done else 'after'} epoch {self.latest_epoch} of {self.epochs}"
+
 
 def report(line: str) -> None:
     if world().rank == 0:
-        print(("\r\x1b[K" if sys.stderr.isatty() else "") + line, file=sys.stderr, flush=True)
+        print((_ERASE_LINE if sys.stderr.isatty() else "") + line, file=sys.stderr, flush=True)
 
 
 class Progress:
     """A line for each epoch. On a terminal, the line of the epoch in hand is rewritten as it advances."""
 
     def __init__(self, epochs: int, enabled: bool) -> None:
-        self._epochs, self._enabled = epochs, enabled and world().rank == 0
+        self._epochs = epochs
+        self._enabled = enabled and world().rank == 0
         self._live = self._enabled and sys.stderr.isatty()
 
     def during(self, state: Epoch, share: float) -> None:
@@ -50,4 +63,4 @@ class Progress:
 
     def _show(self, state: Epoch, tail: str, end: str) -> None:
         line = f"epoch {state.epoch}/{self._epochs}  loss {state.loss:.4f}  {state.rate:,.0f} samples/s  {tail}"
-        print(("\r\x1b[K" if self._live else "") + line, end=end, file=sys.stderr, flush=True)
+        print((_ERASE_LINE if self._live else "") + line, end=end, file=sys.stderr, flush=True)

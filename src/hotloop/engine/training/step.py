@@ -52,7 +52,7 @@ def gradient_graph(network: Network, batch: Batch, loss: Loss) -> list[Tensor]:
 def update_graph(network: Network, optimizer: Optimizer) -> list[Tensor]:
     """Updates the parameters, their mirror and the optimizer's state, and clears the gradients that are summed into."""
     store = network.store
-    parameters, gradient = store.flat("parameter"), store.flat("gradient")
+    parameters, gradient = store.flat("parameter"), store.flat("gradient")  # (flat rows, FLAT_WIDTH) each
     slots = [store.flat(slot) for slot in optimizer.slots]
     settings = {name: buffer(name) for name in optimizer.settings(0)}
     penalized = buffer("penalized", store.rows)
@@ -80,7 +80,8 @@ class Step:
     """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that."""
 
     def __init__(self, network: Network, optimizer: Optimizer, graph: list[Tensor], tables: Memory, runs: int) -> None:
-        self._network, self.graph, self.operations = network, graph, work_of(graph).operations
+        self._network, self.graph = network, graph
+        self.operations = work_of(graph).operations
         backend = network.backend
         self.tuned = backend.wants_tuning(graph, runs)
         self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None)

@@ -37,10 +37,12 @@ class Supervisor:
         if target_loss is not None:
             require_number("target_loss", target_loss)
         self._group, self._on_epoch, self._target_loss = group, on_epoch, target_loss
-        self._saved_at, self._save_seconds = time.perf_counter(), 0.0
+        self._saved_at = time.perf_counter()
+        self._save_seconds = 0.0  # how long the latest save took
         self._deadline = self._saved_at + (max_seconds or math.inf)
         self._save: Callable[[Run], None] | None = None
-        self._path, self._signal = "", 0
+        self._path = ""
+        self._signal = 0  # the number of one that has been put off
         self._handlers: dict[int, Any] = {}
 
     def keep_checkpoint(self, path: str, save: Callable[[Run], None]) -> None:
@@ -52,11 +54,11 @@ class Supervisor:
 
     def within_epoch(self, run: Run) -> bool:
         """Whether to stop here."""
-        return self._decide(run, False, _SECONDS_BETWEEN_SAVES)
+        return self._decide(run, stop=False, least_seconds=_SECONDS_BETWEEN_SAVES)
 
     def after_epoch(self, run: Run) -> bool:
         asked = self._on_epoch is not None and bool(self._on_epoch(run.history[-1]))
-        return self._decide(run, asked or self.is_complete(run), 0.0)
+        return self._decide(run, stop=asked or self.is_complete(run), least_seconds=0.0)
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -81,18 +83,17 @@ class Supervisor:
     def _decide(self, run: Run, stop: bool, least_seconds: float) -> bool:
         now = time.perf_counter()
         due = now - self._saved_at >= max(least_seconds, _TRAINING_PER_SAVE * self._save_seconds)
-        stops, signals, dues = zip(
-            *self._group.all_gather((stop or now >= self._deadline, self._signal, due)), strict=True
-        )
-        stop, number = any(stops), max(signals)
+        votes = self._group.all_gather((stop or now >= self._deadline, self._signal, due))
+        stops, signals, dues = zip(*votes, strict=True)
+        stop = any(stops)
+        number = max(signals)
         if self._save is not None and (stop or number or dues[0]):
             began = time.perf_counter()
             self._save(run)
             self._saved_at = time.perf_counter()
             self._save_seconds = self._saved_at - began
         if number:
-            place = f"in epoch {len(run.history) + 1}" if run.done else f"after epoch {len(run.history)}"
-            report(f"Interrupted {place} of {run.epochs}. The run is saved in {self._path}, and can be resumed.")
+            report(f"Interrupted {run.place}. The run is saved in {self._path}, and can be resumed.")
             self._exit(number)
         return stop
 
