@@ -1,9 +1,10 @@
 """Fusion: which values are computed together. It looks at structure and at what fits on chip, never at a model.
 
-Pinned values are placed in order. Each joins the first region that can hold it, from the last one that it reads
-onwards, provided that the two share a matrix. Regions run in the order in which they were opened, so no cycle can form.
+Pinned values are placed in order, each by the first of `_RULES` that applies to it. Regions run in the order in which
+they were opened, and no value joins one that runs before its inputs are ready, so no cycle can form.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows
@@ -16,61 +17,147 @@ _PRODUCTS_PER_LAYER = 3
 
 
 @dataclass
-class _Group:
+class _Draft:
+    """A region that is still taking members."""
+
     rows: Rows
     members: list[Value] = field(default_factory=list)
-    matrices: set[Value] = field(default_factory=set)
-    names_read: set[str] = field(default_factory=set)
+    matrices: set[Value] = field(default_factory=set)  # those that it computes or reads
+    names_read: set[str] = field(default_factory=set)  # of buffers and tables
+
+
+@dataclass
+class _Placement:
+    """The regions so far, in the order in which they will run, and the position of each placed value's region."""
+
+    graph: PinnedGraph
+    drafts: list[_Draft] = field(default_factory=list)
+    home: dict[Value, int] = field(default_factory=dict)
+
+    @property
+    def new_region(self) -> int:
+        return len(self.drafts)
+
+    def put(self, value: Value, position: int) -> None:
+        if position == self.new_region:
+            self.drafts.append(_Draft(rows_walked(value)))
+        self.home[value] = position
+        draft = self.drafts[position]
+        reads = self.graph.reads(value)
+        draft.members.append(value)
+        draft.matrices.update(x for x in (value, *reads) if x.rows != ONE)
+        draft.names_read.update(name_of(x) for x in reads if "name" in x.attributes)
+
+    def allowed(self, value: Value) -> range:
+        """The positions of the regions that run late enough to compute a value."""
+        whole = self.graph.read_whole(value)
+        earliest = 0
+        for x in self.graph.reads(value):
+            if x in self.home:
+                needs_whole_kernel = x in whole or _is_finished_late(self.graph, x)
+                earliest = max(earliest, self.home[x] + 1 if needs_whole_kernel else self.home[x])
+        if value.op == "assign":  # whatever reads the buffer must see it as it was
+            readers = [position for position, draft in enumerate(self.drafts) if name_of(value) in draft.names_read]
+            earliest = max([earliest, *readers])
+        return range(earliest, len(self.drafts))
+
+    def leader(self, position: int) -> Value:
+        """The first member of a region, which decides what kind of kernel it is."""
+        return self.drafts[position].members[0]
+
+    def is_closed(self, position: int) -> bool:
+        """An op's own kernel has no place for other work, and nor has a large product that walks no batch's rows."""
+        leader = self.leader(position)
+        return _is_finished_late(self.graph, leader) and self.graph.role(leader) is not Role.ACROSS_ROWS
+
+    def fits(self, value: Value, position: int) -> bool:
+        return _fits(self.graph, [*self.drafts[position].members, value])
 
 
 def fuse(graph: PinnedGraph) -> list[Region]:
-    groups: list[_Group] = []
-    home: dict[Value, int] = {}
+    placement = _Placement(graph)
     # Assignments come last, so that every other value sees a buffer as it was before.
     for value in sorted(graph.pinned, key=lambda x: x.op == "assign"):
-        position = _place(graph, value, groups, home)
-        if position is None:
-            position = len(groups)
-            groups.append(_Group(rows_walked(value)))
-        home[value] = position
-        groups[position].members.append(value)
-        groups[position].matrices.update(x for x in (value, *graph.reads(value)) if x.rows != ONE)
-        groups[position].names_read.update(name_of(x) for x in graph.reads(value) if "name" in x.attributes)
-    regions = [graph.region(group.members) for group in groups]
+        answers = (rule(placement, value) for rule in _RULES)
+        placement.put(value, next(position for position in answers if position is not None))
+    regions = [graph.region(draft.members) for draft in placement.drafts]
     _check_no_stale_reads(regions)
     return regions
 
 
-def _place(graph: PinnedGraph, value: Value, groups: list[_Group], home: dict[Value, int]) -> int | None:
-    reads = graph.reads(value)
-    if graph.role(value) is Role.OPAQUE:
-        return next((home[x] for x in graph.consumers[value.inputs[0]] if x in home and _same_call(x, value)), None)
-    if value.op == "add_to" and value.inputs[0] in home:
-        source = value.inputs[0]
-        if graph.only_store_of(source) is value and _is_finished_late(graph, source):
-            return home[source]
-    if not graph.rules.enabled or graph.role(value) is Role.PRODUCT:
+def _results_of_one_call_stay_together(placement: _Placement, value: Value) -> int | None:
+    """An op with a kernel of its own writes all of its results in one launch, and nothing else."""
+    if placement.graph.role(value) is not Role.OPAQUE:
         return None
-    whole = graph.read_whole(value)
-    first = max((home[x] + (x in whole or _is_finished_late(graph, x)) for x in reads if x in home), default=0)
-    if value.attributes.get("again"):  # repeated for the sake of the newest region that makes rows
-        open_ = (at for at in range(first, len(groups)) if not _is_finished_late(graph, groups[at].members[0]))
-        last = max((at for at in open_ if groups[at].rows == value.rows), default=None)
-        return last if last is not None and _fits(graph, [*groups[last].members, value]) else None
-    target = name_of(value) if value.op == "assign" else None
-    first = max([first, *(position for position, group in enumerate(groups) if target in group.names_read)])
-    for position in range(first, len(groups)):
-        group = groups[position]
-        if _is_finished_late(graph, group.members[0]) and graph.role(group.members[0]) is not Role.ACROSS_ROWS:
-            continue
-        if value.is_scalar and rows_walked(value) == ONE and graph.widths(value) == {1}:
-            if graph.role(group.members[0]) is not Role.PRODUCT:
-                return position  # a counter rides along with any generated kernel
-        elif group.rows == rows_walked(value):
-            related = target in group.names_read or any(x in group.matrices or home.get(x) == position for x in reads)
-            if related and _fits(graph, [*group.members, value]):
-                return position
+    for other in placement.graph.consumers[value.inputs[0]]:
+        if other in placement.home and _same_call(other, value):
+            return placement.home[other]
+    return placement.new_region
+
+
+def _sum_goes_straight_to_its_buffer(placement: _Placement, value: Value) -> int | None:
+    """The kernel that makes a parameter's gradient adds it to the gradient buffer, which saves a temporary."""
+    if value.op != "add_to":
+        return None
+    graph = placement.graph
+    (term,) = value.inputs
+    if term in placement.home and graph.only_store_of(term) is value and _is_finished_late(graph, term):
+        return placement.home[term]
     return None
+
+
+def _large_product_leads_a_region(placement: _Placement, value: Value) -> int | None:
+    """It needs its operands whole and in memory. With fusion switched off, every value leads one."""
+    if placement.graph.role(value) is Role.PRODUCT or not placement.graph.rules.enabled:
+        return placement.new_region
+    return None
+
+
+def _recomputed_value_goes_last(placement: _Placement, value: Value) -> int | None:
+    """It is there to spare the newest kernel a read, so in any earlier one it would only be stored again."""
+    if not value.attributes.get("recomputed"):
+        return None
+    for position in reversed(placement.allowed(value)):
+        makes_rows = not _is_finished_late(placement.graph, placement.leader(position))
+        if makes_rows and placement.drafts[position].rows == value.rows:
+            return position if placement.fits(value, position) else placement.new_region
+    return placement.new_region
+
+
+def _counter_rides_along(placement: _Placement, value: Value) -> int | None:
+    """Arithmetic on scalars costs a generated kernel nothing, but would keep a large product from the library."""
+    graph = placement.graph
+    if not (value.is_scalar and rows_walked(value) == ONE and graph.widths(value) == {1}):
+        return None
+    for position in placement.allowed(value):
+        if not placement.is_closed(position) and graph.role(placement.leader(position)) is not Role.PRODUCT:
+            return position
+    return placement.new_region
+
+
+def _value_joins_its_data(placement: _Placement, value: Value) -> int:
+    """The earliest kernel that has one of its matrices on chip saves a read. An unrelated one would only grow."""
+    reads = placement.graph.reads(value)
+    for position in placement.allowed(value):
+        draft = placement.drafts[position]
+        if placement.is_closed(position) or draft.rows != rows_walked(value):
+            continue
+        shares_data = any(x in draft.matrices or placement.home.get(x) == position for x in reads)
+        updates_in_place = value.op == "assign" and name_of(value) in draft.names_read
+        if (shares_data or updates_in_place) and placement.fits(value, position):
+            return position
+    return placement.new_region
+
+
+# Each gives the position of a value's region, or None if it does not apply to that value.
+_RULES: list[Callable[[_Placement, Value], int | None]] = [
+    _results_of_one_call_stay_together,
+    _sum_goes_straight_to_its_buffer,
+    _large_product_leads_a_region,
+    _recomputed_value_goes_last,
+    _counter_rides_along,
+    _value_joins_its_data,
+]
 
 
 def _same_call(a: Value, b: Value) -> bool:
@@ -91,12 +178,12 @@ def _fits(graph: PinnedGraph, members: list[Value]) -> bool:
     roles = {x: graph.role(x) for x in members}
     wide = {width for x in members for width in graph.widths(x) if width > rules.narrow}
     wide |= {x.width for x in members if roles[x] is Role.PRODUCT}
-    if len(wide) > 1:
+    if len(wide) > 1:  # a kernel's columns are tiled one way
         return False
     tiles = [graph.weight_tile(x) for x in members if kind_of(x) is Kind.PRODUCT and roles[x] is not Role.PRODUCT]
     if sum(tile > 0 for tile in tiles) > 2 * _PRODUCTS_PER_LAYER:
         return False
-    if Role.WHOLE_ROW not in roles.values():
+    if Role.WHOLE_ROW not in roles.values():  # a strip of the columns needs only that strip of the weights
         return True
     if max(tiles, default=0) > rules.weights or sum(tiles) > _PRODUCTS_PER_LAYER * rules.weights:
         return False

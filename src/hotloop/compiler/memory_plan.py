@@ -7,6 +7,7 @@ from typing import Any
 from hotloop.compiler.regions import Region
 from hotloop.ir import Value
 from hotloop.ops.registry import Kind, kind_of
+from hotloop.sizes import round_up
 
 ALIGNMENT = 256
 
@@ -50,7 +51,7 @@ def plan_memory(kernels: Sequence[Usage]) -> MemoryPlan:
                 block_of[key] = block_of[dying[0]]
                 block_of[key].last = last_use[key]
             else:
-                block_of[key] = _Block(-(-size // ALIGNMENT) * ALIGNMENT, time, last_use[key])
+                block_of[key] = _Block(round_up(size, ALIGNMENT), time, last_use[key])
                 blocks.append(block_of[key])
 
     placed: list[_Block] = []
@@ -67,7 +68,9 @@ def plan_memory(kernels: Sequence[Usage]) -> MemoryPlan:
 
 def overwritable(region: Region, output: Value, read_whole: set[Value]) -> list[Value]:
     """The inputs that `output` follows from element by element, so that each is read before it is overwritten."""
-    inside, found, seen = set(region.values), [], {output}
+    inside = set(region.values)
+    seen = {output}
+    found = []
     pending = [output] if kind_of(output) is Kind.POINTWISE else []
     while pending:
         for source in pending.pop().inputs:

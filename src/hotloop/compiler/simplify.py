@@ -1,6 +1,6 @@
 """Rewriting graphs, and the rewrites that every backend wants."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +12,17 @@ from hotloop.ops.registry import Kind, kind_of
 from hotloop.ops.tensor import constant
 
 
-def rewrite(roots: Sequence[Tensor], rule: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    """Rebuilds a graph in order, passing each value, with its inputs already rewritten, through `rule`."""
+def rewrite(
+    roots: Sequence[Tensor], rule: Callable[[Tensor], Tensor], only: Container[Tensor] | None = None
+) -> list[Tensor]:
+    """Rebuilds a graph in order, passing each value, with its inputs already rewritten, through `rule`.
+
+    only: the values of the given graph that the rule is for. By default it is for all.
+    """
     rebuilt: dict[Tensor, Tensor] = {}
     for value in ordered(roots):
-        rebuilt[value] = rule(replace(value, inputs=tuple(rebuilt[x] for x in value.inputs)) if value.inputs else value)
+        copy = replace(value, inputs=tuple(rebuilt[x] for x in value.inputs)) if value.inputs else value
+        rebuilt[value] = rule(copy) if only is None or value in only else copy
     return [rebuilt[root] for root in roots]
 
 

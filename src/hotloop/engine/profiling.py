@@ -67,7 +67,9 @@ def against_floors(backend: Backend, measured: Sequence[Timing]) -> Profile:
         backend, matmul(_noise(Rows(size, "rows"), size), _noise(Rows(size), size), transpose_b=True)
     )
     copy = _main_kernel(backend, buffer("result", Rows(4 * size, "rows"), size) + 1)
-    per_operation, per_byte = product.microseconds / product.operations, copy.microseconds / (2 * 4 * 4 * size * size)
+    copied_bytes = 4 * size * size * np.float32().itemsize
+    per_byte = copy.microseconds / (2 * copied_bytes)  # each is read and written
+    per_operation = product.microseconds / product.operations
     floors = (max(x.operations * per_operation, x.bytes * per_byte) for x in measured)
     kernels = [KernelTime(x.summary, x.microseconds, floor) for x, floor in zip(measured, floors, strict=True)]
     return Profile(kernels, 1e6 / per_operation, 1e6 / per_byte)

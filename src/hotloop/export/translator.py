@@ -4,17 +4,17 @@ Both graphs come from the model's own trace. Its matrices have a row for each pl
 """
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from hotloop import nn
-from hotloop.compiler.simplify import rewrite
+from hotloop.engine.inference.cut import cut_at_source
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.ir import DType, Rows, Value
 from hotloop.ops import Tensor
 from hotloop.ops.attention import Pattern
-from hotloop.ops.memory import buffer
+from hotloop.ops.memory import buffer, name_of
 from hotloop.storage.atomic import replacing
 from hotloop.text.translator import Fitted
 
@@ -29,41 +29,30 @@ def translator_paths(out: Path) -> dict[str, Path]:
 
 
 def export_translator(fitted: Fitted, paths: dict[str, Path]) -> None:
-    logits, memories = _cut(fitted.trainer.model)
+    logits, memories = cut_at_source(_traced(fitted.trainer.model))
     weights = fitted.trainer.parameters()
     metadata = {
         "boundary": str(fitted.subwords.boundary),
         "slack": str(fitted.slack),
         "max_length": str(fitted.max_length),
     }
-    _encoder(memories, weights).save(paths["encoder"], metadata)
-    _decoder(logits, memories, weights).save(paths["decoder"], metadata)
+    _encoder(list(memories.values()), weights).save(paths["encoder"], metadata)
+    _decoder(logits, list(memories), weights).save(paths["decoder"], metadata)
     with replacing(paths["tokenizer"]) as draft:
         draft.write_text(fitted.subwords.tokenizer.to_str(), "utf-8")
 
 
-def _cut(model: nn.Layer) -> tuple[Tensor, list[Tensor]]:
-    """The logits, reading buffers in place of each layer's keys and values of the source, and those keys and values."""
-    memories: list[Tensor] = []
-
+def _traced(model: nn.Layer) -> Tensor:
     def sequences(rows: Rows) -> nn.Sequences:
         ids, positions = (buffer(f"{rows.name} {name}", rows, dtype=DType.INT) for name in ("ids", "positions"))
         return nn.Sequences(ids, positions, 2, rows.size // 2)
 
-    def rule(value: Tensor) -> Tensor:
-        if value.op != "attention" or value.inputs[0].rows == value.inputs[1].rows:
-            return value
-        queries, memory, *rest = cast(tuple[Tensor, ...], value.inputs)
-        given = buffer(f"memory {len(memories)}", memory.rows, memory.width)
-        memories.append(memory)
-        return Tensor(value.op, (queries, given, *rest), value.rows, value.width, value.dtype, value.attributes)
-
-    (logits,) = rewrite([model.forward(nn.Scope(training=False), sequences(_SOURCE), sequences(_TARGET))], rule)
-    return logits, memories
+    return model.forward(nn.Scope(training=False), sequences(_SOURCE), sequences(_TARGET))
 
 
 def _encoder(memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
-    graph, width = OnnxGraph("encoder"), sum(x.width for x in memories)
+    graph = OnnxGraph("encoder")
+    width = sum(x.width for x in memories)
     source = graph.input("source", np.int64, ["batch", "source_length"])
     places, mask = _places_and_mask(graph, source)
     shape = graph.node("Shape", source)
@@ -86,7 +75,8 @@ def _encoder(memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
 
 
 def _decoder(logits: Tensor, memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
-    graph, each = OnnxGraph("decoder"), memories[0].width
+    graph = OnnxGraph("decoder")
+    each = memories[0].width  # a layer's keys and values
     width = each * len(memories)
     token = graph.node("Unsqueeze", graph.input("token", np.int64, ["batch"]), [1])
     cache = graph.input("cache", np.float32, ["batch", "position", width])
@@ -95,14 +85,16 @@ def _decoder(logits: Tensor, memories: list[Tensor], weights: dict[str, Any]) ->
     position = graph.node("Expand", graph.node("Shape", cache, start=1, end=2), graph.node("Shape", token))
     sources = {"target ids": token, "target positions": position}
     # These stay stacked by sentence, since only attention reads them.
-    sources |= {f"memory {layer}": _columns(graph, memory, layer * each, each) for layer in range(len(memories))}
+    sources |= {name_of(slot): _columns(graph, memory, layer * each, each) for layer, slot in enumerate(memories)}
     caches: list[str] = []
 
     def attention(graph: OnnxGraph, value: Value, queries: str, keys_and_values: str, *_: str) -> str:
-        pattern, queries = value.attributes["pattern"], graph.node("Unsqueeze", queries, [1])
+        pattern = value.attributes["pattern"]
+        queries = graph.node("Unsqueeze", queries, [1])
         if not pattern.causal:
             return _attend(graph, pattern, queries, keys_and_values, mask)
-        earlier, latest = _columns(graph, cache, len(caches) * each, each), _columns(graph, queries, value.width, each)
+        earlier = _columns(graph, cache, len(caches) * each, each)
+        latest = _columns(graph, queries, value.width, each)
         caches.append(graph.node("Concat", earlier, latest, axis=1))
         return _attend(graph, pattern, queries, caches[-1], None)
 

@@ -50,7 +50,8 @@ class ColumnEmbedding(Layer):
         if numbers < 0:
             raise InputError(f"ColumnEmbedding has {len(self.categories)} columns of codes, and its input {x.width}.")
         waves_end = numbers * (1 + self.frequencies)
-        width, has_waves = waves_end + sum(self.categories), waves_end > numbers
+        width = waves_end + sum(self.categories)
+        has_waves = waves_end > numbers
         if has_waves:
             x = ops.where(column_index(x.width) < numbers, x * ops.rsqrt(1 + (x / _BOUND) ** 2), x)
 

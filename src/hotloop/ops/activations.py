@@ -9,12 +9,12 @@ from hotloop.ops.tensor import Tensor
 
 
 def gelu(x: Tensor) -> Tensor:
-    """x times the standard normal distribution function of x."""
+    """`x * (1 + erf(x / sqrt(2))) / 2`: the exact GELU, not its tanh approximation."""
     return x * (0.5 + 0.5 * erf(x * math.sqrt(0.5)))
 
 
 def silu(x: Tensor) -> Tensor:
-    """x times sigmoid(x)."""
+    """`x * sigmoid(x)`, also called swish."""
     return x * sigmoid(x)
 
 
@@ -24,13 +24,13 @@ def below_row_max(x: Tensor) -> Tensor:
 
 
 def softmax(x: Tensor) -> Tensor:
-    """Each row as probabilities."""
+    """`exp(x) / row_sum(exp(x))`: each row as probabilities. Large numbers do not overflow it."""
     weights = exp(below_row_max(x))
     return weights * (1 / row_sum(weights))
 
 
 def log_softmax(x: Tensor) -> Tensor:
-    """Each row as log probabilities."""
+    """`x - log(row_sum(exp(x)))`, which stays finite where `log(softmax(x))` would not."""
     shifted = below_row_max(x)
     return shifted - log(row_sum(exp(shifted)))
 

@@ -1,7 +1,8 @@
 """Pointwise ops. One entry gives an op its NumPy meaning, its device expression and its gradient.
 
-In a gradient rule `g` is the gradient of the result and `y` the result. Device expressions may call the functions in
-`backends/cuda/kernels/device_math.py`.
+A device expression is Triton code on fp32 tiles, with `{0}`, `{1}`... for the inputs. It may call `triton.language` as
+`tl`, and the functions in `backends/cuda/kernels/device_math.py`. A gradient rule is written in other ops: it gets the
+gradient `g` of the result, the result `y`, and the inputs.
 """
 
 import math
@@ -18,20 +19,8 @@ from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwi
 
 
 def define(name: str, meaning: Callable[..., Any], device: str, rule: Callable[..., Sequence[Any]] | None) -> None:
+    """Registers an op. `rule` returns a gradient, or None, for each input. An op with no rule passes none on."""
     OPS[name] = Op(Kind.POINTWISE, meaning, rule, device)
-
-
-def _unary(
-    name: str, meaning: Callable[..., Any], device: str, rule: Callable[[Tensor, Tensor, Tensor], Tensor | None]
-) -> Callable[[Operand], Tensor]:
-    define(name, meaning, device, lambda g, y, x: (rule(g, y, x),))
-
-    def apply(x: Operand) -> Tensor:
-        return pointwise(name, real(x))
-
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = f"{name} of each element."
-    return apply
 
 
 def _erf(x: NDArray[Any]) -> NDArray[Any]:
@@ -64,34 +53,104 @@ define("to_real", lambda x: x, "{0}.to(tl.float32)", None)
 define("where", np.where, "tl.where({0}, {1}, {2})", lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
 define("spread", lambda x, at: np.broadcast_arrays(x, at)[0], "tl.where({1} < 0, {0}, {0})", lambda g, *_: (g, None))
 
-absolute = _unary("absolute", np.abs, "tl.abs({0})", lambda g, y, x: g * sign(x))
-exp = _unary("exp", np.exp, "tl.exp({0})", lambda g, y, x: g * y)
-expm1 = _unary("expm1", np.expm1, "expm1({0})", lambda g, y, x: g * exp(x))
-log = _unary("log", np.log, "tl.log({0})", lambda g, y, x: g / x)
-sqrt = _unary("sqrt", np.sqrt, "tl.sqrt({0})", lambda g, y, x: g * (0.5 / y))
-rsqrt = _unary("rsqrt", lambda x: 1 / np.sqrt(x), "tl.rsqrt({0})", lambda g, y, x: g * (-0.5 * y**3))
-sin = _unary("sin", np.sin, "tl.sin({0})", lambda g, y, x: g * cos(x))
-cos: Callable[[Operand], Tensor] = _unary("cos", np.cos, "tl.cos({0})", lambda g, y, x: g * -sin(x))
-erf = _unary("erf", _erf, "tl.erf({0})", lambda g, y, x: g * (2 / math.sqrt(math.pi) * exp(-(x * x))))
-tanh = _unary("tanh", np.tanh, "tanh({0})", lambda g, y, x: g * (1 - y * y))
-relu = _unary("relu", lambda x: np.maximum(x, 0), "larger({0}, 0.0)", lambda g, y, x: g * (y > 0))
-sigmoid = _unary("sigmoid", lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", lambda g, y, x: g * (y * (1 - y)))
-softplus = _unary(
+define("absolute", np.abs, "tl.abs({0})", lambda g, y, x: (g * sign(x),))
+define("exp", np.exp, "tl.exp({0})", lambda g, y, x: (g * y,))
+define("expm1", np.expm1, "expm1({0})", lambda g, y, x: (g * exp(x),))
+define("log", np.log, "tl.log({0})", lambda g, y, x: (g / x,))
+define("sqrt", np.sqrt, "tl.sqrt({0})", lambda g, y, x: (g * (0.5 / y),))
+define("rsqrt", lambda x: 1 / np.sqrt(x), "tl.rsqrt({0})", lambda g, y, x: (g * (-0.5 * y**3),))
+define("sin", np.sin, "tl.sin({0})", lambda g, y, x: (g * cos(x),))
+define("cos", np.cos, "tl.cos({0})", lambda g, y, x: (g * -sin(x),))
+define("erf", _erf, "tl.erf({0})", lambda g, y, x: (g * (2 / math.sqrt(math.pi) * exp(-(x * x))),))
+define("tanh", np.tanh, "tanh({0})", lambda g, y, x: (g * (1 - y * y),))
+define("relu", lambda x: np.maximum(x, 0), "larger({0}, 0.0)", lambda g, y, x: (g * (y > 0),))
+define("sigmoid", lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", lambda g, y, x: (g * (y * (1 - y)),))
+define(
     "softplus",
     lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     "larger({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
-    lambda g, y, x: g * sigmoid(x),
+    lambda g, y, x: (g * sigmoid(x),),
 )
-stop_gradient = _unary("stop_gradient", lambda x: x, "{0}", lambda g, y, x: None)
+define("stop_gradient", lambda x: x, "{0}", lambda g, y, x: (None,))
+
+
+def absolute(x: Operand) -> Tensor:
+    """`|x|`, which `abs(x)` also gives. Its gradient at 0 is 0."""
+    return pointwise("absolute", real(x))
+
+
+def exp(x: Operand) -> Tensor:
+    """`e` to the power `x`. In fp32 it overflows to infinity above about 88."""
+    return pointwise("exp", real(x))
+
+
+def expm1(x: Operand) -> Tensor:
+    """`exp(x) - 1`, which keeps its digits for `x` near 0, where that difference would cancel."""
+    return pointwise("expm1", real(x))
+
+
+def log(x: Operand) -> Tensor:
+    """The natural logarithm: minus infinity at 0, and NaN below."""
+    return pointwise("log", real(x))
+
+
+def sqrt(x: Operand) -> Tensor:
+    """The square root, and NaN below 0. Its gradient at 0 is infinite, so add a small number to a sum of squares."""
+    return pointwise("sqrt", real(x))
+
+
+def rsqrt(x: Operand) -> Tensor:
+    """`1 / sqrt(x)`, in one instruction on a GPU."""
+    return pointwise("rsqrt", real(x))
+
+
+def sin(x: Operand) -> Tensor:
+    """The sine of `x`, in radians."""
+    return pointwise("sin", real(x))
+
+
+def cos(x: Operand) -> Tensor:
+    """The cosine of `x`, in radians."""
+    return pointwise("cos", real(x))
+
+
+def erf(x: Operand) -> Tensor:
+    """The error function: `2 / sqrt(pi)` times the integral of `exp(-t²)` from 0 to `x`. It runs from -1 to 1."""
+    return pointwise("erf", real(x))
+
+
+def tanh(x: Operand) -> Tensor:
+    """The hyperbolic tangent, which runs from -1 to 1."""
+    return pointwise("tanh", real(x))
+
+
+def relu(x: Operand) -> Tensor:
+    """`max(x, 0)`. Its gradient at 0 is 0, and a NaN stays one."""
+    return pointwise("relu", real(x))
+
+
+def sigmoid(x: Operand) -> Tensor:
+    """`1 / (1 + exp(-x))`, which runs from 0 to 1."""
+    return pointwise("sigmoid", real(x))
+
+
+def softplus(x: Operand) -> Tensor:
+    """`log(1 + exp(x))`, a smooth ReLU, computed so that it never overflows."""
+    return pointwise("softplus", real(x))
+
+
+def stop_gradient(x: Operand) -> Tensor:
+    """`x` itself, which differentiation treats as a constant: no gradient flows back through it."""
+    return pointwise("stop_gradient", real(x))
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    """The larger of each pair. In a tie the gradient goes to `b`."""
+    """The larger of each pair of elements, or NaN if either is. In a tie the gradient goes to `b`."""
     return pointwise("maximum", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    """The smaller of each pair. In a tie the gradient goes to `b`."""
+    """The smaller of each pair of elements, or NaN if either is. In a tie the gradient goes to `b`."""
     return pointwise("minimum", a, b)
 
 
@@ -109,7 +168,7 @@ def sign(x: Tensor) -> Tensor:
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    """`a` where the condition holds (or is above zero), and `b` elsewhere."""
+    """`a` where the condition holds (or is above zero), and `b` elsewhere. Both are computed for every element."""
     if not isinstance(condition, Tensor):
         kind = type(condition).__name__
         raise InputError(f"The condition of where must be a tensor, got {kind}. Tensors compare with < <= > and >=.")

@@ -7,17 +7,17 @@ from hotloop.ops.tensor import Tensor, real
 
 
 def row_sum(x: Tensor) -> Tensor:
-    """The sum of each row, as one column."""
+    """The sum of each row: from (rows, width) to (rows, 1). True comparisons count as 1."""
     return real(x) if x.width == 1 else Tensor("row_sum", (real(x),), x.rows, 1, DType.REAL)
 
 
 def row_mean(x: Tensor) -> Tensor:
-    """The mean of each row, as one column."""
+    """The mean of each row: from (rows, width) to (rows, 1)."""
     return row_sum(x) / x.width
 
 
 def row_max(x: Tensor) -> Tensor:
-    """The maximum of each row, as one column. Tied elements share the gradient."""
+    """The maximum of each row: from (rows, width) to (rows, 1). Tied elements share the gradient."""
     return real(x) if x.width == 1 else Tensor("row_max", (real(x),), x.rows, 1, DType.REAL)
 
 

@@ -43,7 +43,7 @@ OPS: dict[str, Op] = {}
 
 def settings_of(value: Value) -> dict[str, Any]:
     """The attributes that an op's meaning takes. The results of one opaque op have them in common."""
-    return {name: setting for name, setting in value.attributes.items() if name not in ("result", "again")}
+    return {name: setting for name, setting in value.attributes.items() if name not in ("result", "recomputed")}
 
 
 def kind_of(value: Value) -> Kind:

@@ -126,7 +126,10 @@ def broadcast(op: str, inputs: tuple[Tensor, ...], dtype: DType) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
-    """`a @ b`, or `a @ b.T`. `b` is a parameter, or is computed from parameters."""
+    """`a @ b`, from (rows, n) and (n, width) to (rows, width). With `transpose_b`, `b` is (width, n).
+
+    `b` is a parameter, or is computed from parameters.
+    """
     a, b = real(a), real(b)
     if "constant" in (a.op, b.op):
         raise InputError("A product takes two tensors. Multiply by a number with *.")

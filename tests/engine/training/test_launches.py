@@ -24,13 +24,17 @@ def step_launches(setting, widths, activation, dropout=0.0):
     return launches(trainer)
 
 
-def test_an_unusual_shape_with_gelu_and_dropout_gets_the_same_fusions(cuda_setting):
-    plain = step_launches(cuda_setting, (28, 1024, 1024, 1), "relu")
-    assert step_launches(cuda_setting, (54, 600, 300, 7), "gelu", dropout=0.1) <= plain
-    assert plain <= 8  # three large products, the three stretches around them, the update, and one to spare
+def test_two_hidden_layers_take_seven_launches(cuda_setting):
+    """Three large products in the library, the three stretches around them, and the update."""
+    assert step_launches(cuda_setting, (28, 1024, 1024, 1), "relu") == 7
+
+
+def test_an_unusual_shape_with_gelu_and_dropout_takes_six(cuda_setting):
+    """The product that gives the first layer's gradient is shallow enough to share a kernel with what follows it."""
+    assert step_launches(cuda_setting, (54, 600, 300, 7), "gelu", dropout=0.1) == 6
 
 
 @pytest.mark.parametrize("activation", [mish, leaky])
-def test_an_activation_from_public_ops_takes_as_few_launches_as_gelu(activation, cuda_setting):
+def test_an_activation_from_public_ops_takes_as_many_launches_as_gelu(activation, cuda_setting):
     widths = (54, 130, 100, 7)
-    assert step_launches(cuda_setting, widths, activation) <= step_launches(cuda_setting, widths, "gelu")
+    assert step_launches(cuda_setting, widths, activation) == step_launches(cuda_setting, widths, "gelu")

@@ -54,7 +54,8 @@ class CpuProgram:
                 kernel.run(arrays)
 
     def timings(self, tables: Memory) -> list[Timing]:
-        arrays, found = self._arrays | {value: tables[name_of(value)] for value in self._tables}, []
+        arrays = self._arrays | {value: tables[name_of(value)] for value in self._tables}
+        found = []
         for kernel in self._kernels:
             region = kernel.region
             with np.errstate(all="ignore"):

@@ -19,6 +19,7 @@ from hotloop.compiler.fuse import fuse
 from hotloop.compiler.regions import PinnedGraph
 from hotloop.ops import Tensor
 from hotloop.ops.random import SHUFFLE_ROUNDS, half_bits
+from hotloop.sizes import ceil_div
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.runtime.gpu import Gpu
@@ -65,11 +66,13 @@ class CudaBackend:
         self.gpu.fill(array, number)
 
     def shuffle(self, order: Array, key: int) -> None:
-        count, table, block = len(order), Buffer("order", 0, 1, "i32", "table"), 128
+        table = Buffer("order", 0, 1, "i32", "table")
+        count = len(order)
+        block = 128
         launch = kernel_launch(
             kernel_file("shuffle"),
             "shuffle",
-            (-(-count // block),),
+            (ceil_div(count, block),),
             {"order": table, "count": count, "key": key, "bits": half_bits(count)},
             writes=(table,),
             overlaps=False,

@@ -8,6 +8,8 @@ from functools import cache, cached_property
 from importlib import resources
 from typing import ClassVar, Literal, TypeAlias
 
+from hotloop.sizes import round_up
+
 ALGORITHMS = 8  # how many of cuBLASLt's suggestions are considered: its first is often not its fastest
 _ITEM_BYTES = {"bf16": 2, "fp32": 4, "i32": 4, "i1": 1}
 
@@ -136,7 +138,8 @@ class ProductShape:
     @property
     def matrices(self) -> list[tuple[int, int, int]]:
         """The rows, columns and pitch of a, b and out, as they lie in memory."""
-        (rows, width), depth = self.out, self.depth
+        rows, width = self.out
+        depth = self.depth
         a = (depth, rows) if self.transpose_a else (rows, depth)
         b = (width, depth) if self.transpose_b else (depth, width)
         return [(*a, self.pitches[0]), (*b, self.pitches[1]), (rows, width, width)]
@@ -186,8 +189,9 @@ class AttentionShape:
     @property
     def workspace_bytes(self) -> int:
         """Room for the queries' gradient and a sum for each query, in fp32 and in whole tiles."""
-        queries = self.count * self.heads * -(-self.query_length // 128) * 128
-        return (1 << 16) + 4 * queries * (self.head_size + 2) * (self.task == "gradients")
+        queries = self.count * self.heads * round_up(self.query_length, 128)
+        sums = 4 * queries * (self.head_size + 2) if self.task == "gradients" else 0
+        return (1 << 16) + sums
 
 
 @dataclass(frozen=True)

@@ -53,14 +53,16 @@ class Layout:
             Buffer(master.name.replace("parameter", "mirror", 1), master.rows, master.pitch, "bf16", "buffer")
         )
 
-    def beside(self, value: Value, wanted: Buffer) -> Buffer:
+    def auxiliary(self, value: Value, wanted: Buffer) -> Buffer:
         """Memory that goes with a value and is no part of the graph, such as what attention keeps for its gradient."""
         return self._buffers.setdefault(f"{wanted.name} {value.serial}", wanted)
 
     def result(self, region: Region, place: int, like: Value) -> Buffer:
         """The memory of one result of an op that has several. Its kernel writes even those that nothing reads."""
         found = (self.buffer(x) for x in region.members if x.attributes["result"] == place)
-        return next(found, None) or self.beside(region.members[0], replace(self.buffer(like), name=f"unused {place}"))
+        return next(found, None) or self.auxiliary(
+            region.members[0], replace(self.buffer(like), name=f"unused {place}")
+        )
 
     def _named(self, buffer: Buffer) -> Buffer:
         return self._buffers.setdefault(f"{buffer.home} {buffer.name}", buffer)

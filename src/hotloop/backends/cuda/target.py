@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hotloop.compiler.regions import FusionRules
+from hotloop.sizes import round_up
 
 
 @dataclass(frozen=True)
@@ -43,5 +44,4 @@ class Target:
 
 def padded(size: int) -> int:
     """Rows start on 16 bytes, as tensor cores need, and long ones on a cache line. A single column stays a vector."""
-    unit = 1 if size == 1 else 8 if size <= 512 else 64
-    return -(-size // unit) * unit
+    return 1 if size == 1 else round_up(size, 8 if size <= 512 else 64)

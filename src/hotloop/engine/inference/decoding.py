@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from hotloop import ops
 from hotloop.compiler.simplify import rewrite
 from hotloop.engine.feeds.corpus import BatchShape, gather_batch
+from hotloop.engine.inference.cut import cut_at_source
 from hotloop.engine.inference.sequence_prediction import run_bounds
 from hotloop.engine.network import Network, token_rows
 from hotloop.errors import InputError
-from hotloop.ir import DType, Rows, ordered
+from hotloop.ir import ONE, DType, Rows, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.activations import below_row_max
 from hotloop.ops.attention import cached_attention
@@ -52,26 +52,30 @@ class DecodingGraphs:
     commit: list[Tensor]
 
 
-def _whole(name: str, rows: Rows | None = None, width: int = 1) -> Tensor:
-    return buffer(name, dtype=DType.INT) if rows is None else buffer(name, rows, width, DType.INT)
+def _int_buffer(name: str, rows: Rows = ONE, width: int = 1) -> Tensor:
+    return buffer(name, rows, width, DType.INT)
 
 
 def decoding_graphs(network: Network, shape: DecodingShape) -> DecodingGraphs:
-    rows, position = shape.rows, _whole("position")
-    ancestry, history = _whole("ancestry", rows, shape.length), _whole("history", rows, shape.length)
+    rows = shape.rows
+    position = _int_buffer("position")
+    history = _int_buffer("history", rows, shape.length)  # each row's tokens so far
+    ancestry = _int_buffer("ancestry", rows, shape.length)  # for each of those, the row that wrote it to the caches
     source = gather_batch(network, shape.source, *run_bounds())[0].sequences
-    target = Sequences(_whole("token", rows), row_index(rows) * 0 + position, shape.source.count, shape.beam)
+    target = Sequences(_int_buffer("token", rows), row_index(rows) * 0 + position, shape.source.count, shape.beam)
     (logits,) = network.trace([source, target], lambda outputs: [outputs], training=False)
-    kept_type = DType.BF16 if network.backend.precision == "bf16" else DType.REAL
-    logits, encode = _incremental(logits, rows, ancestry, position, kept_type)
+    stored_as = DType.BF16 if network.backend.precision == "bf16" else DType.REAL
+    logits, encoded = cut_at_source(logits, stored_as)
+    logits = _with_caches(logits, ancestry, position, stored_as)
+    encode = [assign(slot, value) for slot, value in encoded.items()]
 
     parent, token, score, length = _choice(logits, shape, position)
     now = equal(column_index(shape.length), position)
     state = [
-        (_whole("token", rows), token),
+        (_int_buffer("token", rows), token),
         (buffer("score", rows), score),
-        (_whole("length", rows), length),
-        (_whole("ended", rows), ops.where(equal(token, _whole("end")), token * 0 + 1, 0)),
+        (_int_buffer("length", rows), length),
+        (_int_buffer("ended", rows), ops.where(equal(token, _int_buffer("end")), token * 0 + 1, 0)),
         (ancestry, ops.where(now, parent, take(ancestry, parent))),
         (history, ops.where(now, token, take(history, parent))),
         (position, position + 1),
@@ -82,51 +86,39 @@ def decoding_graphs(network: Network, shape: DecodingShape) -> DecodingGraphs:
     return DecodingGraphs(encode, choose, commit)
 
 
-def _incremental(
-    logits: Tensor, rows: Rows, ancestry: Tensor, position: Tensor, kept_type: DType
-) -> tuple[Tensor, list[Tensor]]:
-    """The model for one token a row, and the stores that compute beforehand what it reads of the source."""
-    kept: dict[Tensor, Tensor] = {}
+def _with_caches(logits: Tensor, ancestry: Tensor, position: Tensor, stored_as: DType) -> Tensor:
+    """The decoder for one token a row: each attention to the target reads the earlier tokens from a cache."""
+    rows = logits.rows
     caches: list[Tensor] = []
 
-    def keep(value: Tensor) -> Tensor:
-        if not value.inputs:
-            return value
-        dtype = kept_type if value.dtype is DType.REAL else value.dtype
-        return kept.setdefault(value, buffer(f"kept {len(kept)}", value.rows, value.width, dtype))
-
     def rule(value: Tensor) -> Tensor:
-        if value.op != "attention" or (value.inputs[0].rows != rows and value.inputs[1].rows != rows):
+        if value.op != "attention" or value.inputs[1].rows != rows:
             return value
-        pattern, (queries, memory, *rest) = value.attributes["pattern"], cast(Sequence[Tensor], value.inputs)
-        if memory.rows != rows:
-            return Tensor(
-                value.op, (queries, *map(keep, (memory, *rest))), rows, value.width, value.dtype, value.attributes
-            )
+        pattern = value.attributes["pattern"]
         if not pattern.causal:
             raise InputError("To generate, all attention to the target must be causal.")
         slots = Rows(rows.size * ancestry.width, "cache")
-        caches.append(buffer(f"cache {len(caches)}", slots, 2 * value.width, kept_type))
-        return cached_attention(queries, caches[-1], ancestry, position, pattern.heads)
+        caches.append(buffer(f"cache {len(caches)}", slots, 2 * value.width, stored_as))
+        return cached_attention(value.inputs[0], caches[-1], ancestry, position, pattern.heads)
 
-    (logits,) = rewrite([logits], rule)
-    return logits, [assign(slot, value) for value, slot in kept.items()]
+    return rewrite([logits], rule)[0]
 
 
 def _choice(logits: Tensor, shape: DecodingShape, position: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each row: the row that it continues, its new token, and then its summed log probability and its length."""
-    rows, word = shape.rows, column_index(logits.width)
-    ended, length = _whole("ended", rows), _whole("length", rows)
+    rows = shape.rows
+    word = column_index(logits.width)
+    ended, length = _int_buffer("ended", rows), _int_buffer("length", rows)
     gain = _perturbed(logits, shape, position) if shape.sampled else ops.log_softmax(logits)
     # A beam that has ended repeats the end token for nothing, and one at its limit may take no other.
-    closed = ops.maximum(ended, ops.where(position >= _whole("limit", rows), ended * 0 + 1, 0))
-    gain = ops.where(equal(word, _whole("end")), ops.where(ended, 0.0, gain), ops.where(closed, IMPOSSIBLE, gain))
+    closed = ops.maximum(ended, ops.where(position >= _int_buffer("limit", rows), ended * 0 + 1, 0))
+    gain = ops.where(equal(word, _int_buffer("end")), ops.where(ended, 0.0, gain), ops.where(closed, IMPOSSIBLE, gain))
     length = length + 1 - ended
     penalty = ops.exp(ops.log(length) * buffer("length_penalty"))
     total = gain if shape.sampled else gain + buffer("score", rows)
     parent, token, ranked = best(ops.maximum(total, IMPOSSIBLE) / penalty, shape.beam)
     # Where there are fewer continuations than beams, the spare rows end at once.
-    token = ops.where(ranked * take(penalty, parent) > IMPOSSIBLE / 2, token, _whole("end"))
+    token = ops.where(ranked * take(penalty, parent) > IMPOSSIBLE / 2, token, _int_buffer("end"))
     return parent, token, ranked * take(penalty, parent), take(length, parent)
 
 
@@ -135,9 +127,9 @@ def _perturbed(logits: Tensor, shape: DecodingShape, position: Tensor) -> Tensor
     scores = below_row_max(logits) / buffer("temperature")
     if shape.filtered:
         weights = ops.exp(scores)
-        least = cutoff(weights, _whole("top_k"), buffer("top_p"))
+        least = cutoff(weights, _int_buffer("top_k"), buffer("top_p"))
         scores = ops.where(weights >= least, ops.log(ops.maximum(weights, 1e-37)), IMPOSSIBLE / 4)
-    bits = mix(mix(_whole("stream", shape.rows), position), column_index(logits.width))
+    bits = mix(mix(_int_buffer("stream", shape.rows), position), column_index(logits.width))
     chance = ops.minimum(ops.maximum(real(bits) * 2**-32 + 0.5, 2**-25), 1 - 2**-24)
     return ops.maximum(scores, IMPOSSIBLE / 4) - ops.log(-ops.log(chance))
 

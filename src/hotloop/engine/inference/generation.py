@@ -25,6 +25,8 @@ WIDEST_BEAM = 256
 LONGEST_OUTPUT = 16384
 _MOST_ROWS = {"cpu": 128, "cuda": 2048}  # a batch runs until its last row ends, and only a GPU has width to spare
 _MOST_CACHED_TOKENS = 1 << 18
+_LEAST_LENGTH = 64  # nearly all sentences fit, and so share one shape
+_TOKENS_PER_SOURCE = 32  # a batch of sources that are longer on average holds fewer of them
 _STEPS_PER_LOOK = {"cpu": 1, "cuda": 8}  # between two checks of whether every row has ended
 _TYPES = {DType.REAL: np.float32, DType.INT: np.int32, DType.BF16: ml_dtypes.bfloat16}
 
@@ -83,11 +85,13 @@ class _Decoder:
         self._replay = backend.record(step, {})
 
     def run(self, tables: Memory, scalars: dict[str, float], limits: NDArray[Any], streams: NDArray[Any]) -> list[Any]:
-        backend, shape, beam = self._backend, self._shape, self._shape.beam
+        backend, shape = self._backend, self._shape
+        beam = shape.beam
         for name, number in (scalars | {"position": 0}).items():
             if name in self.buffers:
                 backend.fill(self.buffers[name], number)
-        row, spare = np.arange(shape.rows.size), (0, shape.source.count - len(limits))
+        row = np.arange(shape.rows.size)
+        spare = (0, shape.source.count - len(limits))  # the padding of a batch that is not full
         columns = {
             "score": np.where(row % beam, IMPOSSIBLE, 0),  # all of a source's beams start alike, so one stands for them
             "ended": row >= len(limits) * beam,
@@ -98,7 +102,8 @@ class _Decoder:
         for name in columns.keys() & self.buffers.keys():
             backend.write(self.buffers[name], columns[name][:, None])
         self._encode.run(tables)
-        steps, stride = int(limits.max()) + 1, _STEPS_PER_LOOK[backend.device]
+        steps = int(limits.max()) + 1
+        stride = _STEPS_PER_LOOK[backend.device]
         for done in range(0, steps, stride):
             self._replay(min(stride, steps - done))
             if backend.read(self.buffers["ended"]).all():
@@ -117,8 +122,9 @@ class Generator:
         self._decoders: Recent[_Decoder] = Recent()
 
     def __call__(self, sources: Flat, search: Search, max_length: Any, seed: int) -> list[NDArray[np.int32]]:
-        network, count = self._network, len(sources.lengths)
-        if max(search.start_id + 1 - network.vocabularies[1], search.end_id + 1 - network.output_width) > 0:
+        network = self._network
+        count = len(sources.lengths)
+        if search.start_id >= network.vocabularies[1] or search.end_id >= network.output_width:
             raise InputError(f"start_id and end_id must be in the vocabulary, got {search.start_id}, {search.end_id}.")
         limits = as_indices(np.atleast_1d(max_length), "max_length", LONGEST_OUTPUT + 1, "length")[:, 0]
         if len(limits) not in (1, count):
@@ -127,7 +133,8 @@ class Generator:
             return []
         # Sources of like length share a batch, since their outputs end at about the same step.
         order = np.argsort(sources.lengths, kind="stable")
-        limits, ordered = np.broadcast_to(limits, count)[order], sources.select(order)
+        limits = np.broadcast_to(limits, count)[order]
+        ordered = sources.select(order)
         shape = self._shape(ordered, search, int(limits.max()))
         decoder = self._decoders.get(shape, partial(_Decoder, network, shape))
         tables = resident_tables(network, [ordered], even=False)
@@ -147,17 +154,22 @@ class Generator:
         return [outputs[place] for place in np.argsort(order)]
 
     def _shape(self, sources: Flat, search: Search, limit: int) -> DecodingShape:
-        network, length, longest = (
-            self._network,
-            max(64, next_power_of_two(limit + 1)),
-            next_power_of_two(sources.longest),
-        )
-        rows = min(
+        """Each size is rounded up to one of a few, because every new shape compiles three programs."""
+        network = self._network
+        beam = int(search.beam)
+        length = max(_LEAST_LENGTH, next_power_of_two(limit + 1))
+        longest = max(_LEAST_LENGTH, next_power_of_two(sources.longest))
+        most_rows = min(
             _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
         )
-        wanted = 4 ** -(-(len(sources.lengths) - 1).bit_length() // 2)
-        beam = int(search.beam)
-        count = min(wanted, next_power_of_two(rows // beam))
-        longest = max(64, longest)
-        source = BatchShape(count, (max(longest, 32 * count),), (longest,))
+        count = min(_next_power_of_four(len(sources.lengths)), next_power_of_two(most_rows // beam))
+        source_tokens = max(longest, _TOKENS_PER_SOURCE * count)
+        source = BatchShape(count, (source_tokens,), (longest,))
         return DecodingShape(source, beam, length, bool(search.temperature), search.filtered)
+
+
+def _next_power_of_four(size: int) -> int:
+    power = 1
+    while power < size:
+        power *= 4
+    return power

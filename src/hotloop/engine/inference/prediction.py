@@ -66,7 +66,8 @@ class TablePredictor:
     def __init__(self, network: Network, width: int, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
         self._network, self._width, self._finish = network, width, finish
         largest = max(_CAPACITIES[0], LARGEST_OUTPUT // network.output_width)
-        self._capacities, self._batch_size = [size for size in _CAPACITIES if size <= largest], batch_size
+        self._capacities = [size for size in _CAPACITIES if size <= largest]
+        self._batch_size = batch_size
         self._programs: dict[int, Program] = {}
         self.last_program: Program | None = None
 
@@ -108,7 +109,9 @@ class TablePredictor:
             start += capacity
 
     def _compile(self, capacity: int, tables: Memory) -> Program:
-        network, row, live = self._network, row_index(Rows(capacity, "rows")), buffer("live", dtype=DType.INT)
+        network = self._network
+        row = row_index(Rows(capacity, "rows"))
+        live = buffer("live", dtype=DType.INT)
         features = take(table("features", self._width), minimum(row, live - 1))
 
         def finish(outputs: Tensor) -> list[Tensor]:

@@ -36,8 +36,10 @@ class SequencePredictor:
         self.last_program: Program | None = None
 
     def __call__(self, inputs: list[Flat], out: Any, run: Runner) -> Any:
-        network, side, examples = self._network, self._network.output_side, len(inputs[0].lengths)
-        backend, width = network.backend, network.output_width
+        network = self._network
+        backend = network.backend
+        side, width = network.output_side, network.output_width
+        examples = len(inputs[0].lengths)
         on_gpu = all(is_on_gpu(flat.values) for flat in inputs) and backend.device == "cuda"
         starts = np.arange(examples + 1) if side is None else inputs[side].offsets
         stacked = side is not None and inputs[side].is_array
@@ -67,7 +69,8 @@ class SequencePredictor:
         return even or packed_shape(inputs, rows // 4, [rows] * len(inputs))
 
     def _compile(self, shape: BatchShape, memory: Memory) -> Program:
-        network, (first, stop) = self._network, run_bounds()
+        network = self._network
+        first, stop = run_bounds()
         packed = gather_batch(network, shape, first, stop)
         live = stop - first if network.output_side is None else packed[network.output_side].live
 

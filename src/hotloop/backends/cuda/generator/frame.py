@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hotloop.backends.cuda.generator.tilings import Outline, Tiling, covering
 from hotloop.backends.cuda.launches import Buffer
 from hotloop.backends.cuda.target import padded
+from hotloop.sizes import ceil_div
 
 
 @dataclass
@@ -48,10 +49,10 @@ class Frame:
         self.program, self.round, self.piece = Block(), Block(), Block()
         self.arguments: dict[str, Buffer | int] = {}
         self._count = 0
-        pieces = -(-padded(shape.width) // tiling.columns) if shape.is_wide else 1
+        pieces = ceil_div(padded(shape.width), tiling.columns) if shape.is_wide else 1
         self.in_pieces = shape.whole_rows and pieces > 1
         self.strips = 1 if self.in_pieces else pieces
-        self.row_programs = -(-shape.rows // (tiling.rows * tiling.rounds))
+        self.row_programs = ceil_div(shape.rows, tiling.rows * tiling.rounds)
         self.row = Axis("row", tiling.rows, self.row_programs * tiling.rounds * tiling.rows)
         self._wide = Axis("column", tiling.columns, pieces * tiling.columns)
         self.program.lines += [
@@ -69,8 +70,10 @@ class Frame:
 
     def columns(self, width: int) -> Axis | None:
         """The axis of a width. A single column has none."""
-        if width == 1 or self.is_wide(width):
-            return None if width == 1 else self._wide
+        if width == 1:
+            return None
+        if self.is_wide(width):
+            return self._wide
         tile = covering(width)
         return Axis(self.define(self.program, f"tl.arange(0, {tile})", "narrow"), tile, tile)
 
@@ -103,7 +106,8 @@ class Frame:
 
         Each step is an axis, the side of the tile that it runs along, and whether it counts the buffer's rows.
         """
-        pointer, conditions = self.argument(buffer), []
+        pointer = self.argument(buffer)
+        conditions = []
         for axis, side, counts_rows in steps:
             if axis is None:
                 continue

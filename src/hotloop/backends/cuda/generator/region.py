@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Frame, mask
-from hotloop.backends.cuda.generator.tilings import Tiling, outline
+from hotloop.backends.cuda.generator.tilings import WARP, Tiling, outline
 from hotloop.backends.cuda.generator.values import TileValues
 from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_file, kernel_launch
 from hotloop.backends.cuda.layout import Layout
@@ -12,8 +12,9 @@ from hotloop.compiler.memory_plan import overwritable
 from hotloop.compiler.regions import Region, sums_rows
 from hotloop.ir import ONE, Value
 from hotloop.ops.registry import Kind, kind_of
+from hotloop.sizes import ceil_div
 
-_ELEMENTS_PER_WARP = 32 * 8  # side by side in a row, at 16 bytes of bf16 a thread
+_ELEMENTS_PER_WARP = WARP * 8  # side by side in a row, at 16 bytes of bf16 a thread
 
 
 def generate(layout: Layout, region: Region, tiling: Tiling) -> list[Launch]:
@@ -56,7 +57,8 @@ class _Writer:
         return [self._launch(), *self._finishers]
 
     def _launch(self) -> KernelLaunch:
-        frame, tiling, region, layout = self._frame, self._tiling, self._region, self._layout
+        frame, tiling = self._frame, self._tiling
+        region, layout = self._region, self._layout
         name = "_".join(["fused", *list(dict.fromkeys(x.op for x in region.members))[:4]])
         launch = kernel_launch(
             frame.source(name),
@@ -71,7 +73,7 @@ class _Writer:
             operations=product_operations(region.members),
         )
         # In a tile with fewer elements than threads, several threads load each, and one could see another's store.
-        if not frame.shape.is_wide or tiling.rows * tiling.columns < 32 * tiling.warps:
+        if not frame.shape.is_wide or tiling.rows * tiling.columns < WARP * tiling.warps:
             return launch
         whole = {x for member in region.members for x in layout.graph.read_whole(member)}
         overwrites = {}
@@ -88,7 +90,8 @@ class _Writer:
         return ["(strip == 0)"] if self._frame.strips > 1 and not any(map(self._frame.is_wide, widths)) else []
 
     def _store(self, sink: Value, source: Value) -> str:
-        frame, buffer = self._frame, self._destination(sink)
+        frame = self._frame
+        buffer = self._destination(sink)
         rows = frame.row if sink.rows != ONE else None
         by_rows = sink.op != "column_major"
         steps = (rows, DOWN, by_rows), (frame.columns(sink.width), ACROSS, not by_rows)
@@ -106,7 +109,8 @@ class _Writer:
         return f"tl.store({pointer}, {value}{mask(conditions)})"
 
     def _scatter(self, store: Value, scatter: Value) -> str:
-        frame, buffer = self._frame, self._destination(store)
+        frame = self._frame
+        buffer = self._destination(store)
         x, index = scatter.inputs
         pointer, conditions = frame.address(buffer, (frame.columns(x.width), ACROSS, False))
         pointer += f" + {frame.row_offset(buffer, self._values.name(index))}"
@@ -120,22 +124,26 @@ class _Writer:
         tiles = [axis.tile if (axis := frame.columns(x.width)) else 1 for x in value.inputs]
         if len(tiles) == 2 and 1 not in tiles:
             # The longer side goes down the result, where Hopper's tensor cores need at least 64.
-            order = 1 if tiles[0] >= tiles[1] else -1
-            left, right = terms[::order]
-            total = frame.variable(frame.program, f"tl.zeros({tuple(tiles[::order])}, tl.float32)", "total")
+            flipped = tiles[0] < tiles[1]
+            left, right = reversed(terms) if flipped else terms
+            total = frame.variable(frame.program, f"tl.zeros({max(tiles), min(tiles)}, tl.float32)", "total")
             frame.round.lines.append(f"{total} = {self._values.dot(f'tl.trans({left})', right, total)}")
-            return total if order == 1 else f"tl.trans({total})"
-        width, term = max(tiles), " * ".join(terms)
+            return f"tl.trans({total})" if flipped else total
+        width = max(tiles)
+        term = " * ".join(terms)
+        finish = "tl.sum({}, 0)"
         if frame.shape.has_product or frame.shape.has_dots:
-            kept, finish = tiling.rows, "tl.sum({}, 0)"
+            kept = tiling.rows
         else:  # each thread adds up its own rows, and threads meet only once, at the end
             kept = max(1, min(tiling.rows, tiling.warps * _ELEMENTS_PER_WARP // width))
             term = f"folded(tl.broadcast_to({term}, ({tiling.rows}, {width})), {kept})"
-            finish = f"column_sums({{}}, {kept.bit_length() - 1})" if width >= 128 else "tl.sum({}, 0)"
+            if width >= 128:
+                finish = f"column_sums({{}}, {kept.bit_length() - 1})"
         if tiling.rounds == 1:
             return frame.variable(frame.round, finish.format(term), "total")
-        if kept * width > 16 * 32 * tiling.warps:  # too many registers
-            kept, term = 1, f"{finish.format(term)}[None, :]"
+        if kept * width > 16 * WARP * tiling.warps:  # over 16 running sums a thread take too many registers
+            kept = 1
+            term = f"{finish.format(term)}[None, :]"
         total = frame.variable(frame.program, f"tl.zeros(({kept}, {width}), tl.float32)", "total")
         frame.round.lines.append(f"{total} += {term}")
         return finish.format(total)
@@ -144,7 +152,8 @@ class _Writer:
         """Writes a program's total: with atomics, directly if it is the only one, or else as a partial sum."""
         frame, target = self._frame, self._layout.target
         buffer = destination = self._layout.buffer(sink)
-        adds, size = sink.op == "add_to", buffer.rows * buffer.pitch
+        adds = sink.op == "add_to"
+        size = buffer.rows * buffer.pitch
         in_parts = frame.row_programs > 1 and (target.deterministic or not adds)
         if in_parts:
             buffer = Buffer("partials", frame.row_programs, size, "fp32", scratch=True)
@@ -176,7 +185,7 @@ def _sum_partials(partials: Buffer, total: Buffer, adds: bool, overlaps: bool) -
     return kernel_launch(
         kernel_file("partial_sums"),
         "sum_partials",
-        (-(-partials.pitch // 32),),
+        (ceil_div(partials.pitch, 32),),
         arguments,
         writes=(total,),
         overlaps=overlaps,

@@ -1,12 +1,20 @@
-"""The tilings of a region, the likeliest first. The last of a list needs the least shared memory."""
+"""The tilings of a region, the likeliest first. The last of a list needs the least shared memory.
 
-from dataclasses import dataclass
+The first that fits the card is the default, and tuning times the first two. The lists were chosen by timing on Hopper,
+and each entry says what it trades. Three limits shape them all: tensor cores need sides of 16, a thread has 255
+registers, and the card is idle unless every multiprocessor has a program.
+"""
+
+from dataclasses import dataclass, replace
 
 from hotloop.backends.cuda.layout import stored_rows
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.compiler.regions import PinnedGraph, Region, Role
 from hotloop.ops.registry import Kind, kind_of
-from hotloop.sizes import next_power_of_two
+from hotloop.sizes import ceil_div, next_power_of_two, round_up
+
+WARP = 32  # threads
+_MOST_WARPS = 16  # more would leave each thread under 128 registers
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,25 @@ class Tiling:
     flipped: bool = False
 
     def __str__(self) -> str:
-        tile = f"{self.rows}x{self.columns}" + (f"x{self.depth}" if self.depth else "") + "'" * self.flipped
-        return f"{tile}, {self.warps} warps, {self.rounds} rounds, {self.stages} stages"
+        depth = f"x{self.depth}" if self.depth else ""
+        prime = "'" if self.flipped else ""
+        work = f"{self.warps} warps, {self.rounds} rounds, {self.stages} stages"
+        return f"{self.rows}x{self.columns}{depth}{prime}, {work}"
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """A tiling before it is fitted to a region's rows and width.
+
+    programs: for each multiprocessor, where a program takes many tiles, so that it loads its weights and adds its sums
+        to memory only once. With None there is a program for each tile.
+    """
+
+    rows: int
+    columns: int
+    warps: int = 4
+    stages: int = 1
+    programs: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,103 +103,125 @@ def tilings(shape: Outline, target: Target, resident: int) -> list[Tiling]:
 
 
 def _rows(shape: Outline, wanted: int) -> int:
-    least = 16 if shape.has_dots or shape.has_product else 8 if shape.transposes else 1
+    least = 1
+    if shape.has_dots or shape.has_product:
+        least = 16
+    elif shape.transposes:
+        least = 8  # a column of eight fp32 numbers fills a 32-byte sector of memory
     return max(least, min(wanted, next_power_of_two(shape.rows)))
 
 
 def _columns(shape: Outline, wanted: int) -> int:
-    """At most `wanted`, and less where that leaves over an eighth of the last tile's row empty."""
+    """At most `wanted`, and less where the last tile would reach over an eighth of the width past its end."""
     if not shape.is_wide:
         return covering(shape.width)
     width = padded(shape.width)
     columns = min(wanted, covering(width))
-    while columns > 64 and -width % columns > width // 8:
+    while columns > 64 and round_up(width, columns) - width > width // 8:
         columns //= 2
     return columns
 
 
-def _in_rounds(
-    shape: Outline, target: Target, rows: int, columns: int, warps: int, programs: int, stages: int
-) -> Tiling:
-    """With about `programs` programs a multiprocessor, each of which adds its sums to memory once."""
-    strips = 1 if shape.whole_rows else -(-padded(shape.width) // columns)
-    rounds = -(-shape.rows // rows // max(1, programs * target.card.multiprocessors // strips))
-    return Tiling(rows, columns, warps, rounds, stages if rounds > 1 else 1)
+def _in_rounds(shape: Outline, target: Target, wish: _Wish) -> Tiling:
+    """Shares the tiles among the programs. Stages overlap one round's loads with the last, so they need several."""
+    rows = _rows(shape, wish.rows)
+    if wish.programs is None:
+        return Tiling(rows, wish.columns, wish.warps)
+    strips = 1 if shape.whole_rows else ceil_div(padded(shape.width), wish.columns)
+    programs_per_strip = max(1, wish.programs * target.card.multiprocessors // strips)
+    rounds = ceil_div(ceil_div(shape.rows, rows), programs_per_strip)
+    return Tiling(rows, wish.columns, wish.warps, rounds, wish.stages if rounds > 1 else 1)
 
 
 def _for_product(shape: Outline, target: Target) -> list[Tiling]:
-    depth = 64 if target.precision == "bf16" else 32
-    if shape.whole_rows:
-        tiles = [(64, 0, 8, 4), (32, 0, 4, 3), (32, 0, 4, 2)]
-    elif -(-shape.rows // 64) * -(-shape.width // 128) < target.card.multiprocessors // 2:
-        tiles = [(64, 64, 4, 4), (32, 64, 4, 3)]
-    elif -(-shape.rows // 128) * -(-shape.width // 128) < target.card.multiprocessors:
-        tiles = [(64, 128, 4, 3), (64, 64, 4, 4)]
+    """Larger tiles read each operand fewer times, so they are as large as still gives the whole card work."""
+    multiprocessors = target.card.multiprocessors
+    whole_row = covering(shape.width)
+    if shape.whole_rows:  # 64 rows are the fewest for Hopper's largest instruction, and the others fit smaller cards
+        wishes = [_Wish(64, whole_row, 8, stages=4), _Wish(32, whole_row, stages=3), _Wish(32, whole_row, stages=2)]
+    elif ceil_div(shape.rows, 64) * ceil_div(shape.width, 128) < multiprocessors // 2:
+        wishes = [_Wish(64, 64, stages=4), _Wish(32, 64, stages=3)]
+    elif ceil_div(shape.rows, 128) * ceil_div(shape.width, 128) < multiprocessors:
+        wishes = [_Wish(64, 128, stages=3), _Wish(64, 64, stages=4)]
     else:
-        tiles = [(128, 128, 4, 3), (128, 128, 8, 3), (128, 256, 8, 4), (64, 128, 4, 3)]
+        wishes = [
+            _Wish(128, 128, 4, stages=3),  # two fit a multiprocessor, so one's epilogue overlaps the other's loop
+            _Wish(128, 128, 8, stages=3),  # half the sums for each thread, which leaves registers to a long epilogue
+            _Wish(128, 256, 8, stages=4),
+            _Wish(64, 128, 4, stages=3),
+        ]
+    depth = 64 if target.precision == "bf16" else 32  # 128 bytes, the longest row that shared memory swizzles
     return [
         Tiling(
-            _rows(shape, rows),
-            _columns(shape, columns) if columns else covering(shape.width),
-            warps,
-            1,
-            stages,
-            depth,
-            flipped=shape.has_dots and warps == 8,
+            _rows(shape, wish.rows),
+            whole_row if shape.whole_rows else _columns(shape, wish.columns),
+            wish.warps,
+            stages=wish.stages,
+            depth=depth,
+            flipped=shape.has_dots and wish.warps == 8,
         )
-        for rows, columns, warps, stages in tiles
+        for wish in wishes
     ]
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:
     columns = covering(shape.width)
-    if columns > resident:
-        return [Tiling(_rows(shape, 1), min(piece, resident), warps) for piece, warps in ((8192, 16), (4096, 8))]
-    found = []
-    if shape.has_dots:
-        options = [(16, 8, 1, 1), (16, 4, 2, 1), (32, 8, 1, 1), (16, 8, 1, 2), (32, 4, 2, 1), (64, 8, 1, 1)]
-        for rows, warps, programs, stages in options:
-            if rows == 16 or rows * columns <= 2048 * warps:
-                found.append(_in_rounds(shape, target, _rows(shape, rows), columns, warps, programs, stages))
-        return found
-    # (elements a thread, warps, programs a multiprocessor, stages)
-    if shape.sums_rows:
-        first = (32, 8, 1, 4) if shape.transposes else (32, 4, 2, 3) if columns >= 1024 else (32, 8, 1, 3)
-        options = [first, (16, 8, 2, 1)]
-    else:
-        options = [(32, 4, 0, 1), (16, 4, 0, 1)] if columns > 256 else [(16, 4, 0, 1)]
-    for each, least_warps, programs, stages in options:
-        warps = min(16, max(least_warps, _rows(shape, 1) * columns // (32 * each)))
-        rows = _rows(shape, max(1, 32 * each * warps // columns))
-        if programs:
-            found.append(
-                _in_rounds(shape, target, rows, columns, warps, max(1, programs * least_warps // warps), stages)
-            )
+    if columns > resident:  # in pieces, of which each thread holds 16 elements
+        return [Tiling(_rows(shape, 1), min(16 * WARP * warps, resident), warps) for warps in (_MOST_WARPS, 8)]
+    if shape.has_dots:  # the weights fill much of shared memory, so there are few programs, and they stay
+        wishes = [
+            _Wish(16, columns, 8, programs=1),
+            _Wish(16, columns, 4, programs=2),
+            _Wish(32, columns, 8, programs=1),
+            _Wish(16, columns, 8, programs=1, stages=2),
+            _Wish(32, columns, 4, programs=2),
+            _Wish(64, columns, 8, programs=1),
+        ]
+        # Past 64 elements a thread, registers spill. With 16 rows there is no smaller tile to take.
+        wishes = [x for x in wishes if x.rows == 16 or x.rows * columns <= 64 * WARP * x.warps]
+    elif shape.sums_rows:  # every program ends in an atomic add for each column, so few take many rows, loading ahead
+        if shape.transposes:
+            first = _holding(shape, 32, warps=8, programs=1, stages=4)
+        elif columns >= 1024:
+            first = _holding(shape, 32, warps=4, programs=2, stages=3)
         else:
-            found.append(Tiling(rows, columns, warps))
-    return found
+            first = _holding(shape, 32, warps=8, programs=1, stages=3)
+        wishes = [first, _holding(shape, 16, warps=8, programs=2)]
+    elif columns > 256:  # with more of a long row in each thread, fewer warps must meet for its sums
+        wishes = [_holding(shape, 32, warps=4), _holding(shape, 16, warps=4)]
+    else:
+        wishes = [_holding(shape, 16, warps=4)]
+    return [_in_rounds(shape, target, wish) for wish in wishes]
+
+
+def _holding(shape: Outline, elements: int, warps: int, programs: int | None = None, stages: int = 1) -> _Wish:
+    """Whole rows with so many elements in each thread. Rows that need more warps for that get fewer programs."""
+    columns = covering(shape.width)
+    needed = min(_MOST_WARPS, max(warps, _rows(shape, 1) * columns // (WARP * elements)))
+    rows = max(1, WARP * elements * needed // columns)
+    return _Wish(rows, columns, needed, stages, programs and max(1, programs * warps // needed))
 
 
 def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
-    # (rows, columns, warps, programs a multiprocessor or 0 for a program a tile, stages)
+    """For work that needs no whole row. It is bound by memory, so tiles are small and many are in flight."""
     if shape.has_dots and (target.precision == "fp32-strict" or not shape.is_wide):
-        options = [(32, 64, 4, 2 if shape.sums_rows else 0, 1), (16, 64, 4, 2, 1), (64, 64, 4, 1, 1)]
-    elif shape.has_dots and shape.sums_rows:
-        options = [(32, 64, 4, 4, 3), (32, 64, 4, 4, 1)]
-    elif shape.has_dots:
-        options = [(64, 64, 4, 0, 1), (64, 128, 4, 0, 1)]
-    elif shape.transposes:
-        options = [(64, 64, 4, 4 if shape.sums_rows else 0, 1)]
-    elif shape.sums_rows:
-        options = [(16, 128, 4, 4, 3), (32, 64, 4, 4, 3)]
-    else:
-        options = [(4, 256, 4, 0, 1)]
+        # IEEE products are unrolled, and a chain of narrow layers keeps several tiles: both are short of registers.
+        first = _Wish(32, 64, programs=2 if shape.sums_rows else None)
+        wishes = [first, _Wish(16, 64, programs=2), _Wish(64, 64, programs=1)]
+    elif shape.has_dots and shape.sums_rows:  # a weight's gradient stays in registers from round to round
+        wishes = [_Wish(32, 64, programs=4, stages=3), _Wish(32, 64, programs=4)]
+    elif shape.has_dots:  # 64 rows for Hopper's largest instruction
+        wishes = [_Wish(64, 64), _Wish(64, 128)]
+    elif shape.transposes:  # square, so that reads along rows and writes along columns both take whole cache lines
+        wishes = [_Wish(64, 64, programs=4 if shape.sums_rows else None)]
+    elif shape.sums_rows:  # narrow strips, so that few programs add to each column's sum
+        wishes = [_Wish(16, 128, programs=4, stages=3), _Wish(32, 64, programs=4, stages=3)]
+    else:  # eight elements a thread, which in bf16 is one load of 16 bytes
+        wishes = [_Wish(4, 256)]
     found = []
-    for wanted_rows, wanted_columns, warps, programs, stages in options:
-        columns = _columns(shape, wanted_columns)
-        rows = _rows(shape, wanted_rows if shape.has_dots else min(256, wanted_rows * wanted_columns // columns))
-        if programs:
-            found.append(_in_rounds(shape, target, rows, columns, warps, programs, stages))
-        else:
-            found.append(Tiling(rows, columns, warps))
+    for wish in wishes:
+        columns = _columns(shape, wish.columns)
+        # A narrower tile keeps its elements by taking more rows, unless a product's instruction set them.
+        rows = wish.rows if shape.has_dots else min(256, wish.rows * wish.columns // columns)
+        found.append(_in_rounds(shape, target, replace(wish, rows=rows, columns=columns)))
     return found

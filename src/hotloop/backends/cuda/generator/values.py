@@ -14,6 +14,7 @@ from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
 from hotloop.ir import ONE, DType, Value
 from hotloop.ops.registry import OPS, Kind, kind_of
+from hotloop.sizes import round_up
 
 _NO_MAXIMUM = 'float("-inf")'
 _MOST_STEPS_UNROLLED = 4
@@ -37,7 +38,8 @@ class TileValues:
 
     def clean(self, value: Value, *, rows: bool, fill: str = "0.0") -> str:
         """The value with `fill` past its last column and, if asked, past its last row."""
-        frame, name = self._frame, self.name(value)
+        frame = self._frame
+        name = self.name(value)
         columns = frame.columns(value.width)
         conditions = columns.below(value.width, ACROSS) if columns else []
         if rows and value.rows != ONE:
@@ -91,7 +93,8 @@ class TileValues:
             return "row" + DOWN if value.rows != ONE else "tl.program_id(0) * 0"
         if value.op == "column_index":
             return columns.index + ACROSS if columns else "tl.program_id(0) * 0"
-        buffer, rows = self._layout.buffer(value), frame.row if value.rows != ONE else None
+        buffer = self._layout.buffer(value)
+        rows = frame.row if value.rows != ONE else None
         if rows and columns:
             return _widened(load(*frame.address(buffer, (rows, DOWN, True), (columns, ACROSS, False))), buffer)
         # Loaded as a matrix, a single row would impose its own spread over the threads on all that is computed from it.
@@ -139,7 +142,8 @@ class TileValues:
 
     def _vector(self, weights: Value, length: int) -> str:
         """A matrix with one row or one column, laid along a row. Either way it is contiguous."""
-        frame, buffer = self._frame, self._layout.buffer(weights)
+        frame = self._frame
+        buffer = self._layout.buffer(weights)
         columns = frame.columns(length)
         pointer = frame.argument(buffer) + (f" + {columns.index}" if columns else "")
         conditions = columns.below(buffer.rows * buffer.pitch, "") if columns else []
@@ -148,23 +152,25 @@ class TileValues:
 
     def _weights(self, product: Value, depth: Axis | None, depth_side: str, width_side: str) -> str:
         """A load of a product's right operand, with its summed axis along `depth_side` of the tile."""
-        transposed, frame = is_transposed(product, 1), self._frame
+        frame = self._frame
+        transposed = is_transposed(product, 1)
         steps = (depth, depth_side, not transposed), (frame.columns(product.width), width_side, transposed)
         return load(*frame.address(self._layout.operand(product.inputs[1]), *steps))
 
     def _large_product(self, value: Value) -> str:
         frame, tiling = self._frame, self._frame.tiling
-        a, columns = self._layout.operand(value.inputs[0]), frame.columns(value.width)
+        a = self._layout.operand(value.inputs[0])
+        columns = frame.columns(value.width)
         assert columns is not None
-        depth = Axis("depth", tiling.depth, -(-a.pitch // tiling.depth) * tiling.depth)
+        depth = Axis("depth", tiling.depth, round_up(a.pitch, tiling.depth))
         # Rows past the end read the last one, which keeps masks out of the loop.
         rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
         first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
         operands = [load(*frame.address(a, (rows, first, True), (depth, second, False)))]
         operands.append(self._weights(value, depth, first, second))
-        order = -1 if tiling.flipped else 1
-        total = frame.variable(frame.round, f"tl.zeros({(tiling.rows, columns.tile)[::order]}, tl.float32)", "total")
-        left, right = operands[::order]
+        tile = (columns.tile, tiling.rows) if tiling.flipped else (tiling.rows, columns.tile)
+        total = frame.variable(frame.round, f"tl.zeros({tile}, tl.float32)", "total")
+        left, right = reversed(operands) if tiling.flipped else operands
         step = [f"depth = start + tl.arange(0, {tiling.depth})", f"{total} = {self.dot(left, right, total)}"]
         # ptxas unrolls a loop whose length it knows, which takes it seconds where the loop is long.
         reach = depth.reach if depth.reach <= _MOST_STEPS_UNROLLED * tiling.depth else frame.argument(depth.reach)

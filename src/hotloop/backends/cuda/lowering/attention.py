@@ -1,6 +1,6 @@
 """The ways to run attention and its gradient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from hotloop.compiler.regions import Region
 from hotloop.ir import Value
 from hotloop.ops.attention import Pattern
 from hotloop.ops.random import keep_from
-from hotloop.sizes import next_power_of_two
+from hotloop.sizes import ceil_div, next_power_of_two
 
 _MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat a launch for each side
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
@@ -41,14 +41,15 @@ class Tiles:
         return f"{self.queries} queries, {self.keys} keys, {self.warps} warps, {self.stages} stages"
 
 
-# For each kernel, the default first. Small tiles suit short sequences, and IEEE products, which are unrolled.
+# For each kernel, the default first. A program keeps a tile of one side and streams the other past it, so the kept
+# side is the longer. The backward kernels hold more sums than the forward one, which leaves them smaller tiles.
 _LARGE = {
-    "attend": [(128, 64, 8, 3), (64, 64, 4, 3), (64, 64, 4, 2)],
-    "query_gradients": [(64, 32, 4, 3), (64, 64, 4, 2)],
-    "key_gradients": [(32, 64, 4, 3), (32, 128, 4, 3)],
+    "attend": [Tiles(128, 64, 8, 3), Tiles(64, 64, 4, 3), Tiles(64, 64, 4, 2)],
+    "query_gradients": [Tiles(64, 32, 4, 3), Tiles(64, 64, 4, 2)],
+    "key_gradients": [Tiles(32, 64, 4, 3), Tiles(32, 128, 4, 3)],
 }
-_SMALL = [(16, 16, 1, 1), (32, 32, 2, 1)]
-_IEEE = [(32, 32, 4, 1), (16, 16, 4, 1)]
+_SMALL = [Tiles(16, 16, 1, 1), Tiles(32, 32, 2, 1)]  # a short sequence would leave most of a large tile empty
+_IEEE = [Tiles(32, 32, 4, 1), Tiles(16, 16, 4, 1)]  # IEEE products are unrolled, so their code grows with the tile
 
 
 def keeps_log_sums(layout: Layout, value: Value) -> bool:
@@ -70,7 +71,7 @@ class Attention:
         given = (forward.inputs[0] if x.op == "constant" else x for x in forward.inputs)
         self._inputs = dict(zip(names, map(layout.buffer, given), strict=True))
         sums = padded(self._pattern.heads * forward.rows.size)
-        self._log_sums = layout.beside(forward, Buffer("log_sums", 1, sums, "fp32"))
+        self._log_sums = layout.auxiliary(forward, Buffer("log_sums", 1, sums, "fp32"))
 
     def forward_plans(self) -> dict[str, Plan]:
         keeps = keeps_log_sums(self._layout, self._forward)
@@ -82,13 +83,15 @@ class Attention:
         return {"fused": [own]} | self._library_plans("result and log sums" if keeps else "result", {}, written)
 
     def backward_plans(self, region: Region) -> dict[str, Plan]:
-        layout, pattern, (queries, memory) = self._layout, self._pattern, self._forward.inputs[:2]
+        layout, pattern = self._layout, self._pattern
+        queries, memory = self._forward.inputs[:2]
         of_queries = layout.result(region, 0, like=queries)
         of_memory = of_queries if memory is queries else layout.result(region, 1, like=memory)
-        row_terms = layout.beside(region.members[0], Buffer("row_terms", 2, self._log_sums.pitch, "fp32"))
+        row_terms = layout.auxiliary(region.members[0], Buffer("row_terms", 2, self._log_sums.pitch, "fp32"))
         given = {"gradient": layout.buffer(region.members[0].inputs[0]), "result": layout.buffer(self._forward)}
         buffers = given | self._inputs | {"log_sums": self._log_sums, "row_terms": row_terms, "of_queries": of_queries}
-        both, writes = buffers | {"of_memory": of_memory}, (of_queries, of_memory)
+        both = buffers | {"of_memory": of_memory}
+        writes = (of_queries, of_memory)
         plans = {
             "each side": [
                 self._stage("query_gradients", self._tiles("query_gradients"), buffers, (of_queries, row_terms)),
@@ -104,7 +107,8 @@ class Attention:
 
     def _library_plans(self, task: Any, reads: dict[str, Buffer], writes: dict[str, Buffer]) -> dict[str, Plan]:
         """cuDNN's, where it may win. It is never the default. Its dropout would not draw our masks."""
-        pattern, (queries, memory) = self._pattern, self._forward.inputs[:2]
+        pattern = self._pattern
+        queries, memory = self._forward.inputs[:2]
         arguments = {name: self._inputs[name] for name in ("queries", "memory")} | reads | writes
         lengths = pattern.query_length, pattern.key_length
         if not (
@@ -133,11 +137,17 @@ class Attention:
     def _tiles(self, kernel: str) -> list[Tiles]:
         lengths = self._pattern.query_length, self._pattern.key_length
         is_short = max(lengths) <= (32 if all(self._is_even) else _SHORT)
-        options = _IEEE if self._is_ieee else _SMALL if is_short else _LARGE[kernel] + _SMALL[1:2]
-        if self._pattern.causal and kernel == "attend" and options[0][0] > 64:
-            options = options[1:]  # a tall tile has more of its scores hidden
-        most = [max(16, next_power_of_two(length)) for length in lengths]
-        return list(dict.fromkeys(Tiles(min(q, most[0]), min(k, most[1]), *rest) for q, k, *rest in options))
+        if self._is_ieee:
+            options = _IEEE
+        elif is_short:
+            options = _SMALL
+        else:
+            options = [*_LARGE[kernel], _SMALL[-1]]  # the last fits any card's shared memory
+        if self._pattern.causal and kernel == "attend":
+            options = [x for x in options if x.queries <= 64]  # a tall tile has more of its scores hidden
+        queries, keys = (max(16, next_power_of_two(length)) for length in lengths)
+        fitted = (replace(x, queries=min(x.queries, queries), keys=min(x.keys, keys)) for x in options)
+        return list(dict.fromkeys(fitted))
 
     def _stage(
         self, name: str, choices: list[Tiles], buffers: dict[str, Buffer], writes: tuple[Buffer, ...], **constants: bool
@@ -153,17 +163,18 @@ class Attention:
         constants: dict[str, bool],
     ) -> list[Launch]:
         pattern = self._pattern
-        length, tile = (
-            (pattern.key_length, tiles.keys) if name == "key_gradients" else (pattern.query_length, tiles.queries)
-        )
+        if name == "key_gradients":
+            tiles_per_head = ceil_div(pattern.key_length, tiles.keys)
+        else:
+            tiles_per_head = ceil_div(pattern.query_length, tiles.queries)
         launch = kernel_launch(
             specialized(kernel_file("attention"), self._settings(tiles)),
             name,
-            (pattern.count * pattern.heads * -(-length // tile),),
+            (pattern.count * pattern.heads * tiles_per_head,),
             buffers,
             writes=writes,
             overlaps=self._layout.target.card.overlaps_launches,
-            summary=f"{'causal ' * pattern.causal}{name} ({tiles})",
+            summary=f"causal {name} ({tiles})" if pattern.causal else f"{name} ({tiles})",
             warps=tiles.warps,
             stages=tiles.stages,
             constants=constants,
@@ -173,11 +184,14 @@ class Attention:
 
     def _operations_of_a_product(self) -> int:
         """As if all sequences had the mean length."""
-        pattern, (queries, memory) = self._pattern, self._forward.inputs[:2]
-        return 2 * queries.rows.size * memory.rows.size // pattern.count * pattern.width // (1 + pattern.causal)
+        pattern = self._pattern
+        queries, memory = self._forward.inputs[:2]
+        unmasked = 2 * queries.rows.size * memory.rows.size // pattern.count * pattern.width
+        return unmasked // 2 if pattern.causal else unmasked
 
     def _settings(self, tiles: Tiles) -> dict[str, object]:
-        pattern, queries, memory = self._pattern, self._inputs["queries"], self._inputs["memory"]
+        pattern = self._pattern
+        queries, memory = self._inputs["queries"], self._inputs["memory"]
         whole_keys = self._is_even[1] and pattern.key_length % tiles.keys == 0
         return {
             "WIDTH": pattern.width,

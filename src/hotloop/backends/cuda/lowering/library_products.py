@@ -25,8 +25,9 @@ def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Ep
     """Follows the product through a bias, an added matrix and a ReLU, for as long as nothing else reads a step."""
     graph = layout.graph
     found = Epilogue([region.members[0]])
-    while not found.relu and len(readers := graph.readers[last := found.members[-1]]) == 1:
-        reader = readers[0]
+    while not found.relu and len(graph.readers[found.members[-1]]) == 1:
+        last = found.members[-1]
+        (reader,) = graph.readers[last]
         if reader not in region.members or graph.consumers[last] != [reader] or not reader.shaped_like(last):
             break
         others = [x for x in reader.inputs if x is not last]
@@ -54,7 +55,8 @@ def library_stage(layout: Layout, epilogue: Epilogue) -> Stage:
 
 def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch]:
     product, target = epilogue.members[0], layout.target
-    (a, b), out = map(layout.operand, product.inputs), layout.buffer(epilogue.members[-1])
+    a, b = map(layout.operand, product.inputs)
+    out = layout.buffer(epilogue.members[-1])
     left = product.inputs[0]
     shape = ProductShape(
         (out.rows, out.pitch),
@@ -69,7 +71,8 @@ def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch
         target.deterministic,
     )
     # cuBLASLt reads the bias in the type of its output.
-    bias = None if epilogue.bias is None else (layout.operand if out.dtype == "bf16" else layout.buffer)(epilogue.bias)
+    in_output_type = layout.operand if out.dtype == "bf16" else layout.buffer
+    bias = None if epilogue.bias is None else in_output_type(epilogue.bias)
     addend = None if epilogue.addend is None else layout.buffer(epilogue.addend)
     summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.pitch}x{shape.depth} (algorithm {algorithm})"
     return [ProductLaunch(shape, algorithm, a, b, out, bias, addend, summary)]

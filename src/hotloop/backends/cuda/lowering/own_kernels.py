@@ -38,8 +38,10 @@ def _only(
 def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
     (value,) = region.members
     reads = dict(zip(("merged", "cache", "ancestry", "position"), map(layout.buffer, value.inputs), strict=True))
-    writes, heads = {"cache": reads["cache"], "result": layout.buffer(value)}, value.attributes["heads"]
-    rows, size = value.rows.size, value.width // heads
+    writes = {"cache": reads["cache"], "result": layout.buffer(value)}
+    heads = value.attributes["heads"]
+    rows = value.rows.size
+    size = value.width // heads
     sizes = {"rows": rows, "heads": heads, "size": size, "tile": next_power_of_two(size)}
     sizes |= {f"{name}_pitch": x.pitch for name, x in (reads | writes).items() if name != "position"}
     return _only(layout, "cached_attention", "cached_attention", rows * heads, reads, writes, 1, **sizes)
@@ -56,7 +58,8 @@ def _row_sizes(layout: Layout, region: Region) -> dict[str, int]:
 
 def _best(layout: Layout, region: Region) -> dict[str, Plan]:
     first = region.members[0]
-    reads, group = {"scores": layout.buffer(first.inputs[0])}, first.attributes["group"]
+    group = first.attributes["group"]
+    reads = {"scores": layout.buffer(first.inputs[0])}
     writes = {name: layout.result(region, place, first) for place, name in enumerate(("rows", "columns", "values"))}
     sizes = {"group": group, "group_tile": next_power_of_two(group)} | _row_sizes(layout, region)
     return _only(layout, "ranking", "best", first.rows.size // group, reads, writes, 4, **sizes)

@@ -87,13 +87,10 @@ def signature(layout: Layout, region: Region) -> str:
     numbers = {value: number for number, value in enumerate((*region.inputs, *region.values))}
     parts: list[object] = [layout.target, layout.graph.rules, keeps_log_sums(layout, region.members[0])]
     for value in numbers:
-        stored = value in (*region.outputs, *region.stores) or (
-            value in region.inputs and (value.inputs or "name" in value.attributes)
-        )
-        buffer = layout.buffer(value) if stored else None
-        parts.append(
-            (value.shape, bool(value.rows.name), value in region.members, buffer and (buffer.dtype, buffer.home))
-        )
+        is_read = value in region.inputs and (value.inputs or "name" in value.attributes)
+        buffer = layout.buffer(value) if is_read or value in (*region.outputs, *region.stores) else None
+        storage = buffer and (buffer.dtype, buffer.home)
+        parts.append((value.shape, bool(value.rows.name), value in region.members, storage))
         if value not in region.inputs or value.op == "constant":
             attributes = {key: x for key, x in value.attributes.items() if key != "target"}
             parts.append((value.op, attributes, [numbers[x] for x in value.inputs]))

@@ -7,21 +7,24 @@ from functools import cache
 from hotloop.backends.cuda.target import Target
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role, sums_rows
 from hotloop.compiler.simplify import rewrite, simplify
-from hotloop.ir import DType, Value, consumers, ordered
+from hotloop.ir import Value, consumers, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.pointwise import equal
+from hotloop.ops.products import summed_over_rows
 from hotloop.ops.registry import Kind, kind_of
 from hotloop.ops.storage import column_major, in_bf16
 from hotloop.ops.tensor import column_index, real
 
 WIDEST_ROW_TRANSPOSED_IN_PASSING = 1024  # a tile needs eight rows to write whole sectors
 _PRODUCTS_PER_ELEMENT_MOVED = 400  # multiply-adds whose slower form loses the time in which an element is written
+# The places of the inputs that enter its products: the queries and the memory, and the gradient of the result.
+_ATTENTION_OPERANDS = {"attention": (0, 1), "attention_gradient": (0, 2, 3)}
 
 
 def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list[Tensor]:
     roots = _without_scatters(simplify(roots), target.deterministic)
     if target.precision != "fp32-strict" and rules.enabled:
-        roots = _with_narrow_layers_repeated(roots, rules)
+        roots = _with_narrow_layers_recomputed(roots, rules)
     if target.precision == "fp32":
         roots = _with_bf16_attention(roots)
         if target.card.architecture == 90:
@@ -33,45 +36,49 @@ def _without_scatters(roots: list[Tensor], deterministic: bool) -> list[Tensor]:
     """A scatter is done with atomics if it goes straight to a gradient, and otherwise as a product with one-hots."""
     users = consumers(ordered(roots))
     scatters = [x for x in users if x.op == "scatter_add"]
-    atomic = iter([not deterministic and [user.op for user in users[x]] == ["add_to"] for x in scatters])
+    atomic = {x for x in scatters if [user.op for user in users[x]] == ["add_to"] and not deterministic}
 
-    def rule(value: Tensor) -> Tensor:
-        if value.op != "scatter_add" or next(atomic):
-            return value
+    def as_product(value: Tensor) -> Tensor:
         x, index = value.inputs
         one_hot = real(equal(index, column_index(value.rows.size)))
-        return Tensor(
-            "matmul", (one_hot, x), value.rows, x.width, DType.REAL, {"transpose_a": True, "transpose_b": False}
-        )
+        return replace(summed_over_rows(one_hot, x), rows=value.rows)
 
-    return rewrite(roots, rule) if scatters else roots
+    return rewrite(roots, as_product, only=set(scatters) - atomic) if scatters else roots
 
 
-def _with_narrow_layers_repeated(roots: list[Tensor], rules: FusionRules) -> list[Tensor]:
-    """A gradient that comes from a large product computes a narrow layer again, which is quicker than reading it."""
+def _with_narrow_layers_recomputed(roots: list[Tensor], rules: FusionRules) -> list[Tensor]:
+    """A gradient that comes from a large product computes a narrow layer again, which is quicker than reading it.
+
+    The two meet where the chain rule multiplies that gradient by the slope of the narrow layer's activation.
+    """
     graph = PinnedGraph(roots, rules)
-    narrow: set[Value] = set()  # narrow products with wide results, and what follows from one element by element
-    gradients: set[Value] = set()  # the same for large products
+    from_narrow: set[Value] = set()  # narrow products with wide results, and what follows from one element by element
+    from_large: set[Value] = set()  # the same for large products
 
     @cache
-    def again(x: Tensor) -> Tensor:
+    def recomputed(x: Tensor) -> Tensor:
+        """A copy of the chain from a narrow product up to `x`. The mark on its product tells fusion where to put it."""
+        if x not in from_narrow:
+            return x
         if x.op == "matmul":
-            return replace(x, attributes={**x.attributes, "again": True})
-        return replace(x, inputs=tuple(again(y) if y in narrow else y for y in x.inputs))
+            return replace(x, attributes={**x.attributes, "recomputed": True})
+        return replace(x, inputs=tuple(map(recomputed, x.inputs)))
 
     def rule(value: Tensor) -> Tensor:
         if value.op == "matmul" and value.rows.name and value.width > 2 * rules.narrow:
             if graph.role(value) is Role.PRODUCT:
-                gradients.add(value)
+                from_large.add(value)
             elif graph.weight_tile(value):
-                narrow.add(value)
+                from_narrow.add(value)
         elif kind_of(value) is Kind.POINTWISE:
-            computed = [x for x in value.inputs if not _is_from_indices(x)]
-            if value.op == "multiply" and gradients.intersection(computed) and narrow.intersection(computed):
-                value = replace(value, inputs=tuple(again(x) if x in narrow else x for x in value.inputs))
-                gradients.add(value)
-            for family in (narrow, gradients):
-                family.update([value] if computed and family.issuperset(computed) else [])
+            matrices = {x for x in value.inputs if not _is_from_indices(x)}
+            if value.op == "multiply" and matrices & from_large and matrices & from_narrow:
+                value = replace(value, inputs=tuple(map(recomputed, value.inputs)))
+                from_large.add(value)
+            elif matrices and matrices <= from_narrow:
+                from_narrow.add(value)
+            elif matrices and matrices <= from_large:
+                from_large.add(value)
         return value
 
     return rewrite(roots, rule)
@@ -89,7 +96,7 @@ def _with_bf16_attention(roots: list[Tensor]) -> list[Tensor]:
     rounded = cache(lambda x: in_bf16(x) if x.inputs else x)
 
     def rule(value: Tensor) -> Tensor:
-        operands = {"attention": (0, 1), "attention_gradient": (0, 2, 3)}.get(value.op)
+        operands = _ATTENTION_OPERANDS.get(value.op)
         if operands is None:
             return value
         return replace(value, inputs=tuple(rounded(x) if at in operands else x for at, x in enumerate(value.inputs)))
@@ -103,28 +110,36 @@ def _with_contiguous_sums(roots: list[Tensor], rules: FusionRules) -> list[Tenso
     An operand is copied for that where the product is large enough to repay it. Weights are copied at the start, where
     nothing waits for them.
     """
-    graph, copy = PinnedGraph(roots, rules), cache(column_major)
+    graph = PinnedGraph(roots, rules)
+    by_columns = cache(column_major)  # one copy serves all the products that read a value
 
-    def across_weights(x: Value) -> bool:
-        repays = bool(x.rows.name) and x.width > 1 and x.rows.size > 2 * _PRODUCTS_PER_ELEMENT_MOVED
-        return repays and graph.role(x) is Role.PRODUCT and not x.attributes["transpose_b"]
+    def repays_copying_weights(x: Value) -> bool:
+        is_tall = bool(x.rows.name) and x.width > 1 and x.rows.size > 2 * _PRODUCTS_PER_ELEMENT_MOVED
+        return is_tall and graph.role(x) is Role.PRODUCT and not x.attributes["transpose_b"]
+
+    def repays_copying_both(x: Value) -> bool:
+        is_weight_gradient = graph.role(x) is Role.PRODUCT and sums_rows(x) and bool(x.inputs[0].rows.name)
+        return is_weight_gradient and x.rows.size * x.width > _PRODUCTS_PER_ELEMENT_MOVED * sum(map(moves, x.inputs))
 
     def moves(x: Value) -> int:
-        """A generated kernel writes the copy in passing. After the library, it takes a pass of its own."""
+        """For each row. A generated kernel writes the copy in passing; after the library it takes a pass of its own."""
         source = x
-        for op in ("relu", "add"):
+        for op in ("relu", "add"):  # the library's epilogue, from its end
             source = source.inputs[0] if source.op == op else source
         by_library = bool(source.inputs) and graph.role(source) is Role.PRODUCT
         return x.width * (2 if by_library or x.width > WIDEST_ROW_TRANSPOSED_IN_PASSING else 1)
 
     def rule(value: Tensor) -> Tensor:
-        if across_weights(value):
-            return replace(value, inputs=(value.inputs[0], copy(value.inputs[1])))
-        if graph.role(value) is Role.PRODUCT and sums_rows(value) and value.inputs[0].rows.name:
-            repays = value.rows.size * value.width > _PRODUCTS_PER_ELEMENT_MOVED * sum(map(moves, value.inputs))
-            return replace(value, inputs=tuple(map(copy, value.inputs))) if repays else value
+        if repays_copying_weights(value):
+            activations, weights = value.inputs
+            return replace(value, inputs=(activations, by_columns(weights)))
+        if repays_copying_both(value):
+            return replace(value, inputs=tuple(map(by_columns, value.inputs)))
         return value
 
-    for product in reversed(list(filter(across_weights, graph.values))):
-        copy(product.inputs[1])
+    # Values run in the order in which they were made, so copies that are made before the rewrite run first. The
+    # products that need them are the backward pass's, so this order is the first layer's first.
+    for product in reversed(graph.values):
+        if repays_copying_weights(product):
+            by_columns(product.inputs[1])
     return rewrite(roots, rule)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _KERNELS_TIMED = 2  # of each stage: compiling them is most of a first run's wai
 _NOISE = 0.01  # a later candidate must win by this much
 _SMALL_BYTES = 1 << 20  # a region that moves less takes about as long as its launch, however it is done
 
+T = TypeVar("T")
+
 
 @dataclass
 class _Site:
@@ -43,7 +45,8 @@ class _Site:
         return signature(self.layout, self.region)
 
     def launches(self, choice: Choice) -> list[Launch]:
-        return [x for stage, label in zip(self.plans[choice[0]], choice[1], strict=True) for x in stage[label]()]
+        name, labels = choice
+        return [x for stage, label in zip(self.plans[name], labels, strict=True) for x in stage[label]()]
 
 
 class Selector:
@@ -60,13 +63,12 @@ class Selector:
             self._choices = {key: choice for key, site in self._distinct.items() if (choice := self._recall(site))}
         untuned = [site for key, site in self._distinct.items() if key not in self._choices]
         tuning = [site for site in untuned if _is_large(site)] if trial is not None and self._timed else []
-        first = [
-            x for site in untuned for stage in next(iter(site.plans.values())) for x in next(iter(stage.values()))()
-        ]
         known = {key: self._distinct[key].launches(choice) for key, choice in self._choices.items()}
+        # Everything that is likely to be needed compiles in one batch, which keeps all the workers busy.
+        defaults = [_first(stage)() for site in untuned for stage in _first(site.plans)]
         stages = [stage for site in tuning for plan in _timed_plans(site).values() for stage in plan]
         options = [option() for stage in stages for option in stage.values()]
-        self._compile(chain(first, *known.values(), *options))
+        self._compile(chain(*defaults, *known.values(), *options))
         lost = [self._distinct[key] for key, launches in known.items() if not self._can_run(launches)]
         self._choices |= {site.signature: self._default(site) for site in untuned + lost}
         if tuning and trial is not None:
@@ -110,10 +112,9 @@ class Selector:
     def _recall(self, site: _Site) -> Choice | None:
         name, labels = json.loads(cache.fetch(*self._key(site)) or '["", []]')
         plan = site.plans.get(name, [])
-        offered = (
-            plan and len(plan) == len(labels) and all(label in stage for stage, label in zip(plan, labels, strict=True))
-        )
-        return (name, labels) if offered else None
+        if not plan or len(plan) != len(labels):
+            return None
+        return (name, labels) if all(label in stage for stage, label in zip(plan, labels, strict=True)) else None
 
     def _tune(self, wanted: set[str], memory: Memory) -> None:
         """Runs the graph region by region, so that each candidate is timed on the numbers that it will really see."""
@@ -146,12 +147,14 @@ class Selector:
                 self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
             queue(self._gpu, site.launches(self._choices[site.signature]), address)
-            region = site.region
-            dead = [x for x in region.inputs if last_use.get(x) is site] + [
-                x for x in region.members if x not in last_use
-            ]
-            for value in dead:
+            spent = [x for x in site.region.inputs if last_use.get(x) is site]
+            unread = [x for x in site.region.members if x not in last_use]
+            for value in spent + unread:
                 temporaries.pop(site.layout.buffer(value), None)
+
+
+def _first(labelled: dict[str, T]) -> T:
+    return next(iter(labelled.values()))
 
 
 def _fastest_choice(site: _Site, microseconds: Callable[[list[Launch]], float]) -> Choice | None:
@@ -160,11 +163,13 @@ def _fastest_choice(site: _Site, microseconds: Callable[[list[Launch]], float]) 
         total, labels = 0.0, []
         for stage in plan:
             least, winner = np.inf, ""
-            for label, option in stage.items() if total < np.inf else ():  # a stage needs the results of those before
+            for label, option in stage.items():
                 if (time := microseconds(option())) < least * (1 - _NOISE):
                     least, winner = time, label
             total += least
             labels.append(winner)
+            if not winner:  # the stages that follow need this one's results
+                break
         if total < best * (1 - _NOISE):
             best, choice = total, (name, labels)
     return choice
@@ -174,7 +179,7 @@ def _timed_plans(site: _Site) -> dict[str, Plan]:
     """Every algorithm of the library, which costs no compile, and the likeliest few of the other candidates."""
 
     def timed(stage: Stage) -> Stage:
-        is_library = isinstance(next(iter(stage.values()))()[0], ProductLaunch)
+        is_library = isinstance(_first(stage)()[0], ProductLaunch)
         return stage if is_library else dict(islice(stage.items(), _KERNELS_TIMED))
 
     return {name: list(map(timed, plan)) for name, plan in site.plans.items() if name != _LAST_RESORT}

@@ -31,7 +31,9 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
     last_use = {
         x.name: position for position, launch in enumerate(launches) for x in launch.buffers if x.home == "buffer"
     }
-    stop, after, buckets = max(span.stop for span in spans.values()), 0, []
+    stop = max(span.stop for span in spans.values())
+    after = 0
+    buckets = []
     wanted = min(max(stop * row_bytes // _BUCKETS, _LEAST_BYTES), _MOST_BYTES)
     for name, span in sorted(spans.items(), key=lambda item: -item[1].start):
         after = max(after, last_use.get(name, 0))
@@ -43,7 +45,8 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
 
 def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum) -> Callable[[Memory], None]:
     """A function that queues the program and its buckets' sums. What is queued after it waits for them."""
-    collective, buckets = gpu.collective(total.group), buckets_of(program.launches, total.spans, total.flat[0].nbytes)
+    collective = gpu.collective(total.group)
+    buckets = buckets_of(program.launches, total.spans, total.flat[0].nbytes)
     collective.warm_up([total.flat[bucket.rows] for bucket in buckets])
 
     def queue(tables: Memory) -> None:

@@ -46,7 +46,8 @@ def queue(gpu: "Gpu", launches: Sequence[Launch], address: Callable[[Buffer], in
 class CudaProgram:
     def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool) -> None:
         self._gpu, self.launches, self._capture = gpu, launches, capture
-        self._plan, self._joins = plan_arena(gpu, launches), side_branches(launches)
+        self._plan = plan_arena(gpu, launches)
+        self._joins = side_branches(launches)
         gpu.release()
         self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
         self._buffers = {x: buffers[x.name] for launch in launches for x in launch.buffers if x.home == "buffer"}
@@ -74,7 +75,7 @@ class CudaProgram:
     def timings(self, tables: Memory) -> list[Timing]:
         return [
             Timing(
-                "aside: " * (position in self._joins) + launch.summary,
+                f"aside: {launch.summary}" if position in self._joins else launch.summary,
                 self._gpu.microseconds(self._launcher(launch, tables), repeats=16),
                 launch.operations,
                 sum(x.size for x in set(launch.buffers)),
