@@ -7,7 +7,7 @@ INSTALL = $(BIN)/python -m pip install --quiet
 GPU_EXTRA = from hotloop.backends.cuda.discovery import driver_cuda_version as version; \
 	print("" if version() is None else "cuda12" if version() < 13000 else "cuda13")
 
-.PHONY: demo test kernels lint bench-quick benchmarks-page
+.PHONY: demo test kernels lint bench-quick benchmarks-page api-page
 
 demo: $(VENV)/.installed
 	$(BIN)/hotloop demo
@@ -30,6 +30,9 @@ bench-quick: $(VENV)/.installed-with-peers
 
 benchmarks-page: $(VENV)/.installed-for-tests
 	$(BIN)/hotloop bench report benchmarks/results/*.json --page docs/benchmarks.md
+
+api-page: $(VENV)/.installed
+	$(BIN)/python -m tests.api_page
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,28 +7,57 @@ from scipy import special
 import hotloop as hl
 from hotloop import nn
 from hotloop.errors import InputError
+from hotloop.nn.losses import LOSSES
 from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.models import Traced, row_table, small_data, small_network
 from tests.support.reference import assert_matches_oracle
 
 BIASED = Traced(lambda scope, x: x + scope.parameter("bias", (x.width,), 0.0))
 
+# Every built-in loss, with its value for each row.
+FORMULAS = {
+    nn.BinaryCrossEntropy(): lambda outputs, y: (np.logaddexp(0, outputs) - outputs * y).mean(1),
+    nn.CrossEntropy(): lambda outputs, y: -special.log_softmax(outputs, 1)[np.arange(len(y)), y],
+    nn.SquaredError(): lambda outputs, y: ((outputs - y) ** 2).mean(1),
+    nn.Huber(0.5): lambda outputs, y: special.huber(0.5, outputs - y).mean(1),
+}
+
+
+def outputs_and_targets(loss, width):
+    """Outputs from -4 to 2, and targets from 0.5 to 1 or classes."""
+    generator = np.random.default_rng(0)
+    X = generator.integers(-32, 16, (19, width)) / 8
+    return X, generator.integers(width, size=19) if loss.takes_classes else generator.uniform(0.5, 1, X.shape)
+
+
+def test_every_loss_has_a_name_and_a_formula():
+    exported = {getattr(nn, name) for name in nn.__all__} & set(nn.Loss.__subclasses__())
+    assert exported == set(map(type, FORMULAS)) == set(map(type, LOSSES.values()))
+
+
+@pytest.mark.parametrize("loss", FORMULAS, ids=str)
+def test_a_loss_follows_its_formula_and_is_saved(loss, tmp_path):
+    X, y = outputs_and_targets(loss, 3)
+    trainer = hl.Trainer(nn.Sequential(nn.Dense(3)), loss).build(3)
+    trainer.set_parameters({"0.weight": np.eye(3), "0.bias": np.zeros(3)})
+    assert_close(trainer.mean_loss(X, y), FORMULAS[loss](X, y).mean(), BOUNDS["ieee"]["op"])
+    trainer.save(tmp_path / "model.safetensors")
+    assert hl.load(tmp_path / "model.safetensors").loss == loss
+
 
 @pytest.mark.parametrize(
     ("loss", "width", "rules"),
     [
+        *((loss, 3, {}) for loss in FORMULAS),
         (nn.BinaryCrossEntropy(), 1, {}),
         (nn.Huber(0.5), 65, {}),
-        (nn.CrossEntropy(), 3, {}),
         (nn.CrossEntropy(0.1), 100, {}),
         (nn.CrossEntropy(0.1), 300, {"resident": 128}),
     ],
     ids=str,
 )
 def test_weighted_loss_and_gradient(loss, width, rules, setting):
-    generator = np.random.default_rng(0)
-    X = generator.integers(-32, 16, (19, width)) / 8
-    y = generator.integers(width, size=19) if loss.takes_classes else generator.uniform(0.5, 1, X.shape)
+    X, y = outputs_and_targets(loss, width)
     trainer = setting.trainer(BIASED, loss, rules=rules)
     assert_matches_oracle(trainer, X, y, bound(setting), sample_weight=np.arange(19), predict=False)
 

@@ -1,10 +1,12 @@
 """The oracle itself: what the public ops mean, against NumPy and SciPy."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from scipy import special
 
 from hotloop import ops
+from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import buffer, scatter_add, take
 from hotloop.ops.oracle import evaluate
@@ -50,6 +52,17 @@ def test_public_op(name):
     tensor, expected = MEANINGS[name]
     assert tensor.shape == expected.shape
     assert_close(evaluate([tensor], MEMORY)[0], expected, LIMIT)
+
+
+@pytest.mark.parametrize("name", MEANINGS)
+def test_public_op_in_onnx(name, tmp_path):
+    tensor, expected = MEANINGS[name]
+    graph = OnnxGraph(name)
+    (result,) = graph.convert([tensor], sources={}, parameters=MEMORY)
+    graph.output("result", result, np.float32, tensor.shape)
+    graph.save(tmp_path / "op.onnx")
+    (actual,) = onnxruntime.InferenceSession(tmp_path / "op.onnx").run(None, {})
+    assert_close(actual, expected, BOUNDS["ieee"]["model"])
 
 
 @pytest.mark.parametrize(
