@@ -19,7 +19,7 @@ from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.commands.problem import read_problem
 from hotloop.tables.commands.training import ESTIMATORS
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.settings import Settings
+from hotloop.tables.settings import Settings, hints_of
 
 # Each file's target, metric and extra marks for a missing value.
 TABLES = {
@@ -50,7 +50,7 @@ def own_score(problem, settings, metric):
 
 def peer_scores(problem, settings, metric):
     """Of the MLP without and with early stopping, and of boosting. They get hotloop's columns and parts of dates."""
-    preparation = Preparation.learn(problem.X, problem.X, settings._hints(), None, robust=False)
+    preparation = Preparation.learn(problem.X, problem.X, hints_of(settings), None, robust=False)
     X, X_test = (preparation.apply(table, warn=False) for table in (problem.X, problem.X_test))
     count, seed = len(preparation.sources), {"random_state": settings.random_state}
     for matrix in (X, X_test):

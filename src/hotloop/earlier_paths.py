@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 MOVED = {
-    "hotloop.data.columns.Column": "hotloop.tables.columns.inference:Column",
+    "hotloop.data.columns.Column": "hotloop.tables.columns.registry:PickledColumn",
     "hotloop.data.preparation.Preparation": "hotloop.tables.columns.preparation:Preparation",
     "hotloop.data.scaling.Scaler": "hotloop.tables.columns.scaling:Scaler",
     "hotloop.models.estimators.MLPClassifier": "hotloop.tables.estimators:MLPClassifier",

@@ -12,7 +12,7 @@ from hotloop.cli import main
 from hotloop.errors import InputError
 from hotloop.storage.model_file import read_model
 from hotloop.tables import large_tables
-from hotloop.tables.commands import predicting as table_files
+from hotloop.tables.commands import predicting
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.runs import python
 
@@ -76,7 +76,7 @@ def test_a_file_trains_and_predicts_in_pieces(name, tmp_path, capsys, monkeypatc
     assert len(X) == len(np.unique(X[:, 0])) == 2400 - result["test_rows"]
 
     assert run(capsys, monkeypatch, "predict", model, data, "--out", tmp_path / "whole.csv")[0] == 0
-    monkeypatch.setattr(table_files, "_MOST_BYTES_AT_ONCE", 0)
+    monkeypatch.setattr(predicting, "_MOST_BYTES_AT_ONCE", 0)
     assert run(capsys, monkeypatch, "predict", model, data, "--out", tmp_path / "pieces.csv")[0] == 0
     whole, pieces = (pd.read_csv(tmp_path / f"{way}.csv") for way in ("whole", "pieces"))
     pd.testing.assert_frame_equal(pieces, whole, atol=1e-5)

@@ -24,7 +24,7 @@ OVERFITTING = {"hidden_layer_sizes": (32,), "max_iter": 20, "learning_rate_init"
 def assert_same(one, other):
     assert (one.loss_curve_, one.validation_loss_curve_) == (other.loss_curve_, other.validation_loss_curve_)
     assert one.kept_epoch_ == other.kept_epoch_
-    np.testing.assert_equal(one._model().weights, other._model().weights)
+    np.testing.assert_equal(one.fitted_.weights, other.fitted_.weights)
 
 
 @pytest.mark.parametrize("patience", [np.inf, 12])
@@ -101,7 +101,7 @@ def test_the_whole_workflow_with_ctrl_c_in_mid_epoch_and_a_new_process(hotloop, 
         "resuming in epoch 11 of 20" in subprocess.run(command, env=environment, capture_output=True, text=True).stderr
     )
     resumed, unbroken = hl.load("resumed", device="cpu"), hl.load("unbroken", device="cpu")
-    np.testing.assert_equal(resumed._model().weights, unbroken._model().weights)
+    np.testing.assert_equal(resumed.fitted_.weights, unbroken.fitted_.weights)
     assert resumed.validation_loss_curve_ == unbroken.validation_loss_curve_
 
     hotloop("predict", "resumed", "customers.csv", "--out", "out.csv", "--device", device)

@@ -10,7 +10,9 @@ from hotloop import nn
 from hotloop.engine.trainer import Trainer
 from hotloop.tables.targets import Classes
 
-_COLUMNS, _TEST_ROWS, _EPOCHS = 28, 10_000, 3
+_COLUMNS = 28
+_TEST_ROWS = 10_000
+_EPOCHS = 3
 _ROWS_AND_BATCH = {"cpu": (40_000, 500), "cuda": (2_100_000, 7_000)}
 
 

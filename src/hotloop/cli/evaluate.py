@@ -33,19 +33,19 @@ def evaluate(
     from hotloop.storage.model_file import kind_of
 
     if kind_of(model) == "translator":
-        from hotloop.text import commands as translator_files
+        from hotloop.text import commands
 
         reading = {"encoding": encoding or "utf-8", "header": header}
-        metrics = translator_files.evaluate(
+        metrics = commands.evaluate(
             model, (data, target), reading=reading, beam=beam, device=device, precision=precision
         )
     else:
-        from hotloop.tables.commands import predicting as table_files
+        from hotloop.tables.commands import predicting
         from hotloop.tables.files.csv_reader import CsvOptions
 
         options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
-        estimator = table_files.load_estimator(model, device, precision, day_first)
-        metrics = table_files.evaluate(estimator, data, options, target, say)
+        estimator = predicting.load_estimator(model, device, precision, day_first)
+        metrics = predicting.evaluate(estimator, data, options, target, say)
     if as_json:
         print_json(metrics)
     else:

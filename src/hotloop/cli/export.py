@@ -11,6 +11,6 @@ from hotloop.cli.terminal import say
 
 def export(model: Model, out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
     """Write a model as ONNX, with the preparation of a table's columns inside, or a translator as three files."""
-    from hotloop.export import command as exporting
+    from hotloop.export import command
 
-    say(f"wrote {exporting.export(model, out)}")
+    say(f"wrote {command.export(model, out)}")

@@ -35,10 +35,11 @@ def predict(
 ) -> None:
     """Write each row's prediction, and its probability of each class."""
     from hotloop.storage.atomic import require_writable
-    from hotloop.tables.commands import predicting as table_files
+    from hotloop.tables.commands import predicting
     from hotloop.tables.files.csv_reader import CsvOptions
 
     require_writable(out, model, data)
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
-    rows = table_files.predict(table_files.load_estimator(model, device, precision, day_first), data, options, out, say)
+    estimator = predicting.load_estimator(model, device, precision, day_first)
+    rows = predicting.predict(estimator, data, options, out, say)
     say(f"wrote {rows:,} rows to {out}")

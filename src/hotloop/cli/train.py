@@ -99,7 +99,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier or a regressor on a table, save it, and score it."""
-    from hotloop.tables.commands import training as table_training
+    from hotloop.tables.commands import training
     from hotloop.tables.files.csv_reader import CsvOptions
 
     settings = {
@@ -123,7 +123,7 @@ def train(
     given = {name: value for name, value in settings.items() if value is not None}
     options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-    result = table_training.train(
+    result = training.train(
         data, out, target=target, test=test, report=report, task=task, options=options, settings=given, run=run, say=say
     )
     if as_json:

@@ -20,5 +20,5 @@ def export(path: Path, out: Path) -> str:
             require_writable(part, path)
         export_translator(model.fitted_, paths)
         return ", ".join(map(str, paths.values()))
-    ends = export_estimator(model._model(), out) if isinstance(model, Perceptron) else export_trainer(model, out)
+    ends = export_estimator(model.fitted_, out) if isinstance(model, Perceptron) else export_trainer(model, out)
     return f"{out}: {ends}"

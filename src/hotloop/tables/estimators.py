@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from hotloop.errors import InputError, require_choice
+from hotloop.errors import InputError
 from hotloop.tables.perceptron import Perceptron
 from hotloop.tables.table import listed
 from hotloop.tables.targets import Classes, Numbers
@@ -52,7 +52,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
-        return cast(Classes, self._model().target).probabilities(self._outputs(X))
+        return cast(Classes, self.fitted_.target).probabilities(self._outputs(X))
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """The logarithm of `predict_proba`."""
@@ -74,7 +74,3 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, Perceptron):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch over these rows. The first call's rows decide the preparation."""
         return self._partial_fit(X, y, sample_weight)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        require_choice("loss", self.loss, ("squared_error",))

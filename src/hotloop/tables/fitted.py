@@ -14,9 +14,8 @@ from hotloop.nn.description import describe
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
-from hotloop.tables.columns.dates import PARTS
-from hotloop.tables.columns.inference import KINDS, Column
 from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.columns.registry import restore_column
 from hotloop.tables.columns.scaling import Scaler
 from hotloop.tables.targets import Target, read_scaler, scaler_tensors
 
@@ -62,13 +61,14 @@ class Fitted:
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors. The network is described in full, so a file does not depend on any default."""
-        preparation, (target, tensors) = self.preparation, self.target.saved()
+        preparation = self.preparation
+        target, tensors = self.target.saved()
         header = {
             "model": describe(self.network, nn),
             "input_width": preparation.width,
             "batch_size": self.batch_size,
             "seed": self.seed,
-            "columns": [{name: x for name, x in vars(column).items() if x != ()} for column in preparation.columns],
+            "columns": [column.saved() for column in preparation.columns],
             "named": preparation.named,
             "missing": preparation.missing,
             "target": target,
@@ -79,21 +79,16 @@ class Fitted:
 
 
 def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
-    header, weights = file.header, file.group("parameter")
-    network, (width, batch_size, seed) = read_part(header, "model"), read_sizes(header)
+    header = file.header
+    weights = file.group("parameter")
+    network = read_part(header, "model")
+    width, batch_size, seed = read_sizes(header)
     target = target_type.restore(file, outputs=check_weights(network, width, weights))
-    columns, missing = tuple(map(_restored_column, header["columns"])), tuple(map(str, header["missing"]))
+    columns = tuple(map(restore_column, header["columns"]))
+    missing = tuple(map(str, header["missing"]))
     draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned())
     if draft.width != width:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
     preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))
     target_column = header["target_column"] and TargetColumn(**header["target_column"])
     return Fitted(network, weights, preparation, target, batch_size, seed, History(**header["history"]), target_column)
-
-
-def _restored_column(saved: dict[str, Any]) -> Column:
-    column = Column(**saved)
-    column = replace(column, categories=tuple(map(str, column.categories)), parts=tuple(column.parts))
-    if column.kind not in KINDS or not set(column.parts) <= set(PARTS) or not isinstance(column.name, str):
-        raise InputError(f"its column {column.name!r} is of no known type.")
-    return column

@@ -114,6 +114,7 @@ def _object_cells(cells: Any) -> Text:
 def _require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         advice = " Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        raise InputError(f"X must be a matrix of rows by columns, got shape {shape}.{advice * (len(shape) == 1)}")
+        message = f"X must be a matrix of rows by columns, got shape {shape}."
+        raise InputError(message + advice if len(shape) == 1 else message)
     if shape[1] == 0:
         raise InputError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

@@ -56,7 +56,8 @@ def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArr
     """If `rows` were prepared from a sample, adds all other rows to those to train on."""
     if not isinstance(table, Sample):
         return rows
-    target, first = rows.target, rows.training
+    target = rows.target
+    first = rows.training
     factors = None
     if isinstance(target, Classes) and (wanted := getattr(settings, "class_weight", None)) is not None:
         column = None if weights is None else arrays.as_weights(weights, table)
@@ -102,6 +103,10 @@ def _require_weights(piece: NDArray[Any]) -> None:
 
 def _taken(array: NDArray[Any], numbers: NDArray[np.intp]) -> NDArray[Any]:
     """`array[numbers]` for rising numbers, with few of a file's pages mapped at a time."""
-    span, numbers = array[numbers[0] : numbers[-1] + 1], numbers - numbers[0]
-    runs = ((x, numbers[slice(*numbers.searchsorted([at.start, at.stop]))] - at.start) for at, x in _pieces_of(span))
-    return np.concatenate([piece[rows] for piece, rows in runs])
+    span = array[numbers[0] : numbers[-1] + 1]
+    numbers = numbers - numbers[0]
+    taken = []
+    for part, piece in _pieces_of(span):
+        first, last = numbers.searchsorted([part.start, part.stop])
+        taken.append(piece[numbers[first:last] - part.start])
+    return np.concatenate(taken)

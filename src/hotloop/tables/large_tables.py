@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from hotloop.data import mapped
 from hotloop.distributed import world
 from hotloop.ops.random import mix_bits
-from hotloop.tables.files.target_column import MAX_CLASSES
-from hotloop.tables.table import Cells, Table, Text, numbered
+from hotloop.tables.table import MAX_CLASSES, Cells, Table, Text, numbered
 
 # Reads a table from its start. Each piece has its `row_numbers`, and all of its rows are chosen.
 Pieces: TypeAlias = Callable[[], Iterator[Table]]
 
 PIECE_CELLS = 1 << 20
-_SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 22, (2_000, 1 << 18)  # the most in a sample
+_SAMPLE_CELLS = 1 << 22
+_SAMPLE_ROWS = (2_000, 1 << 18)  # the bounds of a sample's size, however wide the table is
 _SHARE_OF_MEMORY = 8  # reading and preparing a table takes several times its size
 
 
@@ -49,7 +49,8 @@ def draw_sample(pieces: Pieces, labels: Callable[[Table], Cells] | None) -> tupl
     drawn: list[Table] = []
     firsts: list[Table] = []
     seen: set[Any] = set()
-    threshold, count = 2**32, 0
+    threshold = 2**32  # a row is in the sample if its lot is below this
+    count = 0
     for piece in pieces():
         count += len(piece)
         drawn.append(_copied(piece, _lots(piece) < threshold))
@@ -73,8 +74,10 @@ def beyond(sample: Table, pieces: Pieces) -> Iterator[Table]:
     """The pieces, less the sample's rows."""
     taken = numbers_of(sample)
     for piece in pieces():
-        numbers, kept = numbers_of(piece), np.ones(len(piece), bool)
-        kept[taken[slice(*taken.searchsorted([numbers[0], numbers[-1] + 1]))] - numbers[0]] = False
+        numbers = numbers_of(piece)
+        first, last = taken.searchsorted([numbers[0], numbers[-1] + 1])
+        kept = np.ones(len(piece), bool)
+        kept[taken[first:last] - numbers[0]] = False
         if kept.any():
             yield _copied(piece, kept)
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from hotloop.backends import expect_device
 from hotloop.data import arrays
-from hotloop.data.mapped import mapping_of
 from hotloop.engine.saving import check_weights
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import BestEpoch
@@ -21,18 +20,24 @@ from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import DivergedError, InputError
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
-from hotloop.tables.columns.inference import summary
+from hotloop.tables.columns.registry import summary
 from hotloop.tables.fitted import Fitted, History, restore_fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.large_rows import sampled_if_large, with_the_rest
-from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.recipe import Recipe, choose_recipe, validates
-from hotloop.tables.settings import Settings, is_auto, restored_settings
+from hotloop.tables.settings import (
+    Settings,
+    check_settings,
+    is_auto,
+    placement_of,
+    restored_settings,
+    saved_settings,
+    seed_of,
+)
 from hotloop.tables.table import Table, to_host
 from hotloop.tables.targets import Classes, Target
 from hotloop.tables.training_rows import Part, TrainingRows, prepare_rows
-
-_MOST_ROWS_IN_FLOAT64 = 256
 
 
 class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
@@ -45,7 +50,7 @@ class Perceptron(Settings):
     _kind: ClassVar[str]
     _target_type: ClassVar[type[Target]]
     _fitted: Fitted | None = None
-    _running: tuple[dict[str, Any], Trainer] | None = None  # with the placement that it was asked for
+    _running: Predictor | None = None
 
     def fit(
         self,
@@ -63,8 +68,10 @@ class Perceptron(Settings):
 
         The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
         """
-        self._check_settings()
-        earlier, settings, seed = self._fitted if self.warm_start else None, replace(self), self._seed()
+        check_settings(self)
+        earlier = self._fitted if self.warm_start else None
+        settings = replace(self)
+        seed = seed_of(self)
         require_callback(on_epoch)
         if checkpoint is not None:
             require_writable(checkpoint)
@@ -78,17 +85,55 @@ class Perceptron(Settings):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label or a number for each row, as a NumPy array."""
-        return self._model().target.decode(self._outputs(X))
+        return self.fitted_.target.decode(self._outputs(X))
 
     def evaluate(self, X: Any, y: Any) -> dict[str, float]:
         """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`."""
         outputs = self._outputs(X)
-        return self._model().target.metrics(outputs, self._targets(y, outputs))
+        return self.fitted_.target.metrics(outputs, self._targets(y, outputs))
 
     def save(self, path: PathLike) -> None:
         """Writes the model to one file, which `hl.load` opens on any device."""
-        header, tensors = self._model().saved()
-        write_model(path, self._kind, header | {"settings": self._saved_settings()}, tensors)
+        header, tensors = self.fitted_.saved()
+        write_model(path, self._kind, header | {"settings": saved_settings(self)}, tensors)
+
+    @property
+    def fitted_(self) -> Fitted:
+        """All that `fit` has learned. Its fields may change in a later release."""
+        if self._fitted is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @fitted_.setter
+    def fitted_(self, fitted: Fitted) -> None:
+        """Also sets the attributes that scikit-learn's users expect."""
+        self._fitted = fitted
+        keeps_weights = self._running and self._running.fitted.weights is fitted.weights
+        self._running = replace(self._running, fitted=fitted) if self._running and keeps_weights else None
+
+        self.columns_ = {column.name: column.kind for column in fitted.preparation.columns}
+        self.n_features_in_ = len(fitted.preparation.columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.preparation.named:
+            self.feature_names_in_ = np.array(list(self.columns_), object)
+
+        history = fitted.history
+        self.loss_curve_ = list(history.losses)
+        self.validation_loss_curve_ = list(history.validation_losses)
+        self.loss_ = history.losses[-1]
+        self.best_loss_ = min(history.losses)
+        self.n_iter_ = len(history.losses)
+        self.kept_epoch_ = history.kept_epoch
+
+        dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
+        self.coefs_ = [fitted.weights[f"{layer}.weight"] for layer in dense]
+        self.intercepts_ = [fitted.weights[f"{layer}.bias"] for layer in dense]
+        self.n_layers_ = len(dense) + 1
+        self.n_outputs_ = fitted.target.outputs
+        self.out_activation_ = "identity"
+        if isinstance(fitted.target, Classes):
+            self.classes_ = fitted.target.labels
+            self.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
 
     @property
     def validation_scores_(self) -> NoReturn:
@@ -112,14 +157,16 @@ class Perceptron(Settings):
             raise InputError(f"{file.path} holds an {cls.__name__}, which takes no {' or '.join(given)}.")
         with interpreting(file.path):
             estimator = cls(**restored_settings(file.header["settings"]), **placement)
-            estimator._adopt(restore_fitted(file, cls._target_type))
-        estimator._trainer()
+            estimator.fitted_ = restore_fitted(file, cls._target_type)
+        estimator._predictor()
         return estimator
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """One epoch of a warm start, with no rows held out and in the batches of the first call."""
-        self._check_settings()
-        earlier, settings, seed = self._fitted, replace(self, max_iter=1, warm_start=True), self._seed()
+        check_settings(self)
+        earlier = self._fitted
+        settings = replace(self, max_iter=1, warm_start=True)
+        seed = seed_of(self)
         if earlier and is_auto(self.batch_size):
             settings.batch_size = earlier.batch_size
         rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=False, classes=classes)
@@ -131,9 +178,9 @@ class Perceptron(Settings):
         table = self._table(X) if earlier else as_table(X)
         table, y, weights = sampled_if_large(self, self._target_type, table, y, weights)
         y = self._targets(y, table)
-        target, preparation, seed = (
-            (earlier.target, earlier.preparation, earlier.seed) if earlier else (None, None, seed)
-        )
+        target = earlier.target if earlier else None
+        preparation = earlier.preparation if earlier else None
+        seed = earlier.seed if earlier else seed
         if target is None and self._target_type is Classes:
             target = Classes.learn(y if classes is None else Classes.read(classes))
         split_seed = seed if may_validate and validates(self, len(y)) else None
@@ -154,7 +201,8 @@ class Perceptron(Settings):
         """Goes on from `earlier`, if there is one, and then with its seed and its widths."""
         if earlier and is_auto(settings.hidden_layer_sizes):
             settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
-        recipe, seed = choose_recipe(settings, rows), earlier.seed if earlier else seed
+        recipe = choose_recipe(settings, rows)
+        seed = earlier.seed if earlier else seed
         trainer = self._trainer_to_fit(recipe, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
         best = BestEpoch(trainer, watch, on_epoch, patience=recipe.patience, tolerance=self.tol)
@@ -172,33 +220,13 @@ class Perceptron(Settings):
         fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
         if earlier:
             fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
-        self._adopt(fitted)
-        self._running = self._placement(), trainer
+        self.fitted_ = fitted
+        self._running = Predictor(fitted, placement_of(self), trainer)
         return self
 
-    def _model(self) -> Fitted:
-        if self._fitted is None:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._fitted
-
-    def _adopt(self, fitted: Fitted) -> None:
-        self._fitted, history, columns = fitted, fitted.history, fitted.preparation.columns
-        self.n_features_in_, self.columns_ = len(columns), {column.name: column.kind for column in columns}
-        self.loss_curve_, self.validation_loss_curve_ = list(history.losses), list(history.validation_losses)
-        self.loss_, self.n_iter_, self.kept_epoch_ = history.losses[-1], len(history.losses), history.kept_epoch
-        self.best_loss_ = min(history.losses)
-        dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
-        self.coefs_, self.intercepts_ = ([fitted.weights[f"{at}.{x}"] for at in dense] for x in ("weight", "bias"))
-        self.n_layers_, self.n_outputs_, self.out_activation_ = len(dense) + 1, fitted.target.outputs, "identity"
-        self.__dict__.pop("feature_names_in_", None)
-        if fitted.preparation.named:
-            self.feature_names_in_ = np.array(list(self.columns_), object)
-        if isinstance(fitted.target, Classes):
-            self.classes_ = fitted.target.labels
-            self.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
-
     def _table(self, X: Any) -> Table:
-        preparation, table = self._model().preparation, as_table(X)
+        preparation = self.fitted_.preparation
+        table = as_table(X)
         if not preparation.matches_by_name(table) and len(table.names) != len(preparation.columns):
             raise InputError(
                 f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
@@ -217,14 +245,12 @@ class Perceptron(Settings):
 
     def _trainer_to_fit(self, recipe: Recipe, seed: int, earlier: Fitted | None) -> Trainer:
         """A warm start with unchanged settings goes on with the same trainer, and so with its optimizer's state."""
-        placement, last = self._running or (None, None)
+        last = self._running
         self._running = None  # training changes it, and may fail
-        wanted = self._placement(), recipe.network, recipe.loss, recipe.optimizer, recipe.batch_size
-        goes_on = earlier and recipe.optimizer.schedule == "constant"
-        if goes_on and last and (placement, last.model, last.loss, last.optimizer, last.batch_size) == wanted:
-            return last
+        if earlier and last and last.placement == placement_of(self) and recipe.goes_on_with(last.trainer):
+            return last.trainer
         seed += len(earlier.history.losses) if earlier else 0  # so that the earlier shuffles are not repeated
-        options = {"batch_size": recipe.batch_size, "seed": seed, **self._placement()}
+        options = {"batch_size": recipe.batch_size, "seed": seed, **placement_of(self)}
         trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, **options)
         if earlier:
             try:
@@ -234,25 +260,15 @@ class Perceptron(Settings):
             trainer.set_parameters(earlier.weights)
         return trainer
 
-    def _trainer(self) -> Trainer:
+    def _predictor(self) -> Predictor:
         """The fitted model on the device that the parameters name now."""
-        fitted, placement = self._model(), self._placement()
-        if self._running is None or self._running[0] != placement:
-            trainer = Trainer(fitted.network, fitted.target.loss, batch_size=fitted.batch_size, seed=0, **placement)
-            trainer.set_parameters(fitted.weights)
-            self._running = placement, trainer.build(fitted.preparation.width)
-        return self._running[1]
+        placement = placement_of(self)
+        if self._running is None or self._running.placement != placement:
+            self._running = Predictor.place(self.fitted_, placement)
+        return self._running
 
     def _outputs(self, X: Any) -> NDArray[Any]:
-        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
-        fitted, trainer, table = self._model(), self._trainer(), self._table(X)
-        if mapping_of(table.data) is not None and len(table) > piece_rows(len(table.names)):
-            with warning_once_a_column():
-                return np.concatenate([trainer.predict(fitted.preparation.apply(x)) for x in matrix_pieces(table.data)])
-        matrix = fitted.preparation.apply(table)
-        if trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
-            return fitted.outputs_in_float64(to_host(matrix))
-        return to_host(trainer.predict(matrix))
+        return self._predictor().outputs(self._table(X))
 
 
 def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:

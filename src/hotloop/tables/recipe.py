@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 
 from hotloop import nn, optim
+from hotloop.engine.trainer import Trainer
 from hotloop.nn.losses import as_loss
+from hotloop.sizes import ceil_div
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.settings import Settings, is_auto
+from hotloop.tables.settings import Settings, is_auto, widths_of
 from hotloop.tables.targets import Classes
 from hotloop.tables.training_rows import TrainingRows
 
-_DEPTH, _WIDTHS = 3, (128, 512)
+_DEPTH = 3
+_WIDTHS = (128, 512)  # the least and the most, here and in the next line
 _BATCHES = (32, 4096)
-_MOST_FREQUENCIES, _MOST_WAVES = 8, 512
-_PEAK_RATE, _CONSTANT_RATE = 6e-3, 1e-3
+_MOST_FREQUENCIES = 8  # for each number
+_MOST_WAVES = 512  # for all numbers together
+_PEAK_RATE = 6e-3
+_CONSTANT_RATE = 1e-3
 _LEAST_ROWS_TO_VALIDATE = 200  # a tenth of fewer says too little about which epoch is best
 _FEW_LABELS = 1_000
 _DECAY_STEPS = 200  # an epoch of more steps decays the weights no more in all
@@ -50,6 +55,12 @@ class Recipe:
     epochs: int
     patience: float  # epochs with no gain after which training stops
 
+    def goes_on_with(self, trainer: Trainer) -> bool:
+        """Whether a trainer was made for this recipe, at a rate that does not depend on where a run ends."""
+        own = self.network, self.loss, self.optimizer, self.batch_size
+        is_same = own == (trainer.model, trainer.loss, trainer.optimizer, trainer.batch_size)
+        return is_same and self.optimizer.schedule == "constant"
+
 
 def validates(settings: Settings, rows: int) -> bool:
     return bool(_chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
@@ -57,14 +68,16 @@ def validates(settings: Settings, rows: int) -> bool:
 
 def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     """What enters a kernel, such as a width or a dropout rate, changes in a few steps, so that folds share kernels."""
-    target, rows = prepared.target, len(prepared.training.y)
+    target = prepared.target
+    rows = len(prepared.training.y)
     few = rows < _FEW_LABELS and not (settings.plain or settings.warm_start)  # more rows may follow a warm start
     restraint = (_OF_FEW_LABELS if few else _OF_LABELS) if isinstance(target, Classes) else _OF_NUMBERS
     batch_size = int(_chosen(settings.batch_size, _power_of_two(2 * math.sqrt(rows), *_BATCHES)))
-    affordable = restraint.steps / math.ceil(rows / batch_size)
+    steps_per_epoch = ceil_div(rows, batch_size)
+    affordable = restraint.steps / steps_per_epoch
     epochs = int(_chosen(settings.max_iter, np.clip(affordable, *restraint.epochs)))
     patience = _chosen(settings.n_iter_no_change, max(10, epochs // 2) if prepared.validation else math.inf)
-    widths = _chosen(settings._widths(), (_power_of_two(math.sqrt(rows) / 2, *_WIDTHS),) * _DEPTH)
+    widths = _chosen(widths_of(settings), (_power_of_two(math.sqrt(rows) / 2, *_WIDTHS),) * _DEPTH)
 
     # A dropout of 0 compiles to nothing. It is there so that the parameters' names do not depend on the rate.
     share = 0.0 if settings.plain else 0.5 ** sum(rows >= least for least in _ROWS_THAT_HALVE_DROPOUT)
@@ -79,7 +92,7 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     if restraint.label_smoothing:
         loss = (nn.BinaryCrossEntropy if target.outputs == 1 else nn.CrossEntropy)(restraint.label_smoothing)
     l2 = settings.alpha * target.penalty_factor / min(batch_size, rows)
-    decay = restraint.weight_decay * min(1, _DECAY_STEPS / math.ceil(rows / batch_size))
+    decay = restraint.weight_decay * min(1, _DECAY_STEPS / steps_per_epoch)
     optimizer = _optimizer(settings, max([_WIDTHS[0], *widths]), l2, decay)
     return Recipe(nn.Sequential(*layers, nn.Dense(target.outputs)), loss, optimizer, batch_size, epochs, patience)
 

@@ -12,7 +12,8 @@ from sklearn.utils import check_random_state
 from hotloop.distributed import world
 from hotloop.errors import InputError, require_choice, require_integer, require_number
 from hotloop.ops.activations import ACTIVATIONS
-from hotloop.tables.columns.inference import KINDS, Hints
+from hotloop.tables.columns.column import Hints
+from hotloop.tables.columns.registry import TYPES
 
 _SCHEDULES = ("auto", "constant", "linear", "cosine")
 _USE_A_SCHEDULE = "The rate falls over the planned epochs with learning_rate='cosine' or 'linear'."
@@ -71,75 +72,85 @@ class Settings(BaseEstimator):
     power_t: float = 0.5
     max_fun: int = 15_000
 
-    def _check_settings(self) -> None:
-        for name, (values, advice) in _FOREIGN.items():
-            value = getattr(self, name, None)
-            if np.isscalar(value) and (value in values if values else value != getattr(Settings, name)):
-                raise InputError(f"{name}={value!r} has no meaning in hotloop. {advice}")
-        self._widths()
-        self._hints()
-        require_choice("activation", self.activation, ["auto", *ACTIVATIONS, "logistic"])
-        require_choice("solver", self.solver, ("adam", "sgd"))
-        require_choice("learning_rate", self.learning_rate, _SCHEDULES)
-        for name in ("batch_size", "max_iter", "n_iter_no_change"):
-            value = getattr(self, name)
-            if not is_auto(value) and not (name == "n_iter_no_change" and value == np.inf):
-                require_integer(name, value)
-        for name in ("alpha", "tol"):
-            require_number(name, getattr(self, name))
-        require_number("epsilon", self.epsilon, positive=True)
-        if not is_auto(self.learning_rate_init):
-            require_number("learning_rate_init", self.learning_rate_init, positive=True)
-        for name in ("dropout", "beta_2", "momentum", "beta_1", "validation_fraction"):
-            if name not in ("dropout", "beta_2") or not is_auto(getattr(self, name)):
-                require_number(name, getattr(self, name), below=1)
-        for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "deterministic", "early_stopping"):
-            value = getattr(self, name)
-            if not isinstance(value, bool | np.bool_) and not (name == "early_stopping" and is_auto(value)):
-                raise InputError(f"{name} must be True or False, got {value!r}.")
-        if not isinstance(self.random_state, np.random.RandomState | None):
-            require_integer("random_state", self.random_state, least=0)
 
-    def _widths(self) -> tuple[int, ...] | str:
-        sizes = self.hidden_layer_sizes
-        if is_auto(sizes):
-            return "auto"
-        widths: list[Any] = list(sizes) if isinstance(sizes, Iterable) else [sizes]
-        if not all(isinstance(width, Integral) and not isinstance(width, bool) and int(width) > 0 for width in widths):
-            raise InputError(f"hidden_layer_sizes must be positive integers, got {sizes!r}.")
-        return tuple(map(int, widths))
+def check_settings(settings: Settings) -> None:
+    for name, (values, advice) in _FOREIGN.items():
+        value = getattr(settings, name, None)
+        if np.isscalar(value) and (value in values if values else value != getattr(Settings, name)):
+            raise InputError(f"{name}={value!r} has no meaning in hotloop. {advice}")
+    widths_of(settings)
+    hints_of(settings)
+    require_choice("activation", settings.activation, ["auto", *ACTIVATIONS, "logistic"])
+    require_choice("loss", getattr(settings, "loss", "squared_error"), ("squared_error",))
+    require_choice("solver", settings.solver, ("adam", "sgd"))
+    require_choice("learning_rate", settings.learning_rate, _SCHEDULES)
+    for name in ("batch_size", "max_iter", "n_iter_no_change"):
+        value = getattr(settings, name)
+        if not is_auto(value) and not (name == "n_iter_no_change" and value == np.inf):
+            require_integer(name, value)
+    for name in ("alpha", "tol"):
+        require_number(name, getattr(settings, name))
+    require_number("epsilon", settings.epsilon, positive=True)
+    if not is_auto(settings.learning_rate_init):
+        require_number("learning_rate_init", settings.learning_rate_init, positive=True)
+    for name in ("dropout", "beta_2", "momentum", "beta_1", "validation_fraction"):
+        if name not in ("dropout", "beta_2") or not is_auto(getattr(settings, name)):
+            require_number(name, getattr(settings, name), below=1)
+    for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "deterministic", "early_stopping"):
+        value = getattr(settings, name)
+        if not isinstance(value, bool | np.bool_) and not (name == "early_stopping" and is_auto(value)):
+            raise InputError(f"{name} must be True or False, got {value!r}.")
+    if not isinstance(settings.random_state, np.random.RandomState | None):
+        require_integer("random_state", settings.random_state, least=0)
 
-    def _hints(self) -> Hints:
-        kinds, marks = self.column_types or {}, self.missing_values
-        if not isinstance(kinds, Mapping) or not all(isinstance(key, str | Integral) for key in kinds):
-            raise InputError(f"column_types must map names or positions of columns to types, got {kinds!r}.")
-        for kind in kinds.values():
-            require_choice("Each of column_types", kind, KINDS)
-        if self.date_order is not None:
-            require_choice("date_order", self.date_order, ("day", "month"))
-        marks = () if marks is None else [marks] if np.isscalar(marks) else marks
-        return Hints(kinds, tuple(map(str, marks)), self.date_order)
 
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        return world().broadcast_object(int(check_random_state(self.random_state).randint(2**31 - 1)))
+def widths_of(settings: Settings) -> tuple[int, ...] | str:
+    sizes = settings.hidden_layer_sizes
+    if is_auto(sizes):
+        return "auto"
+    widths: list[Any] = list(sizes) if isinstance(sizes, Iterable) else [sizes]
+    if not all(isinstance(width, Integral) and not isinstance(width, bool) and int(width) > 0 for width in widths):
+        raise InputError(f"hidden_layer_sizes must be positive integers, got {sizes!r}.")
+    return tuple(map(int, widths))
 
-    def _placement(self) -> dict[str, Any]:
-        where = {"device": self.device, "precision": self.precision, "memory_budget": self.memory_budget}
-        return where | {"deterministic": bool(self.deterministic)}
 
-    def _saved_settings(self) -> dict[str, Any]:
-        """The parameters as JSON, less those that say where the model runs. A mapping's keys need not be text."""
-        settings = {name: value for name, value in self.get_params().items() if name not in self._placement()}
-        settings["hidden_layer_sizes"] = self._widths()
-        settings["random_state"] = self.random_state if isinstance(self.random_state, Integral) else None
-        settings["missing_values"] = self._hints().missing or None
-        return {name: {"pairs": list(x.items())} if isinstance(x, Mapping) else x for name, x in settings.items()}
+def hints_of(settings: Settings) -> Hints:
+    kinds = settings.column_types or {}
+    if not isinstance(kinds, Mapping) or not all(isinstance(key, str | Integral) for key in kinds):
+        raise InputError(f"column_types must map names or positions of columns to types, got {kinds!r}.")
+    for kind in kinds.values():
+        require_choice("Each of column_types", kind, TYPES)
+    if settings.date_order is not None:
+        require_choice("date_order", settings.date_order, ("day", "month"))
+    marks = () if settings.missing_values is None else settings.missing_values
+    marks = [marks] if np.isscalar(marks) else marks
+    return Hints(kinds, tuple(map(str, marks)), settings.date_order)
+
+
+def seed_of(settings: Settings) -> int:
+    if isinstance(settings.random_state, Integral):
+        return int(settings.random_state)
+    return world().broadcast_object(int(check_random_state(settings.random_state).randint(2**31 - 1)))
+
+
+def placement_of(settings: Settings) -> dict[str, Any]:
+    where = {"device": settings.device, "precision": settings.precision, "memory_budget": settings.memory_budget}
+    return where | {"deterministic": bool(settings.deterministic)}
+
+
+def saved_settings(settings: Settings) -> dict[str, Any]:
+    """The parameters as JSON, less those that say where the model runs. A mapping's keys need not be text."""
+    saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
+    saved["hidden_layer_sizes"] = widths_of(settings)
+    saved["random_state"] = settings.random_state if isinstance(settings.random_state, Integral) else None
+    saved["missing_values"] = hints_of(settings).missing or None
+    return {name: {"pairs": list(x.items())} if isinstance(x, Mapping) else x for name, x in saved.items()}
 
 
 def restored_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     def restored(value: Any) -> Any:
-        return dict(value["pairs"]) if isinstance(value, dict) else tuple(value) if isinstance(value, list) else value
+        if isinstance(value, dict):
+            return dict(value["pairs"])
+        return tuple(value) if isinstance(value, list) else value
 
     return {name: restored(value) for name, value in saved.items()}

@@ -15,6 +15,7 @@ from hotloop.data.arrays import as_array, is_on_gpu
 from hotloop.errors import InputError
 
 MAX_COLUMNS = 10_000  # of a file or a frame
+MAX_CLASSES = 65_536
 
 Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
 
@@ -23,6 +24,10 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
     """Names for a message: quoted, with control characters escaped, and neither too many nor too long."""
     shown = (f"{name[:60]}..." if isinstance(name, str) and len(name) > 63 else name for name in names[:most])
     return ", ".join(map(repr, shown)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def normalized(text: str) -> str:
@@ -83,6 +88,14 @@ class Text:
 
 
 Cells: TypeAlias = Text | NDArray[Any]  # an array holds numbers, with NaN for a missing one, or datetime64
+
+
+def is_dates(cells: Cells) -> bool:
+    return not isinstance(cells, Text) and cells.dtype.kind == "M"
+
+
+def is_categorical(cells: Cells) -> bool:
+    return isinstance(cells, Text) and cells.categorical
 
 
 @dataclass(frozen=True)
@@ -147,7 +160,8 @@ class Table:
         """Where each wanted column is: under its name or, failing that, under the only name that folds to the same."""
         exact = {name: position for position, name in enumerate(self.names)}
         if any(name not in exact for name in wanted):
-            counts, taken = Counter(map(folded, self.names)), set(wanted)
+            counts = Counter(map(folded, self.names))
+            taken = set(wanted)
             loose = {folded(name): at for name, at in exact.items() if counts[folded(name)] == 1 and name not in taken}
             exact |= {name: loose[folded(name)] for name in wanted if name not in exact and folded(name) in loose}
         if missing := [name for name in wanted if name not in exact]:

@@ -15,9 +15,8 @@ from hotloop.data.arrays import as_array, require_finite
 from hotloop.errors import InputError
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
-from hotloop.tables.files.target_column import MAX_CLASSES
 from hotloop.tables.frames import is_missing
-from hotloop.tables.table import Selection, listed, to_host
+from hotloop.tables.table import MAX_CLASSES, Selection, listed, to_host
 
 
 def scaler_tensors(prefix: str, scaler: Scaler) -> dict[str, NDArray[Any]]:
@@ -47,7 +46,8 @@ class Classes:
             raise InputError(f"y must hold one label a row: {error}") from error
         if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
             advice = " Pass y.argmax(axis=1) if it is one-hot, or else use scikit-learn's MultiOutputClassifier."
-            raise InputError(f"y must hold one label a row, got shape {labels.shape}.{advice * (labels.ndim == 2)}")
+            message = f"y must hold one label a row, got shape {labels.shape}."
+            raise InputError(message + advice if labels.ndim == 2 else message)
         if labels.ndim == 2:
             message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
             warnings.warn(message, DataConversionWarning, stacklevel=1)
@@ -92,7 +92,8 @@ class Classes:
         are_numbers = y.dtype.kind in "biuf" and self.labels.dtype.kind in "biuf"
         if are_numbers and len(self.labels) == 2:
             second = y == self.labels[1]
-            codes, unknown = second.astype(np.int32), (y == self.labels[0]) == second
+            codes = second.astype(np.int32)
+            unknown = ~second & (y != self.labels[0])
         elif are_numbers:
             codes = np.searchsorted(self.labels[:-1], y).astype(np.int32)
             unknown = self.labels[codes] != y
@@ -124,14 +125,16 @@ class Classes:
 
     def metrics(self, outputs: NDArray[Any], y: NDArray[Any]) -> dict[str, float]:
         codes = self.encode(y)
-        present, scores = np.unique(codes), self.probabilities(outputs)
+        present = np.unique(codes)
+        scores = self.probabilities(outputs)
         if len(present) == 1:
             auc = math.nan
         elif self.outputs == 1:
             auc = metrics.roc_auc_score(codes, outputs[:, 0])
         else:
             auc = np.mean([metrics.roc_auc_score(codes == code, scores[:, code]) for code in present])
-        accuracy, log_loss = np.mean(self._choices(outputs) == codes), self.row_losses(outputs, codes).mean()
+        accuracy = np.mean(self._choices(outputs) == codes)
+        log_loss = self.row_losses(outputs, codes).mean()
         return {"accuracy": float(accuracy), "log_loss": float(log_loss), "auc": float(auc)}
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -198,7 +201,8 @@ class Numbers:
     def metrics(self, outputs: NDArray[Any], y: NDArray[Any]) -> dict[str, float]:
         self._require_width(y)
         predicted = self.scaler.undo(outputs)
-        r2, errors = metrics.r2_score(y, predicted) if len(y) > 1 else math.nan, predicted - y
+        r2 = metrics.r2_score(y, predicted) if len(y) > 1 else math.nan
+        errors = predicted - y
         return {"r2": float(r2), "rmse": math.sqrt(np.mean(errors**2)), "mae": float(np.mean(np.abs(errors)))}
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.errors import InputError, require_number
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.settings import Settings, is_auto
+from hotloop.tables.settings import Settings, hints_of, is_auto
 from hotloop.tables.splits import split_rows
 from hotloop.tables.table import Selection, Table, listed, to_host
 from hotloop.tables.targets import Classes, Numbers, Target
@@ -57,8 +57,8 @@ def prepare_rows(
     encoded = target.encode(y) if codes is None else codes
     is_new = preparation is None
     if preparation is None:
-        hints, robust = settings._hints(), not settings.plain
-        preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust)
+        hints = hints_of(settings)
+        preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust=not settings.plain)
 
     def part(rows: Selection) -> Part:
         return Part(preparation.apply(table.take(rows), warn=not is_new), _rows(encoded, rows), _rows(weights, rows))

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pytest
 
 import hotloop as hl
-from hotloop.tables.columns.inference import Hints
+from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.scaling import Scaler
-from hotloop.tables.columns.spelling import parse_numbers
 from hotloop.tables.frames import as_table
+from hotloop.tables.spelling.numbers import parse_numbers
 from tests.support.tables import customers
 
 ROWS = np.arange(100)

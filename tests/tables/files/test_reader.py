@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hotloop as hl
-from hotloop.tables.columns.inference import Hints
+from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.files import csv_reader
 from hotloop.tables.files.csv_reader import CsvOptions

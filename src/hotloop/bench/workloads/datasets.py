@@ -83,7 +83,8 @@ def from_files(train: Path, test: Path | None, target: str) -> Dataset:
 
 
 def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-    from hotloop.tables.columns.values import as_numbers
+    from hotloop.tables.columns.column import Series
+    from hotloop.tables.columns.number import read_numbers
     from hotloop.tables.files.csv_reader import CsvOptions
     from hotloop.tables.files.reader import read_table
 
@@ -92,7 +93,7 @@ def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.floa
         raise InputError(f"{path} must have a label and at least one feature, and has one column.")
     numbers = np.empty((len(table), len(table.names)), order="F")
     for position, column in enumerate(numbers.T):
-        column[:] = as_numbers(table, position, missing=())[None]
+        column[:] = read_numbers(Series(table, position))[None]
         for row in np.flatnonzero(~np.isfinite(column))[:1]:
             raise InputError(f"{path} must hold only numbers, and has none at {table.place(int(row), position)}.")
     labels = numbers[:, :1] if target == "first" else numbers[:, -1:]

@@ -1,39 +1,30 @@
 """From a table to the matrix that a network reads. All of it is learned from the training rows.
 
-The matrix has the standardized numbers and parts of dates, then a flag for each column that had missing values, then
-the codes of the categories, counted from 1. A column with over 255 categories takes several codes, each 255 lower than
-the last, so that every code that matters is exact in bf16.
+The matrix has the columns' numbers, standardized, then a flag for each column whose numbers had gaps in training, then
+the columns' codes.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.nn.column_embedding import MAX_CODE
-from hotloop.tables.columns.inference import (
-    Column,
-    Hints,
-    infer_columns,
-    warn_of_open_order,
-    warn_of_percents,
-    warn_of_words,
-)
+from hotloop.tables.columns.column import Column, Hints, Reading, Series
+from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.number import NumberColumn
+from hotloop.tables.columns.registry import PickledColumn, learn_columns, restore_column
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler, library_of
-from hotloop.tables.columns.spelling import numeric_marks, parse_numbers
-from hotloop.tables.columns.values import Stacked, Values, as_categories, as_numbers, as_seconds
-from hotloop.tables.table import Table, folded, listed
+from hotloop.tables.columns.values import Stacked
+from hotloop.tables.spelling.numbers import numeric_marks
+from hotloop.tables.table import Table, to_host
 
-_MOST_LOOSE_MATCHES = 100_000
-_TRUTHS: dict[str, str | float] = {"false": 0.0, "true": 1.0}
+_MOST_COLUMNS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -48,35 +39,40 @@ class Preparation:
     @classmethod
     def learn(cls, table: Table, whole: Table, hints: Hints, weights: NDArray[Any] | None, robust: bool) -> Self:
         """`table` has the training rows, with `weights` for them, and `whole` has the validation rows too."""
-        draft = cls(tuple(infer_columns(table, whole, hints)), table.named, hints.missing, Scaler.unlearned())
-        positions = draft._positions(table)
-        numbers = draft._numbers(table, positions, warn=False)
-        with draft._naming_infinities(table, positions, numbers):
+        columns = learn_columns(table, whole, hints)
+        draft = cls(tuple(columns), table.named, hints.missing, Scaler.unlearned())
+        numbers, _ = draft._read(table, draft.sources, quiet=True)
+        with draft._naming_infinities(table, numbers):
             scaler, absent = Scaler.learn(numbers, table.rows, weights, robust)
-        columns = list(draft.columns)
         for index, count in dict(zip(draft.sources, absent.tolist(), strict=True)).items():
             if count:
                 note = ", ".join(filter(None, [columns[index].note, f"{count:,} missing"]))
                 columns[index] = replace(columns[index], flagged=True, note=note)
         return replace(draft, columns=tuple(columns), scaler=scaler)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        columns = (restore_column(vars(x)) if isinstance(x, PickledColumn) else x for x in state["columns"])
+        vars(self).update(state, columns=tuple(columns))
+
+    @cached_property
+    def used(self) -> list[int]:
+        """The columns that the network gets something from."""
+        return [index for index, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn)]
+
     @cached_property
     def sources(self) -> list[int]:
         """For each standardized number, the column that it comes from."""
-        counts = (1 if column.kind == "number" else len(column.parts) for column in self.columns)
-        return [index for index, count in enumerate(counts) for _ in range(count)]
+        return [index for index, column in enumerate(self.columns) for _ in range(column.number_count)]
 
     @cached_property
     def flags(self) -> list[int]:
         """For each flag, the first standardized number of its column."""
-        return [at for at, x in enumerate(self.sources) if self.columns[x].flagged and self.sources[at - 1 : at] != [x]]
+        return [self.sources.index(index) for index, column in enumerate(self.columns) if column.flagged]
 
     @cached_property
     def code_sizes(self) -> tuple[int, ...]:
         """How many categories each flag and each code stands for."""
-        counts = (len(column.categories) for column in self.columns)
-        codes = (min(MAX_CODE, count - start) for count in counts for start in range(0, count, MAX_CODE))
-        return (1,) * len(self.flags) + tuple(codes)
+        return (1,) * len(self.flags) + tuple(size for column in self.columns for size in column.code_sizes)
 
     @property
     def width(self) -> int:
@@ -86,7 +82,7 @@ class Preparation:
     def spans(self) -> dict[int, list[int]]:
         """For each column that is used, the columns of the matrix that come from it."""
         flags = [self.sources[at] for at in self.flags]
-        codes = [index for index, x in enumerate(self.columns) for _ in range(0, len(x.categories), MAX_CODE)]
+        codes = [index for index, column in enumerate(self.columns) for _ in column.code_sizes]
         spans: dict[int, list[int]] = {}
         for position, index in enumerate(self.sources + flags + codes):
             spans.setdefault(index, []).append(position)
@@ -94,32 +90,21 @@ class Preparation:
 
     def apply(self, table: Table, warn: bool = True) -> Any:
         """A new fp32 matrix, on the table's device if the table is a matrix of numbers."""
-        positions = self._positions(table)
-        numbers = self._numbers(table, positions, warn)
-        library, count = library_of(numbers), len(self.sources)
+        numbers, readings = self._read(table, self.used, quiet=not warn)
+        library = library_of(numbers)
         result = library.empty((len(table), self.width), np.float32)
-        with self._naming_infinities(table, positions, numbers):
-            gaps = self.scaler.apply(numbers, table.rows, result[:, :count])
-        lacking = dict.fromkeys(self.sources[at] for at in np.flatnonzero(gaps))
-        news = {index: "a missing value" for index in lacking if not self.columns[index].flagged}
-        for place, at in enumerate(self.flags, count):
-            values = numbers.columns[at] if isinstance(numbers, Stacked) else numbers[:, at]
-            result[:, place] = library.isnan(values[slice(None) if table.rows is None else library.asarray(table.rows)])
-        place = count + len(self.flags)
-        for index, column in enumerate(self.columns):
-            if column.categories:
-                codes, unseen = _codes(table, positions[index], column, self.missing)
-                news |= {index: unseen} if unseen else {}
-                for start in range(0, len(column.categories), MAX_CODE):
-                    result[:, place], place = codes - start, place + 1
-        if news and warn:
-            shown = [f"column {self.columns[index].name!r} has {what}" for index, what in sorted(news.items())]
-            more = f", and {len(shown) - 8:,} more columns likewise" * (len(shown) > 8)
-            warnings.warn(
-                f"{table.source} holds what training did not: {'; '.join(shown[:8])}{more}. A new category counts as "
-                "none of the known ones, and a missing number as a typical one.",
-                stacklevel=1,
-            )
+        with self._naming_infinities(table, numbers):
+            gaps = self.scaler.apply(numbers, table.rows, result[:, : len(self.sources)])
+        rows = slice(None) if table.rows is None else library.asarray(table.rows)
+        flags = [library.isnan(_column_of(numbers, at)[rows]) for at in self.flags]
+        codes = [code for reading in readings.values() for code in reading.codes]
+        for place, values in enumerate(flags + codes, len(self.sources)):
+            result[:, place] = values
+        if warn:
+            lacking = (self.sources[at] for at in np.flatnonzero(gaps))
+            news = {index: "a missing value" for index in lacking if not self.columns[index].flagged}
+            news |= {index: reading.news for index, reading in readings.items() if reading.news}
+            self._warn_of_news(table, news)
         return result
 
     def matches_by_name(self, table: Table) -> bool:
@@ -127,68 +112,57 @@ class Preparation:
 
     def _positions(self, table: Table) -> dict[int, int]:
         """Where in the table each column that is used is."""
-        used = [index for index, column in enumerate(self.columns) if column.kind != "ignored"]
         if not self.matches_by_name(table):
-            return {index: index for index in used}
-        return dict(zip(used, table.positions([self.columns[index].name for index in used]), strict=True))
+            return {index: index for index in self.used}
+        positions = table.positions([self.columns[index].name for index in self.used])
+        return dict(zip(self.used, positions, strict=True))
 
-    def _numbers(self, table: Table, positions: dict[int, int], warn: bool) -> Any:
-        plain = all(column.kind == "number" for column in self.columns) and not len(numeric_marks(self.missing))
-        if table.is_matrix and plain:
-            return table.data
-        stacked: list[Values] = []
-        for index, position in positions.items():
-            column = self.columns[index]
-            if column.kind == "number":
-                stacked.append(as_numbers(table, position, self.missing, truths=True))
-                if warn:
-                    warn_of_percents(stacked[-1], table, column)
-            elif column.kind == "date":
-                seconds, orders = as_seconds(table, position, self.missing, column.order)
-                stacked += [replace(seconds, part=part) for part in column.parts]
-                if warn and not column.order:
-                    warn_of_open_order(orders, table, column.name)
-                elif warn and orders and column.order not in orders:
-                    message = f"the dates in column {column.name!r} do not have the {column.order} first"
-                    warnings.warn(f"{table.source}: {message}, and are read with the {orders[0]} first.", stacklevel=1)
-            if warn and column.kind != "category":
-                warn_of_words(stacked[-1], table, position, column.kind)
-        return Stacked(stacked, len(replace(table, rows=None)))
+    def _read(self, table: Table, indices: list[int], quiet: bool) -> tuple[Any, dict[int, Reading]]:
+        """The matrix of these columns' numbers, and each one's reading. A matrix of plain numbers is used as it is."""
+        is_plain = all(isinstance(column, NumberColumn) for column in self.columns)
+        if table.is_matrix and is_plain and not len(numeric_marks(self.missing)):
+            return table.data, {}
+        positions = self._positions(table)
+        readings = {
+            index: self.columns[index].read(Series(table, positions[index], self.missing, quiet))
+            for index in dict.fromkeys(indices)
+        }
+        numbers = [values for reading in readings.values() for values in reading.numbers]
+        return Stacked(numbers, len(replace(table, rows=None))), readings
+
+    def _warn_of_news(self, table: Table, news: dict[int, str]) -> None:
+        if not news:
+            return
+        facts = [f"column {self.columns[index].name!r} has {what}" for index, what in sorted(news.items())]
+        shown = "; ".join(facts[:_MOST_COLUMNS_NAMED])
+        if len(facts) > _MOST_COLUMNS_NAMED:
+            shown += f", and {len(facts) - _MOST_COLUMNS_NAMED:,} more columns likewise"
+        warnings.warn(
+            f"{table.source} holds what training did not: {shown}. A new category counts as none of the known ones, "
+            "and a missing number as a typical one.",
+            stacklevel=1,
+        )
 
     @contextmanager
-    def _naming_infinities(self, table: Table, positions: dict[int, int], numbers: Any) -> Iterator[None]:
+    def _naming_infinities(self, table: Table, numbers: Any) -> Iterator[None]:
+        """Turns the scaler's error into one that names the cell that is largest once standardized."""
         try:
             yield
         except NotFiniteError:
-            worst = []
-            for at, index in enumerate(self.sources):
-                column = numbers.columns[at] if isinstance(numbers, Stacked) else Values(table.column(at))  # type: ignore[arg-type]
-                values = column[table.rows].astype(np.float64)
-                row = int(np.nan_to_num(np.abs(values), posinf=np.inf).argmax())
+            rows = table.chosen(np.arange(numbers.shape[0]))
+            scales = self.scaler.scale if len(self.scaler.scale) else np.ones(len(self.sources))
+            largest = []
+            for at, scale in enumerate(scales):
+                values = to_host(_column_of(numbers, at)[:])[rows].astype(np.float64)
+                worst = int(np.nan_to_num(np.abs(values), posinf=np.inf).argmax())
                 with np.errstate(over="ignore"):
-                    size = np.nan_to_num(abs(values[row]) / (self.scaler.scale[at] if len(self.scaler.scale) else 1))
-                worst.append((size, -at, values[row], row if table.rows is None else table.rows[row], index))
-            *_, value, row, index = max(worst)
+                    size = np.nan_to_num(abs(values[worst]) / scale)
+                largest.append((size, values[worst], int(rows[worst]), self.sources[at]))
+            _, value, row, index = max(largest, key=lambda cell: cell[0])
             rule = "finite numbers" if np.isinf(value) else "numbers that fit in fp32 once standardized"
-            place = table.place(int(row), positions[index])
+            place = table.place(row, self._positions(table)[index])
             raise InputError(f"{table.source} must hold {rule}, got {value} at {place}.") from None
 
 
-def _codes(table: Table, position: int, column: Column, missing: Sequence[str]) -> tuple[NDArray[np.int32], str]:
-    """Each row's category, counted from 1, or else 0; and the unseen ones in words."""
-    text, marked = as_categories(table, position, missing)
-    cells, known = pc.if_else(marked, "", text.values), pa.array(column.categories, text.values.type)
-    codes = pc.index_in(cells, known).fill_null(-1).to_numpy() + 1
-    unseen = np.flatnonzero((codes == 0) & (text.counts(table.rows) > 0))
-    if 0 < len(unseen) <= _MOST_LOOSE_MATCHES:  # "YES" for "yes", 2.0 for 2, or 1 for True
-        loose = dict(reversed(list(zip(_loose_keys(known), range(1, len(known) + 1), strict=True))))
-        codes[unseen] = [loose.get(key, 0) for key in _loose_keys(cells.take(unseen))]
-        unseen = unseen[codes[unseen] == 0]
-    words = [] if column.pooled else cells.take(unseen[:4]).to_pylist()
-    news = ["a missing value"] * ("" in words) + [listed([word]) for word in words[:3] if word]
-    return codes[table.chosen(text.codes)], ", ".join(news) + " and others" * (len(words) > 3)
-
-
-def _loose_keys(values: pa.Array) -> list[str | float]:
-    pairs = zip(values.to_pylist(), parse_numbers(values, ".").tolist(), strict=True)
-    return [number if abs(number) < 2**53 else _TRUTHS.get(folded(word), folded(word)) for word, number in pairs]
+def _column_of(numbers: Any, at: int) -> Any:
+    return numbers.columns[at] if isinstance(numbers, Stacked) else numbers[:, at]

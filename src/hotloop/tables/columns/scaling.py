@@ -17,7 +17,8 @@ from hotloop.tables.table import Selection, to_host
 _HOST_BLOCK = 1 << 18  # elements: a block in float64 stays in a core's cache
 _GPU_BLOCK = 1 << 24
 _LEAST_BLOCK_ROWS = 256
-_SAMPLE_ELEMENTS, _LEAST_SAMPLE_ROWS = 1 << 21, 1_000
+_SAMPLE_ELEMENTS = 1 << 21
+_LEAST_SAMPLE_ROWS = 1_000
 _NORMAL_DECILE_RANGE = 2.563  # from the first to the ninth decile, in deviations
 
 
@@ -94,11 +95,13 @@ class Scaler:
             block -= origin
             weight = None if weights is None else library.asarray(weights[span], np.float64)
             total = np.full(block.shape[1], len(block) if weight is None else float(weight.sum()))
-            absent, moments = np.zeros(block.shape[1]), _moments(block, weight)
+            absent = np.zeros(block.shape[1])
+            moments = _moments(block, weight)
             if np.isnan(moments[0]).any():
                 gaps = library.isnan(block)
                 block[gaps] = 0
-                absent, moments = to_host(gaps.sum(axis=0)), _moments(block, weight)
+                absent = to_host(gaps.sum(axis=0))
+                moments = _moments(block, weight)
                 total = total - (absent if weight is None else to_host((gaps * weight).sum(axis=0)))
             return *moments, total, absent
 
@@ -106,17 +109,20 @@ class Scaler:
         if not np.isfinite(second).all():
             raise NotFiniteError
         shift, square = np.array([first, second]) / np.where(total > 0, total, 1)
-        mean, scale = median + shift, np.sqrt(np.maximum(square - shift**2, 0))
+        mean = median + shift
+        scale = np.sqrt(np.maximum(square - shift**2, 0))
         if robust:
             implied = (high - low) / _NORMAL_DECILE_RANGE
-            mean, scale = np.where(implied > 0, median, mean), np.where(implied > 0, np.minimum(scale, implied), scale)
+            mean = np.where(implied > 0, median, mean)
+            scale = np.where(implied > 0, np.minimum(scale, implied), scale)
         constant = scale <= 4 * np.finfo(np.float64).eps * np.abs(mean)
         return cls(mean, np.where(constant, np.maximum(np.abs(mean), 1), scale)), absent.astype(np.int64)
 
     def apply(self, matrix: Any, rows: Selection, out: Any) -> NDArray[np.bool_]:
         """Writes the selected rows, standardized and with 0 where one is missing, and says which columns had gaps."""
         library = library_of(matrix)
-        mean, factor = library.asarray(self.mean), library.asarray(1 / self.scale)
+        mean = library.asarray(self.mean)
+        factor = library.asarray(1 / self.scale)
         complete = np.zeros(len(self.mean), bool)
 
         def standardize(span: slice, block: Any) -> NDArray[np.bool_]:

@@ -1,15 +1,16 @@
-"""A column's cells as the numbers, seconds or categories that they stand for."""
+"""The numbers that a column's cells stand for, and the words among them that stand for none."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError
-from hotloop.tables.columns import dates, spelling
-from hotloop.tables.table import Table, Text, listed
+from hotloop.tables.columns.column import Series
+from hotloop.tables.table import Text, listed
+
+_STRAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,19 @@ class Values:
     numbers: one for each row or, with `text`, for each of its distinct cells. NaN is missing.
     words: which distinct cells are neither a value nor a mark for a missing one.
     marks: numbers that stand for a missing one.
-    part: of a date, if `numbers` are seconds.
+    then: a function of the numbers to give in their place, such as the weekday of a date's seconds.
     """
 
     numbers: NDArray[Any]
     text: Text | None = None
     words: NDArray[np.bool_] | None = None
     marks: NDArray[np.float64] | None = None
-    part: str = "trend"
+    then: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+
+    @classmethod
+    def of_text(cls, text: Text, numbers: NDArray[np.float64], marked: NDArray[np.bool_]) -> "Values":
+        """`marked` says which distinct cells are marks for a missing value."""
+        return cls(np.where(marked, np.nan, numbers), text, words=np.isnan(numbers) & ~marked)
 
     def __len__(self) -> int:
         return len(self.numbers if self.text is None else self.text.codes)
@@ -36,17 +42,43 @@ class Values:
         values = self.numbers[rows if self.text is None else self.text.codes[rows]]
         if self.marks is not None and len(self.marks):
             values = np.where(np.isin(values, self.marks), np.nan, values)
-        return dates.part_of(values, self.part)
+        return self.then(values) if self.then else values
 
-    def stray_words(self, table: Table, position: int) -> tuple[int, str]:
-        """How many of the table's rows hold a word, and the first of them with its place."""
+    def count(self, series: Series) -> int:
+        """How many of the chosen rows hold a value."""
+        return int(np.count_nonzero(~np.isnan(self[series.table.rows])))
+
+    def stray_words(self, series: Series) -> tuple[int, str]:
+        """How many of the chosen rows hold a word, and the first of them with its place."""
         if self.text is None or self.words is None or not self.words.any():
             return 0, ""
+        table = series.table
         rows = table.chosen(np.arange(len(self)))[self.words[table.chosen(self.text.codes)]]
         if len(rows) == 0:
             return 0, ""
         word = self.text.values[self.text.codes[rows[0]]].as_py()
-        return len(rows), f"{listed([word])} at {table.place(int(rows[0]), position)}"
+        return len(rows), f"{listed([word])} at {series.place(int(rows[0]))}"
+
+    def outweigh_words(self, series: Series) -> bool:
+        """Whether any words are strays: few in all, or a few marks such as "<LOD" among many values."""
+        if self.text is None or self.words is None:
+            return True
+        counts = self.text.counts(series.table.rows)
+        of_values = counts[~np.isnan(self.numbers)]
+        of_words = counts[self.words]
+        if of_words.sum() <= max(_STRAY_SHARE * counts.sum(), 1) and of_words.sum() <= of_values.sum() / 2:
+            return True
+        return bool(np.count_nonzero(of_words) <= 5 and np.count_nonzero(of_values) > 20)
+
+    def check_words(self, series: Series, kind: str) -> None:
+        """A few words get a warning. A column that is mostly words is an error."""
+        count, example = (0, "") if series.quiet else self.stray_words(series)
+        if count == 0:
+            return
+        if count > max(1, self.count(series)) and not self.outweigh_words(series):
+            raise series.error(f"{example} is not a {kind}, nor are most other cells of that column.")
+        others = f", like {count - 1:,} more in that column" if count > 1 else ""
+        series.warn(f"{example} is not a {kind} and is read as missing{others}.")
 
 
 @dataclass(frozen=True)
@@ -61,55 +93,8 @@ class Stacked:
         return self.height, len(self.columns)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> NDArray[np.float64]:
-        block = np.empty((len(self.columns), len(range(self.height)[rows] if isinstance(rows, slice) else rows)))
+        count = len(range(self.height)[rows] if isinstance(rows, slice) else rows)
+        block = np.empty((len(self.columns), count))
         for target, column in zip(block, self.columns, strict=True):
             target[...] = column[rows]
         return block.T
-
-
-def is_dates(cells: Any) -> bool:
-    return not isinstance(cells, Text) and cells.dtype.kind == "M"
-
-
-def as_numbers(table: Table, position: int, missing: Collection[str], truths: bool = False) -> Values:
-    """With `truths`, a column of true and false is ones and zeros."""
-    cells, marks = table.column(position), spelling.numeric_marks(missing)
-    if is_dates(cells):
-        raise InputError(f"{table.source}: column {table.names[position]!r} holds dates, and must hold numbers.")
-    if not isinstance(cells, Text):
-        return Values(cells, marks=marks)
-    numbers = spelling.spelled_numbers(table, position, cells)
-    if truths and np.isnan(numbers).all():
-        for number, word in enumerate(("false", "true")):
-            numbers[spelling.is_marked(cells.values, [word])] = number
-    marked = spelling.is_marked(cells.values, spelling.NO_NUMBER_MARKS, missing) | np.isin(numbers, marks)
-    return Values(np.where(marked, np.nan, numbers), cells, np.isnan(numbers) & ~marked)
-
-
-def as_seconds(table: Table, position: int, missing: Collection[str], order: str | None) -> tuple[Values, list[str]]:
-    """A column of dates, and the orders that fit it best and differ in their result. `order` is taken if it fits."""
-    cells = table.column(position)
-    if not isinstance(cells, Text) and is_dates(cells):
-        return Values(dates.seconds_of(cells)), []
-    text = Text.of(cells)
-    readings = dates.best_readings(text.values)
-    preferred = order or ("day" if spelling.matches(text.values, r"^\d\d?\.").any() else "month")
-    orders = sorted(readings, key=lambda each: each != preferred)
-    seconds = readings[orders[0]]
-    if not spelling.matches(text.values, r"^\d\d?[-/.] ?\d").any():
-        orders = []
-    elif all(np.array_equal(seconds, other, equal_nan=True) for other in readings.values()):
-        orders = orders[:1]
-    marked = spelling.is_marked(text.values, spelling.NO_NUMBER_MARKS, missing)
-    return Values(np.where(marked, np.nan, seconds), text, np.isnan(seconds) & ~marked), orders
-
-
-def as_categories(table: Table, position: int, missing: Collection[str]) -> tuple[Text, NDArray[np.bool_]]:
-    """A column as text, and which of its distinct cells mean that the value is missing."""
-    text = Text.of(table.column(position))
-    marked = spelling.is_marked(text.values, spelling.MISSING_MARKS, missing)
-    if len(marks := spelling.numeric_marks(missing)):
-        marked = marked | np.isin(
-            spelling.parse_numbers(text.values, table.decimal or table.usual_decimal or "."), marks
-        )
-    return text, marked

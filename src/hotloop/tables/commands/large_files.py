@@ -4,25 +4,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.tables.columns.values import as_categories, as_numbers
+from hotloop.tables.columns.category import read_categories
+from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.number import read_numbers
 from hotloop.tables.commands.predicting import labelled_rows
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import without_padding
 from hotloop.tables.large_rows import Labelled, Sample
 from hotloop.tables.large_tables import beyond, draw_sample
-from hotloop.tables.table import Cells, Table
+from hotloop.tables.table import Cells, Table, counted
 
 
 class LargeFile:
     """`sample` has the file's columns, less any padding. `others` counts the other rows with a target, once read."""
 
     def __init__(self, file: TableFile, target: str) -> None:
-        self._file, self._target, self._target_at = file, target, -1
+        self._file = file
+        self._target = target
+        self._target_at = -1  # found in the first piece
         self._drawn, self.rows = draw_sample(file, self._target_cells)
-        self.sample, self.how, self.others = without_padding(self._drawn), file.how, 0
+        self.sample = without_padding(self._drawn)
+        self.how = file.how
+        self.others = 0
 
     def standing_for_all(
         self,
@@ -40,12 +45,12 @@ class LargeFile:
             for piece in beyond(self._drawn, self._file):
                 piece = replace(piece.select(kept), names=self.sample.names)
                 column = piece.select([position])
-                if _has_targets(column, missing, classes is not None):
+                if _has_targets(Series(column, 0, missing), classes is not None):
                     rows, y = labelled_rows(piece.without(position), column, missing, classes, lambda _: None)
                     self.others += len(y)
                     yield rows, y, None
             if skipped := self.rows - len(self.sample) - self.others:
-                say(f"{X.source}: beyond the sample, skipped {skipped:,} row{'s' * (skipped > 1)} with no target")
+                say(f"{X.source}: beyond the sample, skipped {counted(skipped, 'row')} with no target")
 
         return Sample.of(X, rest)
 
@@ -61,9 +66,9 @@ def _positions(selection: Table, table: Table) -> list[int]:
     return [places[id(column)] for column in selection.data]
 
 
-def _has_targets(column: Table, missing: tuple[str, ...], are_labels: bool) -> bool:
+def _has_targets(series: Series, are_labels: bool) -> bool:
     if are_labels:
-        text, marked = as_categories(column, 0, missing)
+        text, marked = read_categories(series)
         return not marked[text.codes].all()
-    values = as_numbers(column, 0, missing)
-    return not np.isnan(values[None]).all() or values.stray_words(column, 0)[0] > 0
+    values = read_numbers(series)
+    return values.count(series) > 0 or values.stray_words(series)[0] > 0

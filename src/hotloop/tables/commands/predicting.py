@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from hotloop.errors import InputError
 from hotloop.loading import load
 from hotloop.storage.atomic import replacing
+from hotloop.tables.columns.column import Column, Series
+from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.csv_writer import write_csv
 from hotloop.tables.files.pieces import TableFile
@@ -20,7 +22,9 @@ from hotloop.tables.files.target_column import target_labels, target_numbers
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.perceptron import Perceptron
-from hotloop.tables.table import Table
+from hotloop.tables.predictor import Predictor
+from hotloop.tables.settings import placement_of
+from hotloop.tables.table import Table, counted
 from hotloop.tables.targets import Classes
 
 _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
@@ -33,21 +37,27 @@ def load_estimator(path: Path, device: str, precision: str, day_first: bool | No
     if not isinstance(model, Perceptron):
         raise InputError(f"{path} holds a {type(model).__name__}, not a table model.")
     if day_first is not None:
-        fitted, order = model._model(), "day" if day_first else "month"
-        columns = tuple(x if x.order == "hour" else replace(x, order=order) for x in fitted.preparation.columns)
-        model._adopt(replace(fitted, preparation=replace(fitted.preparation, columns=columns)))
+        fitted = model.fitted_
+        columns = tuple(_with_order(column, "day" if day_first else "month") for column in fitted.preparation.columns)
+        model.fitted_ = replace(fitted, preparation=replace(fitted.preparation, columns=columns))
     return model
+
+
+def _with_order(column: Column, order: str) -> Column:
+    return replace(column, order=order) if isinstance(column, DateColumn) and column.order != "hour" else column
 
 
 def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
     """Writes a row of `out` for each row of `data`, and returns their number."""
     if out.suffix.lower() in (".parquet", ".npy", ".xlsx", ".xls", ".json"):
         raise InputError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
-    fitted, count = estimator._model(), 0
+    fitted = estimator.fitted_
+    predictor = Predictor.place(fitted, placement_of(estimator))
+    count = 0
     opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
     with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
         for piece in _pieces_for(fitted, data, options, say):
-            outputs = estimator._outputs(_matched(fitted, piece, None)[0])
+            outputs = predictor.outputs(_matched(fitted, piece, None)[0])
             write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
             count += len(piece)
     return count
@@ -80,7 +90,7 @@ def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArr
 def evaluate(
     estimator: Perceptron, data: Path, options: CsvOptions, target: str | None, say: Callable[[str], None]
 ) -> dict[str, float]:
-    fitted = estimator._model()
+    fitted = estimator.fitted_
     if target is None and fitted.target_column is None:
         raise InputError("This model was not trained from a file, so pass --target to say which column to score on.")
     table, how = read_table(data, options, *_names_to_read(fitted, target))
@@ -97,12 +107,12 @@ def labelled_rows(
     """The rows of `table` that have a value in the target `column`, and those values: `classes`, or else numbers."""
     y: NDArray[Any]
     if classes is None:
-        column, y = target_numbers(column, 0, missing)
+        column, y = target_numbers(Series(column, 0, missing))
     else:
-        column, _, codes = target_labels(column, 0, missing, classes)
+        column, _, codes = target_labels(Series(column, 0, missing), classes)
         y = classes[codes]
     if skipped := len(table) - len(y):
-        say(f"{table.source}: skipped {skipped:,} row{'s' * (skipped > 1)} with no target")
+        say(f"{table.source}: skipped {counted(skipped, 'row')} with no target")
     return table.take(column.rows), y
 
 
@@ -117,21 +127,24 @@ def _target_name(fitted: Fitted, target: str | None) -> str:
 
 def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[str]]:
     """The names that mark a header, and those of the columns that keep their spelling."""
-    columns, name = fitted.preparation.columns, _target_name(fitted, target)
+    columns = fitted.preparation.columns
+    name = _target_name(fitted, target)
     expected = [*(column.name for column in columns), name] if fitted.preparation.named else []
     return expected, [*(column.name for column in columns if column.kind in ("category", "date")), name]
 
 
 def _matched(fitted: Fitted, table: Table, target: str | None, labelled: bool = False) -> tuple[Table, Table | None]:
     """The model's columns and, if `labelled`, the target's: the one named, or else the one of the training."""
-    preparation, trained = fitted.preparation, fitted.target_column
-    columns, target_name = preparation.columns, _target_name(fitted, target)
+    preparation = fitted.preparation
+    trained = fitted.target_column
+    target_name = _target_name(fitted, target)
     if preparation.matches_by_name(table):
         return table, table.select([table.position(target_name)]) if labelled else None
 
-    used = [at for at, column in enumerate(columns) if column.kind != "ignored"]
+    columns, used = preparation.columns, preparation.used
     table = with_width(table, *({len(columns) + 1, len(used) + 1} if labelled else {len(columns) + 1, len(columns)}))
-    width, column = len(table.names), None
+    width = len(table.names)
+    column = None
     if target is not None or (trained and width == len(columns) + 1):
         position = trained.position if trained and target is None else table.position(target_name)
         table, column = table.without(position), table.select([position])

@@ -9,7 +9,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.columns.inference import infer_columns
+from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.registry import learn_columns
 from hotloop.tables.commands.large_files import LargeFile
 from hotloop.tables.commands.predicting import labelled_rows, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
@@ -18,7 +19,7 @@ from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import infer_task, target_labels, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.large_tables import is_large
-from hotloop.tables.settings import Settings
+from hotloop.tables.settings import Settings, hints_of, seed_of
 from hotloop.tables.splits import split_rows
 from hotloop.tables.table import Table, listed
 from hotloop.tables.targets import Classes
@@ -55,32 +56,35 @@ def read_problem(
     test: Path | None = None,
 ) -> Problem:
     """With no `test` file, a fifth of the rows is held out."""
-    hints = settings._hints()
+    hints = hints_of(settings)
     spelled = [target, *(name for name, kind in hints.kinds.items() if kind in ("category", "date"))]
     source = data, options, [] if target in ("first", "last") else [target], spelled
-    large = LargeFile(file, target) if is_large((file := TableFile(*source)).size(), settings.memory_budget) else None
+    file = TableFile(*source)
+    large = LargeFile(file, target) if is_large(file.size(), settings.memory_budget) else None
     whole, how = (large.sample, large.how) if large else read_table(*source)
     whole = without_padding(whole)
     say(f"{data}: {large.rows if large else len(whole):,} rows of {len(whole.names):,} columns ({how})")
     if large and large.rows > len(whole):
         say(f"it is read in pieces, and a sample of {len(whole):,} rows gives the statistics and the rows held out")
     position = whole.position(target)
-    name, table, column = whole.names[position], whole.without(position), whole.select([position])
+    name = whole.names[position]
+    table = whole.without(position)
+    column = whole.select([position])
     if not table.names:
         raise InputError(f"{data} has no column besides the target {name!r}. If it should have, pass --delimiter.")
     if position in map(whole.position, hints.kinds):
         raise InputError(f"Column {name!r} is the target, and can be neither ignored nor given a type. See --task.")
 
-    warn_of_totals(column, 0)
-    task, classes = infer_task(column, 0, hints.missing) if task == "auto" else task, None
-    if task == "classification":
-        classes = Classes.learn(target_labels(column, 0, hints.missing)[1])
+    series = Series(column, 0, hints.missing)
+    warn_of_totals(series)
+    task = infer_task(series) if task == "auto" else task
+    classes = Classes.learn(target_labels(series)[1]) if task == "classification" else None
     labels = classes.labels if classes else None
     X, y = labelled_rows(table, column, hints.missing, labels, say)
     X = large.standing_for_all(X, position, hints.missing, labels, say) if large else X
     say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
     if test is None:
-        kept, held = split_rows(len(y), _TEST_SHARE, settings._seed(), classes.encode(y) if classes else None)
+        kept, held = split_rows(len(y), _TEST_SHARE, seed_of(settings), classes.encode(y) if classes else None)
         return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held], large)
 
     other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])
@@ -88,7 +92,7 @@ def read_problem(
         at = other.position(name)
         if set(table.names) - set(other.names):  # it may lack the columns that training will leave out, and no others
             with warnings.catch_warnings(action="ignore"):
-                other.positions([column.name for column in infer_columns(X, X, hints) if column.kind != "ignored"])
+                other.positions([column.name for column in learn_columns(X, X, hints) if column.kind != "ignored"])
     else:
         other, at = with_width(other, len(whole.names)), position
         if len(other.names) != len(whole.names):

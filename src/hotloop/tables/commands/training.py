@@ -13,7 +13,8 @@ from hotloop.tables.commands.problem import read_problem
 from hotloop.tables.estimators import MLPClassifier, MLPRegressor
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.perceptron import Perceptron
-from hotloop.tables.settings import Settings
+from hotloop.tables.predictor import Predictor
+from hotloop.tables.settings import Settings, check_settings, placement_of
 
 ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
 
@@ -37,7 +38,7 @@ def train(
     """
     require_choice("--task", task, ("auto", *ESTIMATORS))
     checked = Settings(**settings)
-    checked._check_settings()
+    check_settings(checked)
     backend = choose_backend(checked.device, checked.precision)
     written = [path for path in (out, report, run["checkpoint"]) if path]
     if len({path.resolve() for path in written}) < len(written):
@@ -50,13 +51,14 @@ def train(
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
     estimator = ESTIMATORS[problem.task](**settings, verbose=True).fit(problem.X, problem.y, **run)
-    estimator._adopt(replace(estimator._model(), target_column=problem.target))
+    estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
     estimator.save(out)
     say(f"saved {out}")
     if report:
         from hotloop.tables.report.page import write_report  # matplotlib is slow to import
 
-        write_report(report, estimator, problem)
+        predictor = Predictor.place(estimator.fitted_, placement_of(estimator))
+        write_report(report, predictor, problem)
         say(f"wrote {report}")
     columns = list(estimator.columns_.items())
     columns.insert(problem.target.position, (problem.target.name, "target"))

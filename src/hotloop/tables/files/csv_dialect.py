@@ -12,13 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import InputError
-from hotloop.tables.columns.dates import look_like_dates
-from hotloop.tables.columns.spelling import NO_NUMBER_MARKS, is_marked, parse_numbers
+from hotloop.tables.spelling.dates import look_like_dates
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
+from hotloop.tables.spelling.numbers import parse_numbers
 from hotloop.tables.table import folded, require_few_columns
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # of two that fit equally well, the first is less likely to be in a cell
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS, _MOST_TITLE_ROWS = 1_000, 1 << 20, 50
+_SAMPLE_ROWS = 1_000
+_SAMPLE_CHARACTERS = 1 << 20
+_MOST_TITLE_ROWS = 50
 _SPACED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 
 
@@ -55,7 +58,9 @@ def find_dialect(
     text: str, path: str, delimiter: str | None, header: bool | None, skip: int | None, expected: Collection[str]
 ) -> Dialect:
     """`delimiter`, `header` and `skip` are found where they are None. A row that has an `expected` name is a header."""
-    lines, size, above = [], 0, min(skip or 0, len(text))
+    above = min(skip or 0, len(text))
+    lines = []
+    size = 0
     for line in itertools.islice(io.StringIO(text), above, above + _SAMPLE_ROWS):
         lines.append(line)
         size += len(line)
@@ -79,7 +84,9 @@ def find_dialect(
 
 def _split(lines: Sequence[str], delimiter: str, skipped: int) -> list[_Row]:
     source, separator = (map(with_tabs, lines), "\t") if delimiter == SPACES else (lines, delimiter)
-    reader, rows, start = csv.reader(source, delimiter=separator, skipinitialspace=True), [], 0
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    rows = []
+    start = 0
     try:
         for cells in reader:
             rows.append(_Row([cell.strip() for cell in cells], skipped + start, skipped + reader.line_num))
@@ -116,10 +123,12 @@ def _first_row(
     """Where the table starts, and whether that row is a header: words above the columns of numbers and dates."""
     cells = pa.array([cell for row in rows for cell in (row.cells + [""] * width)[:width]], pa.string())
     value = ~np.isnan(parse_numbers(cells, ".")) | ~np.isnan(parse_numbers(cells, ",")) | look_like_dates(cells)
-    value, word = value.reshape(-1, width), (~value & ~is_marked(cells, NO_NUMBER_MARKS)).reshape(-1, width)
+    word = (~value & ~is_marked(cells, NO_NUMBER_MARKS)).reshape(-1, width)
+    value = value.reshape(-1, width)
     later = slice(len(rows) // 2, None)
     of_values = value[later].sum(axis=0) > word[later].sum(axis=0)
-    values, words = value[:, of_values].sum(axis=1), word[:, of_values].sum(axis=1)
+    values = value[:, of_values].sum(axis=1)
+    words = word[:, of_values].sum(axis=1)
     usual = float(np.median([row.filled for row in rows[later]]))
 
     top = range(min(len(rows), _MOST_TITLE_ROWS) if find_titles else 1)
@@ -159,7 +168,8 @@ def _counts_up(cells: list[str], value: np.ndarray, has_word: bool) -> bool:
 
 
 def _fitted_header(row: _Row, body: list[list[str]], path: str) -> list[str]:
-    names, width = [" ".join(cell.split()) for cell in row.cells], len(body[0])
+    names = [" ".join(cell.split()) for cell in row.cells]
+    width = len(body[0])
     if len(names) == width + 1 and names[0] == "#":
         names = names[1:]  # as NumPy's savetxt writes it
     if len(names) == width - 1 and any(cells[-1] for cells in body):

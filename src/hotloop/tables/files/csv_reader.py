@@ -21,9 +21,10 @@ import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import FileError, InputError
-from hotloop.tables.columns.spelling import NO_NUMBER_MARKS, decimal_votes, is_marked, matches, parse_numbers
 from hotloop.tables.files.csv_dialect import SPACES, Dialect, find_dialect, with_tabs
-from hotloop.tables.table import Cells, Table, Text, numbered
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
+from hotloop.tables.spelling.numbers import decimal_votes, parse_numbers
+from hotloop.tables.table import Cells, Table, Text, counted, numbered
 
 _START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: almost any bytes fit the last
@@ -164,7 +165,8 @@ def _plain_number_types(
     dialect: Dialect, names: tuple[str, ...], decimal: str, as_text: Collection[str]
 ) -> dict[int, str]:
     """The columns that start with plain numbers only, each with the array type that holds it."""
-    types, ends = {}, {0: "first", len(names) - 1: "last"}
+    types = {}
+    ends = {0: "first", len(names) - 1: "last"}
     for position, cells in enumerate(zip(*dialect.sample, strict=True)):
         values = pa.array(cells, pa.string())
         plain = matches(values, rf"^[+-]?(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[+-]?\d+)?$")
@@ -225,9 +227,12 @@ def _as_number(cell: str, decimal: str) -> str:
 def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:
     names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces"}
     facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
-    facts += ["a header" if dialect.header else "no header", *["decimal commas"] * (decimal == ",")]
-    for count, kind in ((dialect.titles, "title"), (gaps, "empty")):
-        facts += [f"{count:,} {kind} row{'s' * (count > 1)} skipped"] * bool(count)
+    facts.append("a header" if dialect.header else "no header")
+    if decimal == ",":
+        facts.append("decimal commas")
+    for count, noun in ((dialect.titles, "title row"), (gaps, "empty row")):
+        if count:
+            facts.append(f"{counted(count, noun)} skipped")
     return ", ".join(facts)
 
 

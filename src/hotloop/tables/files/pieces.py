@@ -24,7 +24,9 @@ class TableFile:
     def __init__(
         self, path: str | os.PathLike[str], options: CsvOptions, expected: Collection[str], as_text: Collection[str]
     ) -> None:
-        self._path, self._options, self._names = os.fspath(path), checked_options(options), (expected, as_text)
+        self._path = os.fspath(path)
+        self._options = checked_options(options)
+        self._names = expected, as_text
         self.how = self._format = file_format(self._path)
 
     def size(self) -> int:
@@ -58,7 +60,8 @@ class TableFile:
 
     def _csv(self) -> Iterator[Table]:
         with open_csv(self._path, self._options, *self._names) as file:
-            self.how, width = file.how, len(file.table.names)
+            self.how = file.how
+            width = len(file.table.names)
             numbers = file.types if file.decimal == "." else {}
             for batch in batches(
                 file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), frugal=True

@@ -1,7 +1,6 @@
 """A file's target column: which rows have a target, which task it sets, and its cells as labels or as numbers."""
 
-import warnings
-from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.columns.spelling import NO_NUMBER_MARKS, parse_numbers
-from hotloop.tables.columns.values import as_categories, as_numbers, is_dates
-from hotloop.tables.table import Table, Text, folded, listed
+from hotloop.tables.columns.category import read_categories
+from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.number import read_numbers
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS
+from hotloop.tables.spelling.numbers import parse_numbers
+from hotloop.tables.table import MAX_CLASSES, Table, Text, folded, is_dates, listed
 
-MAX_CLASSES = 65_536
 _MOST_NUMBERED_CLASSES = 20
 _MOST_RARE_WORDS = 100  # beyond this many, words that hardly repeat are names and not classes
 
 
-def infer_task(table: Table, position: int, missing: Collection[str]) -> str:
+def infer_task(series: Series) -> str:
     """Words, two numbers, or up to 20 whole numbers that repeat are classes. Other numbers are quantities."""
-    name = table.names[position]
-    if is_dates(table.column(position)):
+    table = series.table
+    name = series.name
+    if is_dates(series.cells):
         raise InputError(f"{table.source}: the target {name!r} holds dates, and must hold labels or numbers.")
-    values = as_numbers(table, position, missing)
+    values = read_numbers(series)
     numbers = values[None]
     numbers = numbers[~np.isnan(numbers)]
     distinct = np.unique(numbers)
@@ -41,54 +43,50 @@ def infer_task(table: Table, position: int, missing: Collection[str]) -> str:
     return "classification" if few or len(distinct) <= 2 else "regression"
 
 
-def warn_of_totals(table: Table, position: int) -> None:
+def warn_of_totals(series: Series) -> None:
     """A spreadsheet's row of totals outweighs all other rows of a regression, and is a class of its own otherwise."""
-    cells = table.column(position)
+    table = series.table
+    cells = series.cells
     if isinstance(cells, Text):
         numbers = parse_numbers(cells.values, table.decimal or table.usual_decimal or ".")[cells.codes]
     else:
         numbers = cells.astype(np.float64)
     above = numbers[:-1][np.isfinite(numbers[:-1])]
     if len(above) >= 10 and numbers[-1] > 2 * above.max() > 0 and np.isclose(numbers[-1], above.sum(), rtol=1e-3):
-        warnings.warn(
-            f"{table.source}: the last row's {table.names[position]!r} is the sum of the others. If that is a row of "
-            "totals, remove it.",
-            stacklevel=1,
-        )
+        series.warn(f"the last row's {series.name!r} is the sum of the others. If that is a row of totals, remove it.")
 
 
-def target_numbers(table: Table, position: int, missing: Collection[str]) -> tuple[Table, NDArray[np.float64]]:
+def target_numbers(series: Series) -> tuple[Table, NDArray[np.float64]]:
     """The rows that have a target, and their targets."""
-    values = as_numbers(table, position, missing)
-    count, example = values.stray_words(table, position)
+    values = read_numbers(series)
+    count, example = values.stray_words(series)
     if count:
-        raise InputError(
-            f"{table.source}: {example} is not a number. Pass it to --missing if it means that there is no target, or "
-            "pass --task classification."
+        raise series.error(
+            f"{example} is not a number. Pass it to --missing if it means that there is no target, or pass --task "
+            "classification."
         )
     numbers = np.asarray(values[None], np.float64)
     if (wrong := np.abs(numbers) > np.finfo(np.float32).max).any():
-        place = table.place(int(wrong.argmax()), position)
-        raise InputError(f"{table.source} must hold finite numbers, got {numbers[wrong][0]} at {place}.")
-    table = _with_targets(table, position, np.isnan(numbers))
+        place = series.place(int(wrong.argmax()))
+        raise InputError(f"{series.table.source} must hold finite numbers, got {numbers[wrong][0]} at {place}.")
+    table = _with_targets(series, np.isnan(numbers))
     return table, table.chosen(numbers)
 
 
-def target_labels(
-    table: Table, position: int, missing: Collection[str], classes: NDArray[Any] | None = None
-) -> tuple[Table, NDArray[Any], NDArray[np.int32]]:
+def target_labels(series: Series, classes: NDArray[Any] | None = None) -> tuple[Table, NDArray[Any], NDArray[np.int32]]:
     """The rows that have a target, the classes, and each row's position among them. `classes` are a model's own."""
-    text, marked = as_categories(table, position, missing)
-    table = _with_targets(table, position, marked[text.codes])
+    text, marked = read_categories(series)
+    table = _with_targets(series, marked[text.codes])
     used = np.flatnonzero(text.counts(table.rows))
     if len(used) > MAX_CLASSES:
         raise InputError(
             f"{table.source} has {len(used):,} different labels, and the limit is {MAX_CLASSES:,} classes."
         )
-    cells, lookup = text.values.take(used), np.zeros(len(text.values), np.int32)
+    cells = text.values.take(used)
+    lookup = np.zeros(len(text.values), np.int32)  # each distinct cell's class
     if classes is None:
         classes, lookup[used] = np.unique(_as_labels(cells), return_inverse=True)
-        _warn_of_odd_labels(table, position, text, used)
+        _warn_of_odd_labels(replace(series, table=table), text, used)
     else:
         known = pa.array([str(label) for label in classes.tolist()], pa.string())
         found = {key: index for index, key in enumerate(_keys(known))}
@@ -96,16 +94,17 @@ def target_labels(
         for code, word, key in zip(used, cells.to_pylist(), _keys(cells), strict=True):
             if word not in found and key not in found:
                 raise InputError(
-                    f"{table.source}: {listed([word])} at {table.place(int((text.codes == code).argmax()), position)} "
+                    f"{table.source}: {listed([word])} at {series.place(int((text.codes == code).argmax()))} "
                     f"is not one of the classes {listed(classes.tolist())}."
                 )
             lookup[code] = found[word if word in found else key]
     return table, classes, lookup[table.chosen(text.codes)]
 
 
-def _with_targets(table: Table, position: int, absent: NDArray[np.bool_]) -> Table:
+def _with_targets(series: Series, absent: NDArray[np.bool_]) -> Table:
+    table = series.table
     if absent.all():
-        raise InputError(f"{table.source} has no rows with a value in the target {table.names[position]!r}.")
+        raise InputError(f"{table.source} has no rows with a value in the target {series.name!r}.")
     return table.take(np.flatnonzero(~absent)) if absent.any() else table
 
 
@@ -127,7 +126,7 @@ def _keys(cells: pa.Array) -> list[str | float]:
     ]
 
 
-def _warn_of_odd_labels(table: Table, position: int, text: Text, used: NDArray[np.intp]) -> None:
+def _warn_of_odd_labels(series: Series, text: Text, used: NDArray[np.intp]) -> None:
     cells = text.values.take(used)
     words, keys = cells.to_pylist(), _keys(cells)
     strays = [at for at, key in enumerate(keys) if isinstance(key, str)]
@@ -136,9 +135,9 @@ def _warn_of_odd_labels(table: Table, position: int, text: Text, used: NDArray[n
     twins = [(first[key], at) for at, key in enumerate(keys) if first.setdefault(key, at) != at]
     if twins:
         at, fault = twins[0][1], f"is written differently from {listed([words[twins[0][0]]])}"
-    elif strays and (only_marks or text.counts()[used[strays]].sum() < 0.05 * len(table)):
+    elif strays and (only_marks or text.counts()[used[strays]].sum() < 0.05 * len(series.table)):
         at, fault = strays[0], "is a word among numbers"
     else:
         return
-    place = table.place(int((text.codes == used[at]).argmax()), position)
-    warnings.warn(f"{table.source}: {listed([words[at]])} at {place} {fault}, and is a class of its own.", stacklevel=1)
+    place = series.place(int((text.codes == used[at]).argmax()))
+    series.warn(f"{listed([words[at]])} at {place} {fault}, and is a class of its own.")

@@ -5,30 +5,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.table import Table, to_host
 
-_MOST_ROWS, _LEAST_ROWS = 5_000, 100
+_MOST_ROWS = 5_000
+_LEAST_ROWS = 100
 _PREDICTED_CELLS = 2e9  # in all, which bounds the time on a wide table
 _MOST_REPEATS = 5
 
 
-def permutation_importance(estimator: Perceptron, X: Table, y: NDArray[Any]) -> tuple[dict[str, float], int]:
+def permutation_importance(predictor: Predictor, X: Table, y: NDArray[Any]) -> tuple[dict[str, float], int]:
     """The rise in the mean loss for each column that is used, largest first, and the number of rows it was taken on."""
-    fitted, trainer, generator = estimator._model(), estimator._trainer(), np.random.default_rng(0)
-    preparation, spans = fitted.preparation, fitted.preparation.spans
+    fitted = predictor.fitted
+    preparation = fitted.preparation
+    spans = preparation.spans
+    generator = np.random.default_rng(0)
     affordable = int(np.clip(_PREDICTED_CELLS / (len(spans) * preparation.width), _LEAST_ROWS, _MOST_ROWS))
     rows = np.sort(generator.choice(len(y), min(len(y), affordable), replace=False))
     matrix = to_host(preparation.apply(X.take(rows), warn=False))
     encoded = fitted.target.encode(fitted.target.read(y[rows]))
 
     def loss() -> float:
-        return float(fitted.target.row_losses(trainer.predict(matrix), encoded).mean())
+        return float(fitted.target.row_losses(predictor.trainer.predict(matrix), encoded).mean())
 
     orders = [generator.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, affordable // len(rows)))]
-    intact, rises = loss(), {}
+    intact = loss()
+    rises = {}
     for index, span in spans.items():
-        original, losses = matrix[:, span], []
+        original = matrix[:, span]
+        losses = []
         for order in orders:
             matrix[:, span] = original[order]
             losses.append(loss())

@@ -4,19 +4,22 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.storage.atomic import replacing
-from hotloop.tables.commands.problem import Problem
-from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.report import charts
 from hotloop.tables.report.importance import permutation_importance
-from hotloop.tables.targets import Classes
+from hotloop.tables.targets import Classes, Target
 
-_MOST_CLASSES_SHOWN, _MOST_COLUMNS_SHOWN = 12, 30
+if TYPE_CHECKING:
+    from hotloop.tables.commands.problem import Problem
+
+_MOST_CLASSES_SHOWN = 12
+_MOST_COLUMNS_SHOWN = 30
 _METRICS = {
     "accuracy": "Accuracy",
     "log_loss": "Log loss (lower is better)",
@@ -52,21 +55,22 @@ class _Markup(str):
     """HTML that this module made. Any other text is escaped."""
 
 
-def write_report(path: Path, estimator: Perceptron, problem: Problem) -> None:
-    fitted, X, y = estimator._model(), problem.X_test, problem.y_test
+def write_report(path: Path, predictor: Predictor, problem: "Problem") -> None:
+    fitted = predictor.fitted
+    X, y = problem.X_test, problem.y_test
     loss = "log loss" if isinstance(fitted.target, Classes) else "standardized squared error"
     curves = _Markup(charts.learning_curves(fitted.history, loss))
     sections = [
         _section("Learning curves", "The training loss is the mean over each epoch, with any dropout on.", curves)
     ]
     if len(y):
-        outputs = estimator._trainer().predict(fitted.preparation.apply(X, warn=False))
-        sections.insert(0, _scores(estimator, problem, outputs))
+        outputs = predictor.trainer.predict(fitted.preparation.apply(X, warn=False))
+        sections.insert(0, _scores(fitted.target, problem, outputs))
         if isinstance(fitted.target, Classes):
             sections += _classification(fitted.target, outputs, y)
         else:
             sections += _regression(fitted.target.decode(outputs), y)
-        sections.append(_importance(*permutation_importance(estimator, X, y), loss))
+        sections.append(_importance(*permutation_importance(predictor, X, y), loss))
     columns = [(column.name, column.kind, column.note) for column in fitted.preparation.columns]
     sections.append(_section("Columns", "What was done with each.", _table(("Column", "Type", ""), columns, "words")))
 
@@ -78,13 +82,15 @@ def write_report(path: Path, estimator: Perceptron, problem: Problem) -> None:
         draft.write_text(page + "\n</html>\n", "utf-8", "replace")
 
 
-def _scores(estimator: Perceptron, problem: Problem, outputs: NDArray[Any]) -> _Markup:
-    target, y = estimator._model().target, problem.y_test
+def _scores(target: Target, problem: "Problem", outputs: NDArray[Any]) -> _Markup:
+    y = problem.y_test
     if isinstance(target, Classes):
         logits = np.log(np.bincount(target.encode(problem.y), minlength=len(target.labels)))
-        guess, note = np.diff(logits) if target.outputs == 1 else logits, "the training rows' share of each class"
+        guess = np.diff(logits) if target.outputs == 1 else logits
+        note = "the training rows' share of each class"
     else:
-        guess, note = target.encode(problem.y[:, None]).mean(axis=0), "the training rows' mean"
+        guess = target.encode(problem.y[:, None]).mean(axis=0)
+        note = "the training rows' mean"
     model, baseline = (target.metrics(x, target.read(y)) for x in (outputs, np.broadcast_to(guess, outputs.shape)))
     rows = [(_METRICS[name], _number(name, model[name]), _number(name, baseline[name])) for name in model]
     return _section(
@@ -93,16 +99,23 @@ def _scores(estimator: Perceptron, problem: Problem, outputs: NDArray[Any]) -> _
 
 
 def _classification(classes: Classes, outputs: NDArray[Any], y: NDArray[Any]) -> list[_Markup]:
-    actual, predicted, labels = classes.encode(y), classes.encode(classes.decode(outputs)), classes.labels.tolist()
+    labels = classes.labels.tolist()
+    actual = classes.encode(y)
+    predicted = classes.encode(classes.decode(outputs))
     if classes.outputs == 1:
-        truth, scores, note = actual == 1, outputs[:, 0], f"Of {labels[1]} against {labels[0]}."
+        truth = actual == 1
+        scores = outputs[:, 0]
+        note = f"Of {labels[1]} against {labels[0]}."
     else:
-        scores, note = classes.probabilities(outputs).ravel(), "Of each class against the rest, pooled."
+        scores = classes.probabilities(outputs).ravel()
+        note = "Of each class against the rest, pooled."
         truth = (actual[:, None] == np.arange(len(labels))).ravel()
     curve = _Markup(charts.roc(truth, scores)) if 0 < truth.sum() < len(truth) else "The test rows have one class."
 
     shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:_MOST_CLASSES_SHOWN])
-    names = [labels[code] for code in shown] + ["(all others)"] * (len(shown) < len(labels))
+    names = [labels[code] for code in shown]
+    if len(shown) < len(labels):
+        names.append("(all others)")
     place = np.full(len(labels), len(shown))
     place[shown] = range(len(shown))
     counts = np.bincount(place[actual] * len(names) + place[predicted], minlength=len(names) ** 2)
@@ -130,7 +143,8 @@ def _importance(rises: dict[str, float], count: int, loss: str) -> _Markup:
         for name, rise in list(rises.items())[:_MOST_COLUMNS_SHOWN]
     ]
     note = f"The rise in {loss} on {count:,} test rows when a column is shuffled."
-    note += f" These are the first {len(rows)} of {len(rises):,} columns." * (len(rows) < len(rises))
+    if len(rows) < len(rises):
+        note += f" These are the first {len(rows)} of {len(rises):,} columns."
     return _section("Permutation importance", note, _table(("Column", "Rise", ""), rows))
 
 

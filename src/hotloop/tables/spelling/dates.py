@@ -1,4 +1,4 @@
-"""Dates and times: reading them from text as seconds since 1970, and the numbers that a network gets from them."""
+"""Reading dates and times from text, as seconds since 1970."""
 
 from typing import Any
 
@@ -8,12 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.tables.columns.spelling import matches
+from hotloop.tables.spelling.marks import matches
 
-_DAY = 86_400
-# Each part of a date is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
-CYCLES = {"season": (0, 365.2425 * _DAY, _DAY), "weekday": (3 * _DAY, 7 * _DAY, _DAY), "time of day": (0, _DAY, 1)}
-PARTS = ("trend", *CYCLES)
+DAY = 86_400
 
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -25,7 +22,8 @@ _DATES = (
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?[+-]\d\d?(?::?\d\d)?)?(?: (?:utc|[a-z]{2,3}t))?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _SHAPE = rf"^(?:{_WEEKDAY})?({_DATES})?(?:(?:^|[t,: ]+)({_TIME}){_ZONE})?$"
-_SERIAL, _SERIAL_OF_1970 = r"^[1-6]\d{4}([.,]\d+)?$", 25_569  # a spreadsheet counts days from 30 December 1899
+_SERIAL = r"^[1-6]\d{4}([.,]\d+)?$"
+_SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 30 December 1899
 _DOTTED_TIME = r"^(\d\d?)\.(\d\d)\.(\d\d)$"
 _NAMED = [form for month in ("%b", "%B") for form in (f"%d-{month}-%y", f"%d-{month}-%Y", f"{month}-%d-%Y")]
 _NAMED += ["%d%b%y", "%d%b%Y", "%b-%Y", "%B-%Y"]
@@ -58,7 +56,7 @@ def parse_dates(values: pa.Array, order: str) -> NDArray[np.float64]:
         seconds = np.array(database.execute(query).fetchnumpy()["seconds"], np.float64)
     serial = matches(values, _SERIAL)
     days = pc.replace_substring(values.filter(serial), ",", ".").cast(pa.float64()).to_numpy()
-    seconds[serial] = np.round((days - _SERIAL_OF_1970) * _DAY)
+    seconds[serial] = np.round((days - _SERIAL_OF_1970) * DAY)
     return seconds
 
 
@@ -78,23 +76,3 @@ def best_readings(values: pa.Array) -> dict[str, NDArray[np.float64]]:
     readings = {order: parse_dates(values, order) for order in orders}
     failures = {order: int(np.isnan(seconds).sum()) for order, seconds in readings.items()}
     return {order: seconds for order, seconds in readings.items() if failures[order] == min(failures.values())}
-
-
-def seconds_of(dates: NDArray[Any]) -> NDArray[np.float64]:
-    return (dates.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-
-
-def part_of(seconds: NDArray[np.float64], part: str) -> NDArray[np.float64]:
-    if part == "trend":
-        return seconds
-    shift, period, unit = CYCLES[part]
-    return np.floor((seconds + shift - np.floor((seconds + shift) / period) * period) / unit)
-
-
-def varying_parts(seconds: NDArray[np.float64]) -> tuple[str, ...]:
-    """The parts that tell these dates apart. Within one day the trend would only repeat the time of day."""
-    seconds = seconds[~np.isnan(seconds)]
-    if len(seconds) == 0:
-        return ()
-    parts = PARTS if np.ptp(seconds // _DAY) else PARTS[-1:]
-    return tuple(part for part in parts if np.ptp(part_of(seconds, part)))

@@ -1,0 +1,135 @@
+"""What a type of column must say about itself. A new type is a subclass in a file of its own, named in `registry`."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.errors import InputError
+from hotloop.tables.table import Cells, Table
+
+if TYPE_CHECKING:
+    from hotloop.export.onnx_graph import OnnxGraph
+    from hotloop.tables.columns.values import Values
+
+ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|uuid|guid)$|^id[\W_]|^(index|row|unnamed: 0|column1)$)|[a-z](Id|ID)$")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said: kinds by name or position, marks for missing values, and the order within dates."""
+
+    kinds: Mapping[Any, str] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    order: str | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """One column of a table, to be learned from or read.
+
+    missing: the user's own marks for a missing value.
+    quiet: whether its faults have been pointed out already.
+    """
+
+    table: Table
+    position: int
+    missing: tuple[str, ...] = ()
+    quiet: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.table.names[self.position]
+
+    @property
+    def cells(self) -> Cells:
+        """All of them, whichever rows of the table are chosen."""
+        return self.table.column(self.position)
+
+    def place(self, row: int) -> str:
+        return self.table.place(row, self.position)
+
+    def warn(self, message: str) -> None:
+        if not self.quiet:
+            warnings.warn(f"{self.table.source}: {message}", stacklevel=1)
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.table.source}: {message}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a column gives the network, as `Column.number_count` and `Column.code_sizes` announce it.
+
+    numbers: not standardized yet.
+    codes: one for each chosen row of the table.
+    news: what the column holds that training did not, in words.
+    """
+
+    numbers: "list[Values]" = field(default_factory=list)
+    codes: list[NDArray[np.int32]] = field(default_factory=list)
+    news: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    """All that training decided about one column. The fields are stored, so a new one needs a default for old files.
+
+    note: what was done with it, in words.
+    flagged: whether some of its numbers were missing in training, so that the network is told where they are.
+    """
+
+    name: str
+    note: str = ""
+    flagged: bool = False
+
+    kind: ClassVar[str]  # its name in `column_types`, in `columns_` and in a model file
+    onnx_type: ClassVar[type] = np.float64
+
+    @classmethod
+    def recognize(cls, series: Series, whole: Series, hints: Hints) -> "Column | None":
+        """Learns the column if its cells are of this type. One that is of no use comes back as an ignored one.
+
+        `series` has the training rows, and `whole` has the validation rows too.
+        """
+        return None
+
+    @classmethod
+    def learn(cls, series: Series, whole: Series, hints: Hints) -> "Column":
+        """Learns a column that the user has said is of this type."""
+        raise NotImplementedError
+
+    @property
+    def number_count(self) -> int:
+        """How many numbers it gives the network."""
+        return 0
+
+    @property
+    def code_sizes(self) -> tuple[int, ...]:
+        """For each code that it gives the network, how many categories that stands for."""
+        return ()
+
+    def read(self, series: Series) -> Reading:
+        raise NotImplementedError
+
+    def to_onnx(self, graph: "OnnxGraph", cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        """The numbers and the codes of `read`, as ONNX values. `cells` is one column of `onnx_type`."""
+        raise NotImplementedError
+
+    def saved(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any]) -> Self:
+        """Format 1 stored the fields of all types for each column, so those of other types are passed over."""
+        own = {each.name: saved[each.name] for each in fields(cls) if each.name in saved}
+        return cls(**{name: _as_tuples(value) for name, value in own.items()})
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON has only lists."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,62 @@
+"""The types of column, and finding the type of each column of a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hotloop.errors import InputError
+from hotloop.tables.columns.category import CategoryColumn
+from hotloop.tables.columns.column import Column, Hints, Series
+from hotloop.tables.columns.date import DateColumn
+from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.number import NumberColumn
+from hotloop.tables.table import Table, listed
+
+# The first of these that recognizes a column gets it.
+TYPES: dict[str, type[Column]] = {each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)}
+MAX_ALL_CATEGORIES = 20_000
+
+
+def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
+    """Judges by the rows of `table`, and warns of stray words in those of `whole`. A matrix is all numbers."""
+    given = {_position(key, table): kind for key, kind in hints.kinds.items()}
+    columns: list[Column] = []
+    for position, name in enumerate(table.names):
+        arguments = Series(table, position, hints.missing), Series(whole, position, hints.missing), hints
+        if table.is_matrix and given.get(position, "number") == "number":
+            columns.append(NumberColumn(name))
+        elif position in given:
+            columns.append(TYPES[given[position]].learn(*arguments))
+        else:
+            columns.append(next(filter(None, (each.recognize(*arguments) for each in TYPES.values()))))
+    if all(isinstance(column, IgnoredColumn) for column in columns):
+        reasons = "; ".join(f"{listed([column.name])}: {column.note}" for column in columns[:5])
+        raise InputError(f"{table.source} has no column to learn from ({reasons}). Give a column's type to keep it.")
+    if (total := sum(sum(column.code_sizes) for column in columns)) > MAX_ALL_CATEGORIES:
+        raise InputError(f"{table.source} has {total:,} categories in all, and the limit is {MAX_ALL_CATEGORIES:,}.")
+    return columns
+
+
+def _position(key: Any, table: Table) -> int:
+    if isinstance(key, str):
+        return table.position(key)
+    if not 0 <= key < len(table.names):
+        raise InputError(f"column_types names column {key}, and X has {len(table.names):,}, counted from 0.")
+    return int(key)
+
+
+def restore_column(saved: Mapping[str, Any]) -> Column:
+    if saved["kind"] not in TYPES or not isinstance(saved["name"], str):
+        raise InputError(f"its column {saved['name']!r} is of no known type.")
+    return TYPES[saved["kind"]].restore(saved)
+
+
+class PickledColumn:
+    """In pickles of release 0.1, one class stood for all types of column. `Preparation` gives each its own."""
+
+
+def summary(columns: Sequence[Column]) -> list[str]:
+    """What was done with each column. Those that were treated alike share a line."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in sorted(columns, key=lambda column: list(TYPES).index(column.kind)):
+        groups.setdefault((column.kind, column.note), []).append(column.name)
+    return [f"  {kind:9}{listed(names, 40)}" + (f": {note}" if note else "") for (kind, note), names in groups.items()]
