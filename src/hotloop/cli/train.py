@@ -5,23 +5,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from hotloop.cli.options import (
-    Checkpoint,
-    Data,
-    DayFirst,
-    Decimal,
-    Delimiter,
-    Device,
-    Encoding,
-    Header,
-    Json,
-    MaxSeconds,
-    MemoryBudget,
-    Precision,
-    Resume,
-    SkipLines,
-    TargetLoss,
-)
+from hotloop.cli import options
 from hotloop.cli.terminal import metrics_line, print_json, say
 
 
@@ -44,7 +28,7 @@ def _column_types(**names_by_type: list[str] | None) -> dict[str, str] | None:
 
 
 def train(
-    data: Data,
+    data: options.Data,
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column to predict.")],
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     test: Annotated[
@@ -58,13 +42,13 @@ def train(
     missing: Annotated[
         list[str] | None, Option(metavar="MARK", help="Another mark for a missing value. Repeatable.")
     ] = None,
-    day_first: DayFirst = None,
+    day_first: options.DayFirst = None,
     task: Annotated[str, Option(metavar="auto|classification|regression", help="auto goes by the target.")] = "auto",
-    header: Header = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    skip_lines: SkipLines = None,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    skip_lines: options.SkipLines = None,
     plain: Annotated[
         bool, Option("--plain", help="Dense ReLU layers alone, with Adam at a constant 0.001 and no dropout.")
     ] = False,
@@ -87,16 +71,16 @@ def train(
     early_stopping: Annotated[
         bool | None, Option(help="Validate on a tenth of the rows, and keep the best epoch. [default: from 200 rows]")
     ] = None,
-    checkpoint: Checkpoint = None,
-    resume: Resume = False,
-    max_seconds: MaxSeconds = None,
-    target_loss: TargetLoss = None,
+    checkpoint: options.Checkpoint = None,
+    resume: options.Resume = False,
+    max_seconds: options.MaxSeconds = None,
+    target_loss: options.TargetLoss = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, weights and shuffles.")] = 0,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
     deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
-    memory_budget: MemoryBudget = None,
-    as_json: Json = False,
+    memory_budget: options.MemoryBudget = None,
+    as_json: options.Json = False,
 ) -> None:
     """Train a classifier or a regressor on a table, save it, and score it."""
     from hotloop.tables.commands import training
@@ -121,10 +105,10 @@ def train(
         "memory_budget": memory_budget,
     }
     given = {name: value for name, value in settings.items() if value is not None}
-    options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     result = training.train(
-        data, out, target=target, test=test, report=report, task=task, options=options, settings=given, run=run, say=say
+        data, out, target=target, test=test, report=report, task=task, options=reading, settings=given, run=run, say=say
     )
     if as_json:
         print_json(result)

@@ -68,7 +68,7 @@ class Fitted:
             "input_width": preparation.width,
             "batch_size": self.batch_size,
             "seed": self.seed,
-            "columns": [column.saved() for column in preparation.columns],
+            "columns": [{"kind": column.kind, **asdict(column)} for column in preparation.columns],
             "named": preparation.named,
             "missing": preparation.missing,
             "target": target,

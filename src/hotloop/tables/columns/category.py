@@ -4,9 +4,8 @@ A column with over 255 categories takes several codes, each 255 lower than the l
 exact in bf16.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.nn.column_embedding import MAX_CODE
-from hotloop.tables.columns.column import ID_NAME, Column, Hints, Reading, Series
+from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.number import read_numbers
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import numeric_marks, parse_numbers
 from hotloop.tables.table import Text, folded, is_categorical, listed, normalized
-
-if TYPE_CHECKING:
-    from hotloop.export.onnx_graph import OnnxGraph
 
 MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names
@@ -114,7 +110,7 @@ class CategoryColumn(Column):
         news = "" if self.pooled else _in_words(cells.take(unseen[:4]).to_pylist())
         return Reading(codes=[of_rows - offset for offset in self._offsets], news=news)
 
-    def to_onnx(self, graph: "OnnxGraph", cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
         """ONNX compares text exactly, so categories and marks for a missing value are listed in their usual cases."""
         known = {category: code for code, category in enumerate(self.categories, 1)}
         marks = sorted({*MISSING_MARKS, "NaN", *missing}) if "" in known else []
@@ -124,11 +120,6 @@ class CategoryColumn(Column):
         lookup = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": 0}
         code = graph.node("LabelEncoder", cells, domain="ai.onnx.ml", **lookup)
         return [], [graph.node("Sub", code, offset) for offset in self._offsets]
-
-    @classmethod
-    def restore(cls, saved: Mapping[str, Any]) -> Self:
-        column = super().restore(saved)
-        return replace(column, categories=tuple(map(str, column.categories)))
 
 
 def read_categories(series: Series) -> tuple[Text, NDArray[np.bool_]]:

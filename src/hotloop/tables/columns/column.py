@@ -3,8 +3,8 @@
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from hotloop.tables.table import Cells, Table
 if TYPE_CHECKING:
     from hotloop.export.onnx_graph import OnnxGraph
     from hotloop.tables.columns.values import Values
+
+Graph: TypeAlias = "OnnxGraph"  # which the exporter brings
 
 ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|uuid|guid)$|^id[\W_]|^(index|row|unnamed: 0|column1)$)|[a-z](Id|ID)$")
 
@@ -116,20 +118,6 @@ class Column:
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
 
-    def to_onnx(self, graph: "OnnxGraph", cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
         """The numbers and the codes of `read`, as ONNX values. `cells` is one column of `onnx_type`."""
         raise NotImplementedError
-
-    def saved(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
-
-    @classmethod
-    def restore(cls, saved: Mapping[str, Any]) -> Self:
-        """Format 1 stored the fields of all types for each column, so those of other types are passed over."""
-        own = {each.name: saved[each.name] for each in fields(cls) if each.name in saved}
-        return cls(**{name: _as_tuples(value) for name, value in own.items()})
-
-
-def _as_tuples(value: Any) -> Any:
-    """JSON has only lists."""
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

@@ -1,23 +1,19 @@
 """Columns of dates and times, typed or as text. The network gets those of their parts that vary, as numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError
-from hotloop.tables.columns.column import Column, Hints, Reading, Series
+from hotloop.errors import require_choice
+from hotloop.tables.columns.column import Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling.dates import DAY, best_readings, look_like_dates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
 from hotloop.tables.table import Text, is_categorical, is_dates
-
-if TYPE_CHECKING:
-    from hotloop.export.onnx_graph import OnnxGraph
 
 # Each of these parts is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
 _CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}
@@ -35,6 +31,10 @@ class DateColumn(Column):
     order: str | None = None
 
     kind = "date"
+
+    def __post_init__(self) -> None:
+        for part in self.parts:
+            require_choice("Each part of a date", part, _PARTS)
 
     @classmethod
     def recognize(cls, series: Series, whole: Series, hints: Hints) -> Column | None:
@@ -82,15 +82,8 @@ class DateColumn(Column):
         seconds.check_words(series, self.kind)
         return Reading([replace(seconds, then=partial(_part_of, part=part)) for part in self.parts])
 
-    def to_onnx(self, graph: "OnnxGraph", cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
         return [_onnx_part_of(graph, cells, part) for part in self.parts], []
-
-    @classmethod
-    def restore(cls, saved: Mapping[str, Any]) -> Self:
-        column = super().restore(saved)
-        if not set(column.parts) <= set(_PARTS):
-            raise InputError(f"its column {column.name!r} is of no known type.")
-        return column
 
 
 def _read_seconds(series: Series, order: str | None) -> tuple[Values, list[str]]:
@@ -138,7 +131,7 @@ def _part_of(seconds: NDArray[np.float64], part: str) -> NDArray[np.float64]:
     return np.floor((shifted - np.floor(shifted / period) * period) / unit)
 
 
-def _onnx_part_of(graph: "OnnxGraph", seconds: str, part: str) -> str:
+def _onnx_part_of(graph: Graph, seconds: str, part: str) -> str:
     if part == "trend":
         return seconds
     shift, period, unit = map(float, _CYCLES[part])

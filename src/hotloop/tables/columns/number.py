@@ -2,23 +2,20 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.columns.column import ID_NAME, Column, Hints, Reading, Series
+from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling.dates import may_be_dates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import decimal_votes, numeric_marks, parse_numbers
 from hotloop.tables.table import Text, is_categorical, is_dates, listed
-
-if TYPE_CHECKING:
-    from hotloop.export.onnx_graph import OnnxGraph
 
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^day$|datum|fecha|ed_(at|on)$)|Date")
 
@@ -71,7 +68,7 @@ class NumberColumn(Column):
         values.check_words(series, self.kind)
         return Reading([values])
 
-    def to_onnx(self, graph: "OnnxGraph", cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
         """`cells` may be several columns of numbers here."""
         for mark in numeric_marks(missing):
             cells = graph.node("Where", graph.node("Equal", cells, mark), np.nan, cells)

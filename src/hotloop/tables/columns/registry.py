@@ -1,6 +1,7 @@
 """The types of column, and finding the type of each column of a table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from hotloop.errors import InputError
@@ -45,9 +46,13 @@ def _position(key: Any, table: Table) -> int:
 
 
 def restore_column(saved: Mapping[str, Any]) -> Column:
+    """Format 1 stored the fields of all types for each column, so those of other types are passed over."""
     if saved["kind"] not in TYPES or not isinstance(saved["name"], str):
         raise InputError(f"its column {saved['name']!r} is of no known type.")
-    return TYPES[saved["kind"]].restore(saved)
+    column_type = TYPES[saved["kind"]]
+    own = {field.name: saved[field.name] for field in fields(column_type) if field.name in saved}
+    arguments: dict[str, Any] = {name: tuple(map(str, x)) if isinstance(x, list) else x for name, x in own.items()}
+    return column_type(**arguments)
 
 
 class PickledColumn:
