@@ -168,7 +168,10 @@ def sign(x: Tensor) -> Tensor:
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    """`a` where the condition holds (or is above zero), and `b` elsewhere. Both are computed for every element."""
+    """`a` where the condition holds (or is above zero), and `b` elsewhere.
+
+    Both are computed and differentiated for every element, so an infinity in the unused one makes the gradient NaN.
+    """
     if not isinstance(condition, Tensor):
         kind = type(condition).__name__
         raise InputError(f"The condition of where must be a tensor, got {kind}. Tensors compare with < <= > and >=.")
