@@ -34,41 +34,37 @@ def sweep(networks: str, modes: str, runs: int, small: bool) -> list[Workload]:
     return select(STANDARD, ",".join(names), runs, small)
 
 
+def dense_network(hidden: int, hidden_layers: int, activation: str) -> DenseNetwork:
+    require_integer("--hidden", hidden)
+    require_integer("--hidden-layers", hidden_layers)
+    return DenseNetwork((28, *[hidden] * hidden_layers, 1), activation)
+
+
 def higgs(
-    train: Path | None,
-    test: Path | None,
-    target: str,
-    *,
-    rows: int,
-    epochs: int,
-    batch: int,
-    hidden: int,
-    hidden_layers: int,
-    activation: str,
-    shuffle: str,
-    quality: Quality,
-    small: bool,
-) -> tuple[Workload, dict[str, Dataset]]:
+    network: DenseNetwork, rows: int, epochs: int, batch: int, shuffle: str, quality: Quality, small: bool
+) -> Workload:
     """Whole trainings with no warm-up epoch, so that the held-out scores are those of exactly `epochs`."""
-    require_choice("--target", target, ("first", "last"))
     require_choice("--shuffle", shuffle, ("shuffle", "none"))
-    for flag, number in {"--rows": rows, "--hidden": hidden, "--hidden-layers": hidden_layers}.items():
-        require_integer(flag, number)
-    if test and not train:
-        raise InputError("--test needs --train.")
-    network = DenseNetwork((28, *[hidden] * hidden_layers, 1), activation)
+    require_integer("--rows", rows)
     workload = replace(STANDARD["higgs-train"], epochs=epochs, warmup_epochs=0, eager_steps=None, quality=quality)
     workload = replace(workload, network=network, shuffle=shuffle == "shuffle")
-    if small:
-        workload = quick(workload)
-        batch, rows = workload.batch, workload.samples
+    return quick(workload) if small else replace(workload, batch=batch, samples=rows)
+
+
+def on_files(
+    workload: Workload, train: Path | None, test: Path | None, target: str
+) -> tuple[Workload, dict[str, Dataset]]:
+    """A dense workload with the rows of these files, if there are any, in place of synthetic ones."""
+    require_choice("--target", target, ("first", "last"))
+    if test and not train:
+        raise InputError("--test needs --train.")
     if train is None:
-        return replace(workload, batch=batch, samples=rows), {}
+        return workload, {}
     data = datasets.from_files(train, test, target)
     rows, inputs = data.train[0].shape
     assert isinstance(workload.network, DenseNetwork)
     network = replace(workload.network, widths=(inputs, *workload.network.widths[1:]))
-    return replace(workload, network=network, batch=batch, samples=rows), {workload.name: data}
+    return replace(workload, network=network, samples=rows), {workload.name: data}
 
 
 def transformer(

@@ -72,13 +72,8 @@ def cores() -> int:
 
 
 def describe(device: str, card: Card) -> dict[str, Any]:
-    return {
-        "device": device,
-        "gpu": card.name(),
-        "processor": _processor(),
-        "cores": cores(),
-        "system": f"{platform.system()} {platform.machine()}",
-    }
+    host = {"processor": _processor(), "cores": cores(), "system": f"{platform.system()} {platform.machine()}"}
+    return {"device": device, "gpu": card.name(), **host}
 
 
 def library_versions() -> dict[str, str]:

@@ -37,21 +37,13 @@ class Options:
 
 
 def from_flags(
-    engines: str,
-    precision: str,
-    device: str,
-    quick: bool,
-    out: Path,
-    jobs: int | None,
-    timeout: float,
-    strict: bool = False,
+    engines: str, precision: str, device: str, quick: bool, out: Path, jobs: int | None, timeout: float
 ) -> Options:
     device = chosen_device(device)
     precisions = chosen_precisions(precision, device)
     command = typed_command(sys.argv[1:])
     jobs = cores() if jobs is None else jobs
-    strict = strict and "bf16" in precisions
-    return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, strict, command)
+    return Options(chosen_engines(engines), precisions, device, out, jobs, timeout, quick, command=command)
 
 
 def typed_command(arguments: Sequence[str]) -> str:

@@ -18,16 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    train.train,
-    predict.predict,
-    evaluate.evaluate,
-    train_text.train_text,
-    translate.translate,
-    export.export,
-    info.info,
-    demo.demo,
-):
+_FOR_TABLES = train.train, predict.predict, evaluate.evaluate
+_FOR_TEXT = train_text.train_text, translate.translate
+for command in (*_FOR_TABLES, *_FOR_TEXT, export.export, info.info, demo.demo):
     app.command()(command)
 app.add_typer(bench.app, name="bench")
 

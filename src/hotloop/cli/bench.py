@@ -1,5 +1,6 @@
 """`hotloop bench`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -90,20 +91,10 @@ def higgs(
     from hotloop.bench.workloads.catalog import Quality
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    workload, data = experiments.higgs(
-        train,
-        test,
-        target,
-        rows=rows,
-        epochs=epochs,
-        batch=batch,
-        hidden=hidden,
-        hidden_layers=hidden_layers,
-        activation=activation,
-        shuffle=shuffle,
-        quality=Quality(runs, min_auc, max_loss, target_auc),
-        small=quick,
-    )
+    network = experiments.dense_network(hidden, hidden_layers, activation)
+    quality = Quality(runs, min_auc, max_loss, target_auc)
+    workload = experiments.higgs(network, rows, epochs, batch, shuffle, quality, quick)
+    workload, data = experiments.on_files(workload, train, test, target)
     _execute(Run([workload], options, data), as_json)
 
 
@@ -161,7 +152,8 @@ def sweep(
     from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
 
-    options = from_flags(engines, precision, device, quick, out, jobs, timeout, strict=True)
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
+    options = replace(options, strict="bf16" in options.precisions)
     _execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
 
 

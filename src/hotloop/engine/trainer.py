@@ -16,7 +16,7 @@ from hotloop.data.arrays import as_array, as_matrix
 from hotloop.data.mapped import as_bytes, mapping_of
 from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.distributed import SINGLE_PROCESS, ProcessGroup, world
-from hotloop.engine.feeds.examples import Examples, TableExamples
+from hotloop.engine.feeds.examples import Examples, Given, TableExamples
 from hotloop.engine.feeds.sequence_examples import SequenceExamples
 from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
 from hotloop.engine.inference.generation import Generator, Search
@@ -312,9 +312,8 @@ class Trainer:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
         parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
-        SavedTrainer(parts, self.input_width, self.batch_size, self.batch_tokens, self.seed, self.parameters()).write(
-            path
-        )
+        saved = SavedTrainer(parts, self.input_width, self.batch_size, self.batch_tokens, self.seed, self.parameters())
+        saved.write(path)
 
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
@@ -349,13 +348,10 @@ class Trainer:
         self, X: Any, y: Any, sample_weight: Any, group: ProcessGroup = SINGLE_PROCESS
     ) -> tuple[Network, Examples]:
         network, inputs = self._inputs(X)
-        examples: Examples
+        given = Given(inputs, y, sample_weight)
         if self.input_width is None:
-            sizes = self.batch_size, self.batch_tokens
-            examples = SequenceExamples(network, self.loss, *sizes, inputs, y, sample_weight, group)
-        else:
-            examples = TableExamples(network, self.loss, self.batch_size, inputs, y, sample_weight, group)
-        return network, examples
+            return network, SequenceExamples(network, self.loss, self.batch_size, self.batch_tokens, given, group)
+        return network, TableExamples(network, self.loss, self.batch_size, given, group)
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
         X = X if holds_sequences(X) else as_array(X, "X")
@@ -371,7 +367,7 @@ class Trainer:
         budget = streaming_budget(network, self.loss, self.batch_size, X, sample_weight is not None, self.memory_budget)
         if budget is None:
             return None
-        return StreamedExamples(network, self.loss, self.batch_size, X, y, sample_weight, world(), budget)
+        return StreamedExamples(network, self.loss, self.batch_size, Given(X, y, sample_weight), budget)
 
     def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
         if mapping_of(X) is not None and X.ndim == 2 and X.size:  # the predictor converts it piece by piece
@@ -379,7 +375,7 @@ class Trainer:
         else:
             network, inputs = self._inputs(X)
         if probabilities not in self._predictors:
-            finish = self._probabilities if probabilities else _unchanged
+            finish = self._probabilities if probabilities else lambda outputs: outputs
             self._predictors[probabilities] = (
                 SequencePredictor(network, finish, self.batch_size)
                 if self.input_width is None
@@ -393,7 +389,3 @@ class Trainer:
         if probabilities is None:
             raise InputError(f"predict_proba needs a cross-entropy loss, and this trainer's is {self.loss}.")
         return probabilities
-
-
-def _unchanged(outputs: Tensor) -> Tensor:
-    return outputs

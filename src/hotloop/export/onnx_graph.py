@@ -87,13 +87,9 @@ class OnnxGraph:
 
     def save(self, path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
         used = {"", *(node.domain for node in self._graph.node)}
-        model = helper.make_model(
-            self._graph,
-            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in used],
-            ir_version=_IR_VERSION,
-            producer_name="hotloop",
-            producer_version=hotloop.__version__,
-        )
+        opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in used]
+        producer: dict[str, Any] = {"producer_name": "hotloop", "producer_version": hotloop.__version__}
+        model = helper.make_model(self._graph, opset_imports=opsets, ir_version=_IR_VERSION, **producer)
         helper.set_model_props(model, dict(metadata or {}))
         onnx.checker.check_model(model, full_check=True)
         with replacing(path) as draft:
@@ -109,9 +105,8 @@ def _element_type(dtype: DTypeLike) -> int:
 
 
 def _product(graph: OnnxGraph, value: Value, a: str, b: str) -> str:
-    a, b = (
-        graph.node("Transpose", x) if value.attributes[f"transpose_{side}"] else x for side, x in (("a", a), ("b", b))
-    )
+    a = graph.node("Transpose", a) if value.attributes["transpose_a"] else a
+    b = graph.node("Transpose", b) if value.attributes["transpose_b"] else b
     return graph.node("MatMul", a, b)
 
 
@@ -120,7 +115,6 @@ def _same(op: str) -> Rule:
 
 
 _EQUIVALENTS = {
-    "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -128,11 +122,9 @@ _EQUIVALENTS = {
     "negate": "Neg",
     "maximum": "Max",
     "minimum": "Min",
-    "greater": "Greater",
     "at_least": "GreaterOrEqual",
-    "equal": "Equal",
-    "where": "Where",
     "absolute": "Abs",
+    **{op: op.title() for op in ("add", "greater", "equal", "where")},
     **{op: op.title() for op in ("exp", "log", "sqrt", "sin", "cos", "erf", "tanh", "relu", "sigmoid", "softplus")},
 }
 _RULES: dict[str, Rule] = {op: _same(equivalent) for op, equivalent in _EQUIVALENTS.items()} | {

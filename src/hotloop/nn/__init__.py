@@ -7,28 +7,5 @@ from hotloop.nn.scope import Layer, Scope, normal, uniform
 from hotloop.nn.transformer import Attention, AttentionPooling, DecoderBlock, Embedding, EncoderBlock, Transformer
 from hotloop.ops.sequences import Sequences
 
-__all__ = [
-    "Activation",
-    "Attention",
-    "AttentionPooling",
-    "BinaryCrossEntropy",
-    "ColumnEmbedding",
-    "CrossEntropy",
-    "DecoderBlock",
-    "Dense",
-    "Dropout",
-    "Embedding",
-    "EncoderBlock",
-    "Huber",
-    "Layer",
-    "LayerNorm",
-    "Loss",
-    "Residual",
-    "Scope",
-    "Sequences",
-    "Sequential",
-    "SquaredError",
-    "Transformer",
-    "normal",
-    "uniform",
-]
+# What is imported above is public.
+__all__ = sorted(name for name, each in globals().items() if callable(each))

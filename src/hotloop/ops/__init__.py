@@ -4,7 +4,7 @@ Every tensor is a matrix of rows by width. Arithmetic (`+ - * / ** @`) and compa
 a matrix with one row or one column broadcasts.
 """
 
-from hotloop.ops import memory, products  # noqa: F401  (importing a family of ops registers it)
+from hotloop.ops import memory, products  # importing a family of ops registers it
 from hotloop.ops.activations import gelu, log_softmax, silu, softmax
 from hotloop.ops.pointwise import (
     absolute,
@@ -28,31 +28,5 @@ from hotloop.ops.pointwise import (
 from hotloop.ops.reductions import row_max, row_mean, row_sum
 from hotloop.ops.tensor import Tensor, matmul
 
-__all__ = [
-    "Tensor",
-    "absolute",
-    "cos",
-    "erf",
-    "exp",
-    "expm1",
-    "gelu",
-    "log",
-    "log_softmax",
-    "matmul",
-    "maximum",
-    "minimum",
-    "relu",
-    "row_max",
-    "row_mean",
-    "row_sum",
-    "rsqrt",
-    "sigmoid",
-    "silu",
-    "sin",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "stop_gradient",
-    "tanh",
-    "where",
-]
+# What is imported above is public.
+__all__ = sorted(name for name, each in globals().items() if callable(each))

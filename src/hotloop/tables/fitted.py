@@ -52,9 +52,8 @@ class Fitted:
 
     def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
         """The network's outputs for a few prepared rows, op by op."""
-        outputs = self.network.forward(
-            nn.Scope(training=False), buffer("X", Rows(len(matrix), "rows"), matrix.shape[1])
-        )
+        rows = buffer("X", Rows(len(matrix), "rows"), matrix.shape[1])
+        outputs = self.network.forward(nn.Scope(training=False), rows)
         memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in self.weights.items()})
         with np.errstate(all="ignore"):
             return evaluate([outputs], memory | {"X": matrix})[0]

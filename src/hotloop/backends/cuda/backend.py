@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike, NDArray
 
-from hotloop.backends.cuda.launches import Buffer, kernel_file, kernel_launch
+from hotloop.backends.cuda.launches import Buffer, written_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.rewrites import prepare
 from hotloop.backends.cuda.lowering.selection import Selector
@@ -68,17 +68,9 @@ class CudaBackend:
     def shuffle(self, order: Array, key: int) -> None:
         table = Buffer("order", 0, 1, "i32", "table")
         count = len(order)
-        block = 128
-        launch = kernel_launch(
-            kernel_file("shuffle"),
-            "shuffle",
-            (ceil_div(count, block),),
-            {"order": table, "count": count, "key": key, "bits": half_bits(count)},
-            writes=(table,),
-            overlaps=False,
-            warps=1,
-            constants={"rounds": SHUFFLE_ROUNDS, "block": block},
-        )
+        arguments = {"order": table, "count": count, "key": key, "bits": half_bits(count)}
+        sizes = {"warps": 1, "rounds": SHUFFLE_ROUNDS, "block": 128}
+        launch = written_launch("shuffle.shuffle", ceil_div(count, 128), arguments, "order", overlaps=False, **sizes)
         self.gpu.compile([launch.kernel])
         queue(self.gpu, [launch], lambda _: self.gpu.address(order))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import resources
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from hotloop.sizes import round_up
 
@@ -48,10 +48,10 @@ def kernel_file(name: str) -> str:
     return (resources.files(__package__) / "kernels" / f"{name}.py").read_text(encoding="utf-8")
 
 
-def specialized(source: str, settings: Mapping[str, object]) -> str:
+def specialized(file: str, settings: Mapping[str, object]) -> str:
     """A kernel file with other values for its module-level constants."""
     lines = {name: f"\n{name} = tl.constexpr({setting!r})" for name, setting in settings.items()}
-    source = re.sub(r"\n(\w+) = .*", lambda line: lines.pop(line[1], line[0]), source)
+    source = re.sub(r"\n(\w+) = .*", lambda line: lines.pop(line[1], line[0]), kernel_file(file))
     assert not lines, lines
     return source
 
@@ -118,6 +118,16 @@ def kernel_launch(
     )
     kernel = Kernel(source, name, typed, tuple((constants or {}).items()), warps, stages, overlaps)
     return KernelLaunch(kernel, grid, tuple(arguments.values()), writes, summary or name, operations)
+
+
+def written_launch(
+    function: str, programs: int, arguments: Mapping[str, Any], writes: str, overlaps: bool, **constants: int
+) -> KernelLaunch:
+    """A launch of `file.name` in `kernels/`, on 4 warps unless `warps` is given. `writes` names what it writes."""
+    file, name = function.split(".")
+    options: dict[str, Any] = {"overlaps": overlaps, "warps": constants.pop("warps", 4), "constants": constants}
+    written = tuple(arguments[each] for each in writes.split())
+    return kernel_launch(kernel_file(file), name, (programs,), arguments, writes=written, **options)
 
 
 @dataclass(frozen=True)

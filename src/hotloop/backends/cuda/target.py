@@ -27,11 +27,6 @@ class Target:
     precision: str
     deterministic: bool
 
-    @property
-    def operand_type(self) -> str:
-        """The type in which products read their operands."""
-        return "bf16" if self.precision == "bf16" else "fp32"
-
     def fusion_rules(self) -> FusionRules:
         # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of
         # rows in two more. IEEE products are unrolled along the summed axis, which only suits a short one.

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hotloop.backends.protocol import Array, Memory
 from hotloop.data import arrays
-from hotloop.distributed import SINGLE_PROCESS, ProcessGroup
+from hotloop.distributed import ProcessGroup
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
@@ -19,6 +19,14 @@ from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
 from hotloop.sizes import capacity_for, ceil_div
+
+
+class Given(NamedTuple):
+    """The caller's data. X is a matrix, or a list with each input's flattened sequences."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
 
 
 @dataclass(frozen=True)
@@ -62,16 +70,8 @@ def batch_number() -> Tensor:
 class TableExamples:
     """Rows of features with their targets. The last batch of an epoch repeats a row with no weight to fill up."""
 
-    def __init__(
-        self,
-        network: Network,
-        loss: Loss,
-        batch_size: int,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        group: ProcessGroup = SINGLE_PROCESS,
-    ) -> None:
+    def __init__(self, network: Network, loss: Loss, batch_size: int, given: Given, group: ProcessGroup) -> None:
+        X, y, sample_weight = given
         if len(X) == 0:
             raise InputError("X has no rows to train on.")
         arrays.require_finite(X, "X")

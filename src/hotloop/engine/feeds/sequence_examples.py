@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, offsets_of, pack
-from hotloop.distributed import SINGLE_PROCESS, ProcessGroup
+from hotloop.distributed import ProcessGroup
 from hotloop.engine.feeds.corpus import BatchShape, column, even_shape, gather_batch, packed_shape, resident_tables
-from hotloop.engine.feeds.examples import Batch, as_targets, batch_number
+from hotloop.engine.feeds.examples import Batch, Given, as_targets, batch_number
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
@@ -35,16 +35,9 @@ class SequenceExamples:
     """
 
     def __init__(
-        self,
-        network: Network,
-        loss: Loss,
-        batch_size: int,
-        batch_tokens: int | None,
-        inputs: list[Flat],
-        y: Any,
-        weights: Any,
-        group: ProcessGroup = SINGLE_PROCESS,
+        self, network: Network, loss: Loss, batch_size: int, batch_tokens: int | None, given: Given, group: ProcessGroup
     ) -> None:
+        inputs, y, weights = given
         self._network, self._inputs, self._group = network, inputs, group
         self.count = len(inputs[0].lengths)
         if self.count == 0:

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import arrays, mapped
-from hotloop.distributed import ProcessGroup, world
+from hotloop.distributed import world
 from hotloop.engine.feeds.blocks import Block, Blocks, place_in_lanes
-from hotloop.engine.feeds.examples import Batch, as_targets, batch_number, places_in_batch, table_batch
+from hotloop.engine.feeds.examples import Batch, Given, as_targets, batch_number, places_in_batch, table_batch
 from hotloop.engine.feeds.fingerprint import checksum
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
@@ -58,17 +58,9 @@ def _bytes_per_row(network: Network, loss: Loss, X: Any, weighted: bool) -> int:
 class StreamedExamples:
     """`budget` covers two blocks of all ranks together, so that the blocks do not depend on the number of ranks."""
 
-    def __init__(
-        self,
-        network: Network,
-        loss: Loss,
-        batch_size: int,
-        X: Any,
-        y: Any,
-        weights: Any,
-        group: ProcessGroup,
-        budget: int,
-    ) -> None:
+    def __init__(self, network: Network, loss: Loss, batch_size: int, given: Given, budget: int) -> None:
+        X, y, weights = given
+        group = world()
         self._network, self._group, backend = network, group, network.backend
         self.count = self.targets = len(X)
         self.capacity = min(batch_size, capacity_for(self.count))

@@ -104,11 +104,5 @@ def _from_first_translator(state: Mapping[str, Any]) -> dict[str, Any]:
     best = min(filter(math.isfinite, losses), default=math.inf)
     weights = state["best"]
     kept_epoch = losses.index(best) + 1 if weights else 0
-    return {
-        **state,
-        "weights": weights,
-        "kept_epoch": kept_epoch,
-        "best": best,
-        "stale": 0,
-        "validation_losses": losses,
-    }
+    renamed = {"weights": weights, "validation_losses": losses}
+    return {**state, **renamed, "kept_epoch": kept_epoch, "best": best, "stale": 0}

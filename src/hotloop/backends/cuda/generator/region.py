@@ -5,7 +5,7 @@ from dataclasses import replace
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Frame, mask
 from hotloop.backends.cuda.generator.tilings import WARP, Tiling, outline
 from hotloop.backends.cuda.generator.values import TileValues
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_file, kernel_launch
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_launch, written_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.compiler.cost import product_operations
 from hotloop.compiler.memory_plan import overwritable
@@ -176,18 +176,6 @@ class _Writer:
 
 
 def _sum_partials(partials: Buffer, total: Buffer, adds: bool, overlaps: bool) -> Launch:
-    arguments: dict[str, Buffer | int] = {
-        "partials": partials,
-        "total": total,
-        "count": partials.rows,
-        "size": partials.pitch,
-    }
-    return kernel_launch(
-        kernel_file("partial_sums"),
-        "sum_partials",
-        (ceil_div(partials.pitch, 32),),
-        arguments,
-        writes=(total,),
-        overlaps=overlaps,
-        constants={"adds": adds, "block": 32},
-    )
+    arguments = {"partials": partials, "total": total, "count": partials.rows, "size": partials.pitch}
+    programs = ceil_div(partials.pitch, 32)
+    return written_launch("partial_sums.sum_partials", programs, arguments, "total", overlaps, adds=adds, block=32)

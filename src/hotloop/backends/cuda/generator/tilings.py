@@ -151,17 +151,12 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
             _Wish(64, 128, 4, stages=3),
         ]
     depth = 64 if target.precision == "bf16" else 32  # 128 bytes, the longest row that shared memory swizzles
-    return [
-        Tiling(
-            _rows(shape, wish.rows),
-            whole_row if shape.whole_rows else _columns(shape, wish.columns),
-            wish.warps,
-            stages=wish.stages,
-            depth=depth,
-            flipped=shape.has_dots and wish.warps == 8,
-        )
-        for wish in wishes
-    ]
+    found = []
+    for wish in wishes:
+        columns = whole_row if shape.whole_rows else _columns(shape, wish.columns)
+        tiling = Tiling(_rows(shape, wish.rows), columns, wish.warps, stages=wish.stages, depth=depth)
+        found.append(replace(tiling, flipped=shape.has_dots and wish.warps == 8))
+    return found
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:

@@ -4,15 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from hotloop.backends.cuda.launches import (
-    AttentionLaunch,
-    AttentionShape,
-    Buffer,
-    Launch,
-    kernel_file,
-    kernel_launch,
-    specialized,
-)
+from hotloop.backends.cuda.launches import AttentionLaunch, AttentionShape, Buffer, Launch, kernel_launch, specialized
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
@@ -125,13 +117,10 @@ class Attention:
         sizes = pattern.count, pattern.heads, pattern.head_size, *lengths
         shape = AttentionShape(task, *sizes, merged=memory is queries)
         workspace = Buffer("workspace", 1, shape.workspace_bytes, "i1", scratch=True)
-        launch = AttentionLaunch(
-            shape,
-            arguments | {"workspace": workspace},
-            (*writes.values(), workspace),
-            f"attention's {task} (cuDNN)",
-            self._operations_of_a_product() * (5 if task == "gradients" else 2),
-        )
+        arguments["workspace"] = workspace
+        written = (*writes.values(), workspace)
+        operations = self._operations_of_a_product() * (5 if task == "gradients" else 2)
+        launch = AttentionLaunch(shape, arguments, written, f"attention's {task} (cuDNN)", operations)
         return {"library": [{"cudnn": lambda: [launch]}]}
 
     def _tiles(self, kernel: str) -> list[Tiles]:
@@ -152,35 +141,29 @@ class Attention:
     def _stage(
         self, name: str, choices: list[Tiles], buffers: dict[str, Buffer], writes: tuple[Buffer, ...], **constants: bool
     ) -> Stage:
-        return {str(tiles): partial(self._launches, name, tiles, buffers, writes, constants) for tiles in choices}
-
-    def _launches(
-        self,
-        name: str,
-        tiles: Tiles,
-        buffers: dict[str, Buffer],
-        writes: tuple[Buffer, ...],
-        constants: dict[str, bool],
-    ) -> list[Launch]:
         pattern = self._pattern
-        if name == "key_gradients":
-            tiles_per_head = ceil_div(pattern.key_length, tiles.keys)
-        else:
-            tiles_per_head = ceil_div(pattern.query_length, tiles.queries)
-        launch = kernel_launch(
-            specialized(kernel_file("attention"), self._settings(tiles)),
-            name,
-            (pattern.count * pattern.heads * tiles_per_head,),
-            buffers,
-            writes=writes,
-            overlaps=self._layout.target.card.overlaps_launches,
-            summary=f"causal {name} ({tiles})" if pattern.causal else f"{name} ({tiles})",
-            warps=tiles.warps,
-            stages=tiles.stages,
-            constants=constants,
-            operations=self._operations_of_a_product() * (_PRODUCTS[name] + constants.get("alone", False)),
-        )
-        return [launch]
+
+        def launches(tiles: Tiles) -> list[Launch]:
+            if name == "key_gradients":
+                tiles_per_head = ceil_div(pattern.key_length, tiles.keys)
+            else:
+                tiles_per_head = ceil_div(pattern.query_length, tiles.queries)
+            launch = kernel_launch(
+                specialized("attention", self._settings(tiles)),
+                name,
+                (pattern.count * pattern.heads * tiles_per_head,),
+                buffers,
+                writes=writes,
+                overlaps=self._layout.target.card.overlaps_launches,
+                summary=f"causal {name} ({tiles})" if pattern.causal else f"{name} ({tiles})",
+                warps=tiles.warps,
+                stages=tiles.stages,
+                constants=constants,
+                operations=self._operations_of_a_product() * (_PRODUCTS[name] + constants.get("alone", False)),
+            )
+            return [launch]
+
+        return {str(tiles): partial(launches, tiles) for tiles in choices}
 
     def _operations_of_a_product(self) -> int:
         """As if all sequences had the mean length."""

@@ -58,18 +58,11 @@ def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch
     a, b = map(layout.operand, product.inputs)
     out = layout.buffer(epilogue.members[-1])
     left = product.inputs[0]
-    shape = ProductShape(
-        (out.rows, out.pitch),
-        stored_rows(left) if product.attributes["transpose_a"] else padded(left.width),
-        (a.pitch, b.pitch),
-        is_transposed(product, 0),
-        is_transposed(product, 1),
-        target.precision,
-        out.dtype,
-        epilogue.bias is not None,
-        epilogue.relu,
-        target.deterministic,
-    )
+    depth = stored_rows(left) if product.attributes["transpose_a"] else padded(left.width)
+    sizes = (out.rows, out.pitch), depth, (a.pitch, b.pitch)
+    transposes = is_transposed(product, 0), is_transposed(product, 1)
+    finish = epilogue.bias is not None, epilogue.relu
+    shape = ProductShape(*sizes, *transposes, target.precision, out.dtype, *finish, target.deterministic)
     # cuBLASLt reads the bias in the type of its output.
     in_output_type = layout.operand if out.dtype == "bf16" else layout.buffer
     bias = None if epilogue.bias is None else in_output_type(epilogue.bias)
