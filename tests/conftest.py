@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(params=settings("bf16", "fp32", "fp32-strict", interpreted=("bf16", "fp32-strict")))
 def setting(request, monkeypatch):
-    """Every backend in every precision. The interpreter has no TF32, so there fp32 would only repeat fp32-strict."""
+    """Every backend in every precision. The interpreter is slow, so there fp32 has only a few tests of its own."""
     return request.param.activate(monkeypatch)
 
 

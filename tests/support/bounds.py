@@ -9,6 +9,7 @@ BOUNDS = {
     "bf16": {"op": 1e-2, "model": 3e-2},
     "float64": {"op": 1e-12, "model": 1e-10, "finite differences": 1e-6},
 }
+SLOPE_BOUND = 5e-5  # how far from 1 the slope of TF32 results against float64 may be: rounding errors cancel in it
 
 
 def bound(setting, depth="op"):

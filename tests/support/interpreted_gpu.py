@@ -4,6 +4,7 @@ Everything else in the CUDA backend is the real thing, so its fusions, layouts, 
 checked with no GPU. Fresh memory is full of NaN, and every access of a kernel must fall inside a live allocation.
 """
 
+import contextlib
 import ctypes
 import functools
 import weakref
@@ -35,7 +36,7 @@ def _check_inside(addresses):
 
 @functools.cache
 def _mend_interpreter():
-    """The interpreter holds bf16 as bare bits, which it truncates to and multiplies as integers."""
+    """The interpreter holds bf16 as bare bits, which it truncates to and multiplies as integers, and has no TF32."""
     import triton.language as tl
     from triton.runtime import interpreter
 
@@ -61,11 +62,19 @@ def _mend_interpreter():
 
         return call
 
+    def create_dot(self, a, b, running, precision, *rest):
+        def as_read(x):
+            if x.dtype.scalar == tl.float32 and precision.name == "TF32":  # tensor cores ignore the last 13 bits
+                return handle((np.ascontiguousarray(x.data).view(np.int32) & -(1 << 13)).view(np.float32), tl.float32)
+            return widened(x)
+
+        return dot(self, as_read(a), as_read(b), running, precision, *rest)
+
     def create_splat(self, shape, x):  # a comparison's result keeps the type of its operands
         return splat(self, shape, handle(x.data, tl.int1) if x.data.dtype == bool else x)
 
     builder.cast_impl, builder.create_splat = cast_impl, create_splat
-    builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    builder.create_dot = create_dot
     builder.create_masked_load = checked(load, 0, 1)
     builder.create_masked_store = checked(store, 0, 2)
     builder.create_atomic_rmw = checked(atomic, 1, 3)
@@ -88,6 +97,9 @@ class InterpretedGpu:
         self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, hopper_features=False)
         self.versions = {"Triton": "interpreter"}
         self.compiled, self._side, self._attentions = set(), [], set()
+
+    def current(self):
+        return contextlib.nullcontext()
 
     def free_bytes(self):
         return self.card.memory

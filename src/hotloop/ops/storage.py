@@ -4,7 +4,7 @@ from hotloop.ops.pointwise import define
 from hotloop.ops.tensor import Tensor, pointwise
 
 define("in_bf16", lambda x: x, "{0}", None)
-define("column_major", lambda x: x, "{0}", None)
+define("column_major", lambda x: x, "to_tf32({0})", None)
 
 
 def in_bf16(x: Tensor) -> Tensor:
@@ -12,5 +12,5 @@ def in_bf16(x: Tensor) -> Tensor:
 
 
 def column_major(x: Tensor) -> Tensor:
-    """Only a large product may read it."""
+    """Only a large TF32 product may read it, so it is stored already rounded."""
     return pointwise("column_major", x)

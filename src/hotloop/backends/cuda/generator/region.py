@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
+from hotloop.backends.cuda.generator.companions import sum_partials
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Frame, mask
 from hotloop.backends.cuda.generator.tilings import WARP, Tiling, outline
 from hotloop.backends.cuda.generator.values import TileValues
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_launch, written_launch
+from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.compiler.cost import product_operations
 from hotloop.compiler.memory_plan import overwritable
 from hotloop.compiler.regions import Region, sums_rows
 from hotloop.ir import ONE, Value
 from hotloop.ops.registry import Kind, kind_of
-from hotloop.sizes import ceil_div
 
 _ELEMENTS_PER_WARP = WARP * 8  # side by side in a row, at 16 bytes of bf16 a thread
 
 
 def generate(layout: Layout, region: Region, tiling: Tiling) -> list[Launch]:
-    """The region's kernel, followed by one that finishes each sum that could not be made with atomics."""
+    """The region's kernel, after any rounding of its weights, and before the end of each sum that has no atomics."""
     return _Writer(layout, region, tiling).launches()
 
 
@@ -54,7 +54,7 @@ class _Writer:
         frame.close_pass()
         frame.close_rounds()
         frame.program.lines += last + [self._flush(*parts) for parts in sums]
-        return [self._launch(), *self._finishers]
+        return [*self._values.preparations, self._launch(), *self._finishers]
 
     def _launch(self) -> KernelLaunch:
         frame, tiling = self._frame, self._tiling
@@ -125,7 +125,7 @@ class _Writer:
         if len(tiles) == 2 and 1 not in tiles:
             # The longer side goes down the result, where Hopper's tensor cores need at least 64.
             flipped = tiles[0] < tiles[1]
-            left, right = reversed(terms) if flipped else terms
+            left, right = map(self._values.operand, reversed(terms) if flipped else terms)
             total = frame.variable(frame.program, f"tl.zeros({max(tiles), min(tiles)}, tl.float32)", "total")
             frame.round.lines.append(f"{total} = {self._values.dot(f'tl.trans({left})', right, total)}")
             return f"tl.trans({total})" if flipped else total
@@ -157,7 +157,7 @@ class _Writer:
         in_parts = frame.row_programs > 1 and (target.deterministic or not adds)
         if in_parts:
             buffer = Buffer("partials", frame.row_programs, size, "fp32", scratch=True)
-            self._finishers.append(_sum_partials(buffer, destination, adds, target.card.overlaps_launches))
+            self._finishers.append(sum_partials(buffer, destination, adds, target.card))
         self._writes.append(buffer)
         pointer = frame.argument(buffer) + (f" + {frame.row_offset(buffer, 'row_program')}" if in_parts else "")
         down, across = frame.columns(source.rows.size), frame.columns(source.width)
@@ -173,9 +173,3 @@ class _Writer:
         if adds and not in_parts:
             return f'tl.atomic_add({pointer}, {total}{mask(conditions)}, sem="relaxed")'
         return f"tl.store({pointer}, {total}{mask(conditions)})"
-
-
-def _sum_partials(partials: Buffer, total: Buffer, adds: bool, overlaps: bool) -> Launch:
-    arguments = {"partials": partials, "total": total, "count": partials.rows, "size": partials.pitch}
-    programs = ceil_div(partials.pitch, 32)
-    return written_launch("partial_sums.sum_partials", programs, arguments, "total", overlaps, adds=adds, block=32)

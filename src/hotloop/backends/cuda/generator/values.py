@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from hotloop.backends.cuda.generator.companions import rounded_copy
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
-from hotloop.backends.cuda.launches import Buffer
+from hotloop.backends.cuda.launches import Buffer, Launch
 from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
 from hotloop.ir import ONE, DType, Value
@@ -18,6 +19,8 @@ from hotloop.sizes import round_up
 
 _NO_MAXIMUM = 'float("-inf")'
 _MOST_STEPS_UNROLLED = 4
+_LEAST_SHARING_A_ROUNDED_COPY = 16  # blocks of rows. Fewer do not repay its launch.
+_DOT_OPTIONS = {"bf16": "", "fp32": ', input_precision="tf32"', "fp32-strict": ', input_precision="ieee"'}
 
 
 class TileValues:
@@ -25,6 +28,7 @@ class TileValues:
         self._layout, self._graph, self._frame = layout, layout.graph, frame
         self._inside = set(region.values)
         self._rows = region.rows
+        self.preparations: list[Launch] = []  # what must run before the kernel
 
     def name(self, value: Value) -> str:
         """A variable or literal that holds the value, with the code for it added where it belongs."""
@@ -49,11 +53,16 @@ class TileValues:
             return name
         return frame.define(self._block(value), f"tl.where({' & '.join(conditions)}, {name}, {fill})", "clean")
 
-    def dot(self, left: str, right: str, running: str = "None") -> str:
+    def operand(self, tile: str) -> str:
+        """A tile as a product of this precision takes it."""
         precision = self._layout.target.precision
         if precision == "bf16":
-            return f"tl.dot({left}.to(tl.bfloat16), {right}.to(tl.bfloat16), {running})"
-        return f'tl.dot({left}, {right}, {running}, input_precision="{"tf32" if precision == "fp32" else "ieee"}")'
+            return f"{tile}.to(tl.bfloat16)"
+        return f"to_tf32({tile})" if precision == "fp32" else tile
+
+    def dot(self, left: str, right: str, running: str = "None") -> str:
+        """The product of two operands, added to `running`."""
+        return f"tl.dot({left}, {right}, {running}{_DOT_OPTIONS[self._layout.target.precision]})"
 
     def reduce_in_passes(self, region: Region) -> None:
         """Computes the reductions of rows that are read piece by piece: one pass for all that are ready together."""
@@ -117,8 +126,8 @@ class TileValues:
         if value.width == 1:
             return _along_row(value, self._row_terms(value))
         frame = self._frame
-        weights = self._weights(value, frame.columns(a.width), DOWN, ACROSS)
-        return self.dot(self.clean(a, rows=False), frame.define(frame.program, weights, "weights"))
+        weights = self.operand(self._weights(value, self._layout.operand(b), frame.columns(a.width), DOWN, ACROSS))
+        return self.dot(self.operand(self.clean(a, rows=False)), frame.define(frame.program, weights, "weights"))
 
     def _lookup(self, value: Value) -> str:
         frame = self._frame
@@ -150,12 +159,28 @@ class TileValues:
         vector = _widened(load(pointer, conditions) + (ACROSS if columns else ""), buffer)
         return frame.define(frame.block(False, length), vector, "weights")
 
-    def _weights(self, product: Value, depth: Axis | None, depth_side: str, width_side: str) -> str:
+    def _weights(self, product: Value, memory: Buffer, depth: Axis | None, depth_side: str, width_side: str) -> str:
         """A load of a product's right operand, with its summed axis along `depth_side` of the tile."""
         frame = self._frame
         transposed = is_transposed(product, 1)
         steps = (depth, depth_side, not transposed), (frame.columns(product.width), width_side, transposed)
-        return load(*frame.address(self._layout.operand(product.inputs[1]), *steps))
+        return load(*frame.address(memory, *steps))
+
+    def _large_weights(self, weights: Value) -> tuple[Buffer, bool]:
+        """The memory from which a large product reads its right operand, and whether it is rounded to TF32 there.
+
+        From Hopper on, tensor cores read that operand from shared memory. Rounding it on the way takes it through the
+        registers and back, and stalls the loop, so where many programs would each do that, it is rounded beforehand.
+        """
+        target, memory = self._layout.target, self._layout.operand(weights)
+        if weights.op == "column_major":
+            return memory, True
+        is_shared = self._frame.row_programs >= _LEAST_SHARING_A_ROUNDED_COPY
+        if target.precision != "fp32" or target.card.architecture not in (90, 100) or not is_shared:
+            return memory, False
+        copy = Buffer("rounded", memory.rows, memory.pitch, "fp32", scratch=True)
+        self.preparations.append(rounded_copy(memory, copy, target.card))
+        return copy, True
 
     def _large_product(self, value: Value) -> str:
         frame, tiling = self._frame, self._frame.tiling
@@ -166,8 +191,10 @@ class TileValues:
         # Rows past the end read the last one, which keeps masks out of the loop.
         rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
         first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
-        operands = [load(*frame.address(a, (rows, first, True), (depth, second, False)))]
-        operands.append(self._weights(value, depth, first, second))
+        activations = load(*frame.address(a, (rows, first, True), (depth, second, False)))
+        memory, is_rounded = self._large_weights(value.inputs[1])
+        weights = self._weights(value, memory, depth, first, second)
+        operands = [self.operand(activations), weights if is_rounded else self.operand(weights)]
         tile = (columns.tile, tiling.rows) if tiling.flipped else (tiling.rows, columns.tile)
         total = frame.variable(frame.round, f"tl.zeros({tile}, tl.float32)", "total")
         left, right = reversed(operands) if tiling.flipped else operands

@@ -37,6 +37,17 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def to_tf32(x: tl.tensor) -> tl.tensor:
+    """The nearest number with ten bits of fraction. Tensor cores cut the other 13 off, which shrinks every product.
+
+    Half of the last place is added as a number. Added to the bits, it would carry a NaN over into a zero.
+    """
+    signed_power_of_two = (x.to(tl.int32, bitcast=True) & -(1 << 23)).to(tl.float32, bitcast=True)
+    raised = x + signed_power_of_two * (1 / (1 << 11))
+    return (raised.to(tl.int32, bitcast=True) & -(1 << 13)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def folded(tile: tl.tensor, rows: tl.constexpr) -> tl.tensor:
     """The sum of a tile's blocks of so many rows."""
     return tl.sum(tl.reshape(tile, (tile.shape[0] // rows, rows, tile.shape[1])), 0)

@@ -1,0 +1,61 @@
+"""Generated TF32 products round their operands. Cutting them off would shrink every result by 0.07%."""
+
+import numpy as np
+import pytest
+
+from hotloop import nn, ops
+from hotloop.ir import Rows
+from hotloop.ops.memory import buffer
+from tests.support.bounds import SLOPE_BOUND
+from tests.support.graphs import choose_candidate, run_graph
+from tests.support.models import Probe
+from tests.support.reference import Reference
+from tests.support.settings import settings
+
+
+@pytest.fixture(params=settings("fp32", cpu=False))
+def tf32(request, monkeypatch):
+    return request.param.activate(monkeypatch)
+
+
+def slope(actual, expected):
+    return np.vdot(actual, expected) / np.vdot(expected, expected)
+
+
+def biases(trainer, X, y):
+    """How far from 1 the slope against float64 is, for the outputs and for each weight's gradient."""
+    _, gradients = trainer.gradients(X, y)
+    reference, parameters = Reference(trainer.model, trainer.loss, X, y), trainer.parameters()
+    expected = reference.gradients(parameters) | {"outputs": reference.outputs(parameters)}
+    return {
+        name: abs(slope(x, expected[name]) - 1) for name, x in (gradients | {"outputs": trainer.predict(X)}).items()
+    }
+
+
+def test_a_narrow_layer_and_its_gradient_have_no_bias(tf32):
+    generator = np.random.default_rng(0)
+    X, y = generator.standard_normal((128, 28), np.float32), generator.standard_normal((128, 1024), np.float32)
+    assert max(biases(tf32.trainer(nn.Dense(1024, bias=False), Probe()), X, y).values()) < SLOPE_BOUND
+
+
+@pytest.mark.parametrize("plan", [0, 1])
+@pytest.mark.parametrize("copies_operands", [False, True])
+def test_large_products_have_no_bias(plan, copies_operands, tf32, monkeypatch):
+    choose_candidate(monkeypatch, plan, 0)
+    if copies_operands:
+        monkeypatch.setattr("hotloop.backends.cuda.generator.values._LEAST_SHARING_A_ROUNDED_COPY", 1)
+        monkeypatch.setattr("hotloop.backends.cuda.lowering.rewrites._PRODUCTS_PER_ELEMENT_MOVED", 1)
+    generator = np.random.default_rng(0)
+    X, y = generator.standard_normal((2, 128, 96), np.float32)
+    model = nn.Sequential(nn.Dense(96, ops.tanh, bias=False), nn.Dense(96, ops.tanh, bias=False))
+    assert max(biases(tf32.trainer(model, Probe()), X, y).values()) < SLOPE_BOUND
+
+
+def test_rounding_goes_to_the_nearest_and_keeps_what_is_not_finite(tf32):
+    last_place = 2.0**-10
+    all_bits_set = np.int32(0x7FFFFFFF).view(np.float32)  # the NaN that a GPU's arithmetic makes
+    given = [1 + 0.49 * last_place, 1 + 0.51 * last_place, -2 + 0.49 * last_place, 0, np.inf, -np.inf, all_bits_set]
+    arrays = {"x": np.outer(np.array(given, np.float32), [1, 1]), "weights": np.full((2, 2), 0.5)}
+    product = buffer("x", Rows(len(given), "rows"), 2) @ buffer("weights", Rows(2), 2)
+    (actual,), _ = run_graph(tf32.backend(), [product], arrays)
+    np.testing.assert_array_equal(actual[:, 0], [1, 1 + last_place, -2, 0, np.inf, -np.inf, np.nan])
