@@ -4,8 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 # Prints the extra that suits the NVIDIA driver, and nothing where there is none.
-GPU_EXTRA = from hotloop.backends.cuda.discovery import driver_cuda_version as version; \
-	print("" if version() is None else "cuda12" if version() < 13000 else "cuda13")
+GPU_EXTRA = from hotloop.backends.cuda.discovery import suitable_extra; print(suitable_extra())
 
 .PHONY: demo test kernels lint bench-quick benchmarks-page api-page
 

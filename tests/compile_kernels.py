@@ -1,11 +1,12 @@
 """Compiles the kernels of a range of models for each supported architecture, with no GPU: `make kernels`.
 
-It fails if a kernel does not compile, or if a program can only fit a card's shared memory by giving up a fusion.
+It fails if a kernel does not compile, or if a program can only fit a card's limits by giving up a fusion.
 `--tuning` also compiles every candidate that the tuner would time.
 """
 
 import argparse
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,8 +19,11 @@ from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
 
 CARDS = {
     80: Card("A100", 80, 108, 163 << 10, 40 << 30),
+    86: Card("RTX 3070", 86, 46, 99 << 10, 8 << 30, driver=12000),
     89: Card("RTX 4080", 89, 76, 99 << 10, 16 << 30),
     90: Card("H100", 90, 132, 227 << 10, 80 << 30),
+    100: Card("B200", 100, 148, 227 << 10, 180 << 30),
+    120: Card("RTX 5080", 120, 84, 99 << 10, 16 << 30, driver=12080),
 }
 
 
@@ -31,11 +35,10 @@ class CompilingGpu:
         self.binaries, self.launched = {}, set()
 
     def compile(self, kernels):
-        self.binaries |= compile_kernels((x for x in kernels if x not in self.binaries), self.card.architecture)
+        self.binaries |= compile_kernels((x for x in kernels if x not in self.binaries), self.card)
 
     def obstacle(self, kernel):
-        binary = self.binaries[kernel]
-        return binary.error or ("shared memory" if binary.shared > self.card.shared_memory else "")
+        return self.binaries[kernel].obstacle(self.card)
 
     def launch_kernel(self, kernel, grid, arguments):
         self.launched.add(kernel)
@@ -45,6 +48,7 @@ class CompilingGpu:
         return lambda: None
 
     aside = capture
+    current = staticmethod(nullcontext)
     empty = zeros = staticmethod(np.zeros)
     adopt = read = staticmethod(np.asarray)
     write = fill = release = launch_product = staticmethod(lambda *_: None)
@@ -135,11 +139,11 @@ def main():
             for precision in options.precisions:
                 JOBS[job](precision)
         faults += [f"{kernel.source}\n{binary.error}" for kernel, binary in gpu.binaries.items() if binary.error]
-        most = max(gpu.binaries[kernel].shared for kernel in gpu.launched)
-        shared = f"at most {most:,} of {gpu.card.shared_memory:,} shared bytes"
-        print(f"sm_{architecture}: {len(gpu.binaries)} kernels, {shared}")
-        if most > gpu.card.shared_memory:
-            faults.append(f"sm_{architecture}: a launched kernel is over the shared-memory limit")
+        launched = [gpu.binaries[kernel] for kernel in gpu.launched]
+        shared = f"{max(x.shared for x in launched):,} of {gpu.card.shared_memory:,} shared bytes"
+        tensor = f"{max(x.tensor_memory for x in launched)} columns of tensor memory"
+        print(f"sm_{architecture}: {len(gpu.binaries)} kernels, with at most {shared} and {tensor}")
+        faults += [f"sm_{architecture}: a launched kernel {why}" for x in launched if (why := x.obstacle(gpu.card))]
     print(*faults, sep="\n\n", file=sys.stderr)
     return bool(faults)
 

@@ -1,7 +1,9 @@
 """Which backend and precision a request leads to."""
 
+import ctypes
 import threading
 import warnings
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,18 +21,47 @@ def chosen(*request):
     return backend.device, backend.precision
 
 
+def driver_library(version, error=0, cards=(("H100", 9, 0),)):
+    """The few functions of NVIDIA's library that discovery calls."""
+
+    def answering(function):
+        return lambda pointer, *arguments: setattr(pointer.contents, "value", function(*arguments))
+
+    return SimpleNamespace(
+        cuInit=lambda flags: error,
+        cuDriverGetVersion=answering(lambda: version),
+        cuDeviceGetCount=answering(lambda: len(cards)),
+        cuDeviceGet=answering(lambda number: number),
+        cuDeviceGetAttribute=answering(lambda attribute, device: cards[device][{75: 1, 76: 2}[attribute]]),
+        cuDeviceGetName=lambda text, size, device: setattr(text, "value", cards[device][0].encode()),
+    )
+
+
 @pytest.fixture
 def driver(monkeypatch):
-    """Sets the driver's CUDA version, on a machine that has none of the GPU libraries."""
+    """Installs a driver of a CUDA version, on a machine that has none of the GPU libraries."""
     monkeypatch.delenv("HOTLOOP_DEVICE")
     monkeypatch.setattr(discovery, "open_gpu", open_gpu)
     monkeypatch.setattr(discovery, "find_spec", lambda name: None)
-    return lambda version: monkeypatch.setattr(discovery, "driver_cuda_version", lambda: version)
+    monkeypatch.setattr(discovery, "find_driver", discovery.find_driver.__wrapped__)
+    monkeypatch.setattr(discovery, "sys", SimpleNamespace(platform="linux"))
+
+    def install(version, platform="linux", **settings):
+        def load(name):
+            if version is None or name != {"linux": "libcuda.so.1", "win32": "nvcuda.dll"}[platform]:
+                raise OSError(name)
+            return driver_library(version, **settings)
+
+        discovery.sys.platform = platform
+        monkeypatch.setattr(discovery, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
+
+    return install
 
 
 @pytest.mark.filterwarnings("error")
-def test_with_no_gpu_auto_is_the_cpu_in_fp32_and_silent(driver):
-    driver(None)
+@pytest.mark.parametrize("absence", [{"version": None}, {"error": 100}, {"error": 34}, {"cards": []}], ids=str)
+def test_with_no_gpu_auto_is_the_cpu_in_fp32_and_silent(absence, driver):
+    driver(**{"version": 13000} | absence)
     assert chosen() == ("cpu", "fp32")
     assert chosen("auto", "fp32-strict") == ("cpu", "fp32-strict")
 
@@ -64,6 +95,31 @@ def test_an_unusable_gpu_gets_one_warning_that_says_how_to_mend_it(driver):
     assert len(caught) == 1 and "pip install" in str(caught[0].message)
 
 
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        ({"error": 803}, "failed to start with CUDA error 803.*after an upgrade. Restart"),
+        ({"error": 999}, "failed to start with CUDA error 999. Check it with nvidia-smi"),
+        ({"cards": [("Tesla T4", 7, 5)]}, "The Tesla T4 has compute capability 7.5, and hotloop needs 8.0"),
+        ({"cards": [("GTX 1080", 6, 1)], "platform": "win32"}, "The GTX 1080 has compute capability 6.1"),
+        ({"cards": [("RTX 4090", 8, 9)], "platform": "win32"}, "the RTX 4090 only from Linux.*WSL 2"),
+    ],
+    ids=str,
+)
+def test_what_no_package_would_mend_is_said_first(machine, message, driver):
+    driver(13000, **machine)
+    with pytest.warns(UserWarning, match=message) as caught:
+        assert chosen() == ("cpu", "fp32")
+    assert "pip install" not in str(caught[0].message)
+    assert discovery.suitable_extra() == ""
+
+
+def test_an_old_card_beside_a_new_one_does_not_rule_the_gpu_out(driver):
+    driver(12080, cards=[("Tesla T4", 7, 5), ("A100", 8, 0)])
+    assert discovery.find_driver() == discovery.Driver(12080, "A100", 80)
+    assert discovery.suitable_extra() == "cuda12"
+
+
 @pytest.mark.filterwarnings("error")
 def test_explicit_cpu_does_not_look_at_the_gpu(driver):
     driver(13000)
@@ -73,7 +129,7 @@ def test_explicit_cpu_does_not_look_at_the_gpu(driver):
 def test_the_driver_starts_beside_the_caller_unless_the_cpu_is_asked_for(monkeypatch):
     meeting = threading.Barrier(2, timeout=60)
     monkeypatch.setattr(discovery, "start_driver", discovery.start_driver.__wrapped__)
-    monkeypatch.setattr(discovery, "driver_cuda_version", meeting.wait)
+    monkeypatch.setattr(discovery, "find_driver", meeting.wait)
     before = set(threading.enumerate())
     expect_device("cpu")
     expect_device("auto")  # HOTLOOP_DEVICE is cpu

@@ -1,6 +1,7 @@
 """What the engine asks of a backend."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -75,6 +76,9 @@ class Staging(Protocol):
 class Backend(Protocol):
     device: str
     precision: str
+
+    def current(self) -> AbstractContextManager[None]:
+        """Makes its device the calling thread's for a while. Every other call, and work on its arrays, needs that."""
 
     def padded(self, size: int) -> int:
         """The length to which an axis of a buffer is padded with zeros. Rows of a batch are never padded."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ class CpuBackend:
 
     def __init__(self, precision: str = "fp32") -> None:
         self.precision = precision
+
+    def current(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def padded(self, size: int) -> int:
         return size

@@ -1,6 +1,7 @@
 """The CUDA backend's entry points."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 _OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is far more as a whole step
 _OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element
-_SHARE_FOR_DATA = 0.6  # of the free memory; the rest is for the optimizer's state and the step's temporaries
+_SHARE_FOR_DATA = 0.6  # of the free memory; the rest is for the step's temporaries and for validation
 _LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
 
 
@@ -37,6 +38,9 @@ class CudaBackend:
         self.gpu, self.precision, self._capture = gpu, precision, capture
         self.target = Target(gpu.card, precision, deterministic)
         self.rules = self.target.fusion_rules()
+
+    def current(self) -> AbstractContextManager[None]:
+        return self.gpu.current()
 
     def padded(self, size: int) -> int:
         return padded(size)

@@ -13,12 +13,16 @@ class Card:
     multiprocessors: int
     shared_memory: int  # the most bytes that one block may use
     memory: int
+    driver: int = 13000  # the newest CUDA that its driver supports, as in 12080 for 12.8
     hopper_features: bool = True  # False keeps a newer card to what sm_80 has
 
     @property
     def overlaps_launches(self) -> bool:
-        """Whether a kernel can be set up while the one before it drains (programmatic dependent launch)."""
-        return self.architecture >= 90 and self.hopper_features
+        """Whether a kernel can be set up while the one before it drains (programmatic dependent launch).
+
+        It came with Hopper, and CUDA graphs can hold such a launch since 12.3.
+        """
+        return self.architecture >= 90 and self.driver >= 12030 and self.hopper_features
 
 
 @dataclass(frozen=True)

@@ -45,3 +45,19 @@ def test_the_fastest_is_kept_and_recalled_without_timing(monkeypatch, tmp_path):
     assert_close(actual, expected, bound(setting, "model"))
     monkeypatch.delattr(InterpretedGpu, "microseconds")
     assert run(tunes=True)[1] == run(tunes=False)[1] == tuned
+
+
+def test_a_candidate_that_the_card_cannot_hold_is_passed_over(cuda_setting, monkeypatch):
+    def kernels(trainer):
+        return [x.kernel for x in trainer._loop.step.gradient.launches if x.runs_in == "triton"]
+
+    first = cuda_setting.trainer(BLOCK, "cross_entropy")
+    first.gradients(X, Y)
+    refused = {kernel for kernel in kernels(first) if "for start in range" in kernel.source}  # the large products
+    assert refused
+    gpu_type = type(first._backend.gpu)
+    obstacle = gpu_type.obstacle
+    monkeypatch.setattr(gpu_type, "obstacle", lambda gpu, x: "too large" if x in refused else obstacle(gpu, x))
+    second = cuda_setting.trainer(BLOCK, "cross_entropy")
+    assert_matches_oracle(second, X, Y, bound(cuda_setting, "model"), predict=False)
+    assert refused.isdisjoint(kernels(second))

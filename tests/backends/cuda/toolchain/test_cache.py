@@ -1,11 +1,15 @@
 """The disk cache never fails a run, and never returns a wrong entry."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from hotloop.backends.cuda.launches import Buffer, kernel_launch
+from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain import cache, triton_compiler, worker_pool
+
+A100 = Card("A100", 80, 108, 163 << 10, 40 << 30)
 
 
 @pytest.fixture(autouse=True)
@@ -45,19 +49,48 @@ def test_kernels_compile_where_the_cache_cannot_be_written(folder):
     pytest.importorskip("triton")
     folder.write_text("a file is in the way, which stops even the superuser")
     good, bad = kernel("tl.store(place, 1)"), kernel("tl.store(place, unknown)")
-    binaries = triton_compiler.compile_kernels([good, bad], 80)
+    binaries = triton_compiler.compile_kernels([good, bad], A100)
     assert binaries[good].image.startswith(b"\x7fELF") and "unknown" in binaries[bad].error
 
 
 def test_compilers_start_early_only_with_an_empty_cache_and_are_then_used(folder, monkeypatch):
     pytest.importorskip("triton")
-    monkeypatch.setattr(triton_compiler, "_POOL", pool := worker_pool.WorkerPool())
+    pool = worker_pool.WorkerPool()
+    monkeypatch.setattr(triton_compiler, "_pool", lambda _: pool)
     monkeypatch.setattr(triton_compiler, "_MOST_WORKERS", 1)
     monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 600)
-    triton_compiler.start_compilers_if_cold()
+    triton_compiler.start_compilers_if_cold(A100.driver)
     (early,) = pool._idle
-    (binary,) = triton_compiler.compile_kernels([kernel("tl.store(place, 2)")], 80).values()
+    (binary,) = triton_compiler.compile_kernels([kernel("tl.store(place, 2)")], A100).values()
     assert binary.image and pool._idle == [early]
     pool.close()
-    triton_compiler.start_compilers_if_cold()
+    triton_compiler.start_compilers_if_cold(A100.driver)
     assert not pool._idle
+
+
+def test_a_cuda_12_driver_gets_code_from_a_cuda_12_assembler_whatever_is_in_the_cache(folder):
+    pytest.importorskip("triton")
+    mark, hopper = kernel("tl.store(place, 3)"), replace(A100, architecture=90)
+    triton_compiler.compile_kernels([mark], hopper)
+    image = triton_compiler.compile_kernels([mark], replace(hopper, driver=12040))[mark].image
+    assert image[8] == 7  # the ELF header's ABI version, which CUDA 13's assembler raises to 8
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("needs", "obstacle"),
+    [
+        ({"shared": 163 << 10, "tensor_memory": 512}, ""),
+        ({"shared": 164 << 10}, "needs 167,936 bytes of shared memory, and the card has 166,912"),
+        ({"tensor_memory": 1024}, "needs 1024 columns of tensor memory, and the card has 512"),
+    ],
+)
+def test_a_kernel_over_a_cards_limit_cannot_run(needs, obstacle):
+    assert triton_compiler.Binary(**needs).obstacle(A100) == obstacle
+
+
+@pytest.mark.parametrize(
+    ("architecture", "driver", "overlaps"), [(90, 12030, True), (90, 12020, False), (89, 13000, False)]
+)
+def test_launches_overlap_only_where_a_graph_can_hold_that(architecture, driver, overlaps):
+    assert replace(A100, architecture=architecture, driver=driver).overlaps_launches == overlaps

@@ -1,7 +1,9 @@
 """The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,7 +18,7 @@ from hotloop.backends.cuda.runtime.cublaslt import Library, Product
 from hotloop.backends.cuda.runtime.cudnn import AttentionPlan, installed_versions
 from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.toolchain.triton_compiler import Binary, compile_kernels, triton_version
+from hotloop.backends.cuda.toolchain.triton_compiler import ASSEMBLER_VARIABLES, Binary, compile_kernels, triton_version
 from hotloop.backends.protocol import Memory
 from hotloop.distributed import ProcessGroup, world
 from hotloop.errors import DeviceError, OutOfMemoryError
@@ -41,10 +43,12 @@ class Gpu:
             multiprocessors=properties["multiProcessorCount"],
             shared_memory=properties["sharedMemPerBlockOptin"],
             memory=properties["totalGlobalMem"],
+            driver=cupy.cuda.runtime.driverGetVersion(),
         )
-        self._library, self._side = Library(), cupy.cuda.Stream(non_blocking=True)
+        self._library = Library()
+        self._side = cupy.cuda.Stream(non_blocking=True)
         self.versions = {
-            "CUDA driver": str(cupy.cuda.runtime.driverGetVersion()),
+            "CUDA driver": str(self.card.driver),
             "CuPy": cupy.__version__,
             "Triton": triton_version(),
             "cuBLASLt": str(self._library.version),
@@ -57,8 +61,22 @@ class Gpu:
         self._library_turn = threading.Lock()  # a call sets state that trainers share, and then launches
         self._collective: Collective | None = None
 
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """CuPy allocates and launches on the calling thread's current GPU, which this is for the time being."""
+        callers = cupy.cuda.Device()
+        self._device.use()  # even if it is the same one: that gives a new thread the context that the driver needs
+        try:
+            yield
+        finally:
+            if callers.id != self._device.id:
+                callers.use()
+
     def free_bytes(self) -> int:
-        return self._device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        """Within the limit of CuPy's pool, if CUPY_GPU_MEMORY_LIMIT has set one."""
+        pool = cupy.get_default_memory_pool()
+        free = self._device.mem_info[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def release(self) -> None:
         """Returns the memory of dead arrays to the driver. CuPy would keep it for arrays of the same sizes."""
@@ -96,7 +114,8 @@ class Gpu:
         return array.get()
 
     def write(self, array: Any, values: NDArray[Any]) -> None:
-        values, stream = np.ascontiguousarray(values, array.dtype), cupy.cuda.get_current_stream()
+        values = np.ascontiguousarray(values, array.dtype)
+        stream = cupy.cuda.get_current_stream()
         assert values.size == array.size
         array.data.copy_from_host_async(values.ctypes.data, values.nbytes, stream)
         stream.synchronize()
@@ -109,14 +128,11 @@ class Gpu:
         return array.data.ptr
 
     def compile(self, kernels: Iterable[Kernel]) -> None:
-        self._binaries |= compile_kernels((x for x in kernels if x not in self._binaries), self.card.architecture)
+        self._binaries |= compile_kernels((x for x in kernels if x not in self._binaries), self.card)
 
     def obstacle(self, kernel: Kernel) -> str:
         """Why a compiled kernel cannot run here, or nothing if it can."""
-        binary = self._binaries[kernel]
-        return binary.error or (
-            f"needs {binary.shared} shared bytes" if binary.shared > self.card.shared_memory else ""
-        )
+        return self._binaries[kernel].obstacle(self.card)
 
     def product(self, shape: ProductShape) -> Product:
         if shape not in self._products:
@@ -163,7 +179,9 @@ class Gpu:
     def function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
             binary = self._binaries[kernel]
-            module = _checked(driver.cuModuleLoadData(binary.image))
+            status, module = driver.cuModuleLoadData(binary.image)
+            if status != driver.CUresult.CUDA_SUCCESS:
+                raise self._load_error(status)
             function = _checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             _checked(driver.cuFuncSetAttribute(function, limit, binary.shared))
@@ -205,6 +223,17 @@ class Gpu:
         events[-1].synchronize()
         times = map(cupy.cuda.get_elapsed_time, events, events[1:])
         return min(times) * 1e3 / repeats
+
+    def _load_error(self, status: Any) -> DeviceError:
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return DeviceError("The GPU has no memory left for a kernel. See what else uses it with nvidia-smi.")
+        cuda = f"{self.card.driver // 1000}.{self.card.driver % 1000 // 10}"
+        chosen = [name for name in ASSEMBLER_VARIABLES if name in os.environ]
+        remedy = f"Unset {' and '.join(chosen)}, or update" if chosen else "Update"
+        return DeviceError(
+            f"The NVIDIA driver, for CUDA {cuda}, cannot load a kernel from Triton {triton_version()} ({status.name}). "
+            f"{remedy} the driver."
+        )
 
     def _stream(self) -> int:
         self._device.use()  # the driver's calls need the context on this thread

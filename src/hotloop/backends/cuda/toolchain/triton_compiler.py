@@ -11,19 +11,30 @@ from functools import cache
 from importlib import metadata
 
 from hotloop.backends.cuda.launches import Kernel
+from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain import cache as disk
 from hotloop.backends.cuda.toolchain.worker_pool import WorkerPool
 
 _MOST_WORKERS = 16
-_POOL = WorkerPool()
+_TENSOR_MEMORY_COLUMNS = 512  # of a multiprocessor, on the Blackwell cards that have any
+ASSEMBLER_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")  # with which a user chooses Triton's ptxas
 
 
 @dataclass(frozen=True)
 class Binary:
     image: bytes = b""
     threads: int = 0
-    shared: int = 0
+    shared: int = 0  # bytes
+    tensor_memory: int = 0  # columns
     error: str = ""
+
+    def obstacle(self, card: Card) -> str:
+        """Why it cannot run on a card, or nothing if it can."""
+        if self.shared > card.shared_memory:
+            return f"needs {self.shared:,} bytes of shared memory, and the card has {card.shared_memory:,}"
+        if self.tensor_memory > _TENSOR_MEMORY_COLUMNS:
+            return f"needs {self.tensor_memory} columns of tensor memory, and the card has {_TENSOR_MEMORY_COLUMNS}"
+        return self.error
 
 
 @cache
@@ -31,27 +42,40 @@ def triton_version() -> str:
     return metadata.version("triton")
 
 
-def start_compilers_if_cold() -> None:
+def assembler_for(driver: int) -> str:
+    """A driver loads machine code only from an assembler of its own major version of CUDA, or an earlier one."""
+    return "cuda12" if driver < 13000 else "default"
+
+
+@cache
+def _pool(assembler: str) -> WorkerPool:
+    return WorkerPool(assembler)
+
+
+def start_compilers_if_cold(driver: int) -> None:
     """With an empty cache all of them will be needed, so they load while the GPU opens and the model is traced."""
     if disk.is_empty():
-        _POOL.start(_most_workers())
+        _pool(assembler_for(driver)).start(_most_workers())
 
 
 def _most_workers() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
 
 
-def compile_kernels(kernels: Iterable[Kernel], architecture: int) -> dict[Kernel, Binary]:
-    answers = {kernel: disk.fetch(kernel.key, architecture, triton_version()) for kernel in set(kernels)}
+def compile_kernels(kernels: Iterable[Kernel], card: Card) -> dict[Kernel, Binary]:
+    assembler = assembler_for(card.driver)
+    workers = _pool(assembler)
+    toolchain = card.architecture, triton_version(), assembler, *map(os.environ.get, ASSEMBLER_VARIABLES)
+    answers = {kernel: disk.fetch(kernel.key, toolchain) for kernel in set(kernels)}
     queue = deque(
         sorted((x for x, answer in answers.items() if answer is None), key=lambda x: -x.warps * len(x.source))
     )
 
     def work() -> None:
         for kernel in _drain(queue):
-            answer = answers[kernel] = _POOL.ask(_request(kernel, architecture))
+            answer = answers[kernel] = workers.ask(_request(kernel, card.architecture))
             if "image" in json.loads(answer):
-                disk.keep(answer, kernel.key, architecture, triton_version())
+                disk.keep(answer, kernel.key, toolchain)
 
     if queue:
         count = min(len(queue), _most_workers())

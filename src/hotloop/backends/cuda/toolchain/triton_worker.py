@@ -1,6 +1,7 @@
 """A process that compiles Triton kernels: a JSON request a line in, a JSON answer a line out, until an empty line.
 
-Every unofficial call into Triton is in this file. It runs as a script and imports nothing of hotloop.
+Every unofficial call into Triton is in this file. It runs as a script and imports nothing of hotloop. Its one argument
+is "cuda12" or "default", for the assembler.
 """
 
 import base64
@@ -38,6 +39,7 @@ def compile_kernel(request: dict[str, Any]) -> dict[str, Any]:
         "image": base64.b64encode(built.asm["cubin"]).decode(),
         "threads": 32 * built.metadata.num_warps,
         "shared": built.metadata.shared,
+        "tensor_memory": getattr(built.metadata, "tmem_size", None) or 0,
     }
 
 
@@ -48,6 +50,8 @@ def main() -> None:
 
     # Triton keys its cache on a hash of its whole library, which takes a second. Its cache is thrown away here.
     triton.runtime.cache.triton_key = lambda: "hotloop"
+    if sys.argv[1] == "cuda12":  # Triton ships CUDA 12's ptxas, and for recent cards prefers one that may be CUDA 13's
+        os.environ.setdefault("TRITON_PTXAS_BLACKWELL_PATH", triton.knobs.nvidia.ptxas.path)
     with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
         while line := sys.stdin.readline().strip():
             try:

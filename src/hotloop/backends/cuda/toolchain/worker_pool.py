@@ -18,14 +18,15 @@ _IDLE_SECONDS = 5
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, assembler: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         settings = {
             "TRITON_INTERPRET": "0",
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             "OMP_NUM_THREADS": "1",
         }
-        command, pipe = [sys.executable, "-P", str(Path(__file__).with_name("triton_worker.py"))], subprocess.PIPE
+        command = [sys.executable, "-P", str(Path(__file__).with_name("triton_worker.py")), assembler]
+        pipe = subprocess.PIPE
         self._process = subprocess.Popen(  # in a session of its own, where the terminal's Ctrl-C does not reach it
             command, stdin=pipe, stdout=pipe, stderr=self._log, env=os.environ | settings, start_new_session=True
         )
@@ -52,7 +53,8 @@ class _Worker:
 class WorkerPool:
     _timer: threading.Timer
 
-    def __init__(self) -> None:
+    def __init__(self, assembler: str = "default") -> None:
+        self._assembler = assembler
         self._forget()
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._forget)
@@ -66,7 +68,7 @@ class WorkerPool:
                 self._keep(worker)
                 return answer
             worker.end()  # it may have died while idle, through no fault of this kernel
-        worker = _Worker()
+        worker = _Worker(self._assembler)
         if answer := worker.ask(request):
             self._keep(worker)
             return answer
@@ -75,7 +77,7 @@ class WorkerPool:
     def start(self, count: int) -> None:
         """Has so many processes load the compiler, without waiting for them."""
         for _ in range(count - len(self._idle)):
-            self._keep(_Worker())
+            self._keep(_Worker(self._assembler))
 
     def close(self) -> None:
         with self._lock:
