@@ -5,7 +5,8 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from functools import wraps
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,19 @@ from hotloop.nn.scope import require_layer
 from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
 from hotloop.storage.model_file import ModelFile
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _on_own_device(method: Method) -> Method:
+    """The calling thread's current GPU may be another than the model's."""
+
+    @wraps(method)
+    def call(self: "Trainer", *arguments: Any, **options: Any) -> Any:
+        with self._backend.current():
+            return method(self, *arguments, **options)
+
+    return cast(Method, call)
 
 
 class Trainer:
@@ -120,6 +134,7 @@ class Trainer:
         if self._loop is not None:
             self._loop.optimizer = self._optimizer
 
+    @_on_own_device
     def build(self, input_width: int | None = None) -> "Trainer":
         """Makes the parameters, and returns this trainer. `fit` and `predict` do it if need be.
 
@@ -139,6 +154,7 @@ class Trainer:
             raise InputError(f"The model was built for {built}, and X has {input_width or 'sequences'}.")
         return self
 
+    @_on_own_device
     def fit(
         self,
         X: Any,
@@ -178,6 +194,7 @@ class Trainer:
             loop.network.reseed(seed)
         return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
 
+    @_on_own_device
     def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
 
@@ -195,6 +212,7 @@ class Trainer:
         step.clear()
         return loss, gradients
 
+    @_on_own_device
     def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
         """The loss of any number of examples, without dropout and without training. It is summed on the device.
 
@@ -205,6 +223,7 @@ class Trainer:
             self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
             return self._mean_loss(examples)
 
+    @_on_own_device
     def predict(self, X: Any, *, out: Any = None) -> Any:
         """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
 
@@ -216,11 +235,13 @@ class Trainer:
         with self._turn:
             return self._predict(X, out, probabilities=False)
 
+    @_on_own_device
     def predict_proba(self, X: Any, *, out: Any = None) -> Any:
         """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
         with self._turn:
             return self._predict(X, out, probabilities=True)
 
+    @_on_own_device
     def generate(
         self,
         sources: Any,
@@ -253,14 +274,17 @@ class Trainer:
             self._generator = self._generator or Generator(self.build()._built())
             return self._generator(flatten(sources, "sources"), search, max_length, seed)
 
+    @_on_own_device
     def to_device(self, X: Any) -> Any:
         """A matrix of rows as fp32 on this trainer's device, so that repeated calls with it upload nothing."""
         return self._backend.adopt(as_matrix(X, "X"))
 
+    @_on_own_device
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """A copy of each parameter, by name."""
         return self._built().store.read()
 
+    @_on_own_device
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Sets the named parameters and leaves the others, and the optimizer's state, as they are.
 
@@ -286,6 +310,7 @@ class Trainer:
             lines += [f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1)]
         return "\n".join(lines) or "Nothing is compiled before the first fit or predict."
 
+    @_on_own_device
     def profile(self, X: Any, y: Any = None) -> Profile:
         """Times each kernel of the training step on X and y, or with no y, of a prediction. It changes no weight.
 
@@ -357,13 +382,17 @@ class Trainer:
         X = X if holds_sequences(X) else as_array(X, "X")
         examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())[1]
         self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
+        return self._own_loop(), examples
+
+    def _own_loop(self) -> Loop:
         self._loop = self._loop or Loop(self._built(), self.loss, self._optimizer)
-        return self._loop, examples
+        return self._loop
 
     def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
         if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
             return None
         network = self.build(X.shape[1])._built()
+        self._own_loop()  # the optimizer's state takes its memory before the rows are offered the rest
         budget = streaming_budget(network, self.loss, self.batch_size, X, sample_weight is not None, self.memory_budget)
         if budget is None:
             return None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hotloop as hl
-from hotloop.engine.inference.prediction import Recent
+from hotloop.engine.inference.memory import Recent
 from hotloop.errors import InputError, OutOfMemoryError
 from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.models import small_data, small_network

@@ -14,9 +14,10 @@ from hotloop.data.arrays import as_indices
 from hotloop.data.sequences import Flat, pack
 from hotloop.engine.feeds.corpus import BatchShape, resident_tables
 from hotloop.engine.inference.decoding import IMPOSSIBLE, DecodingShape, buffers_of, decoding_graphs
-from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent
+from hotloop.engine.inference.memory import LargestThatFits, Recent, halvings
+from hotloop.engine.inference.prediction import LARGEST_OUTPUT
 from hotloop.engine.network import Network
-from hotloop.errors import InputError, require_integer, require_number
+from hotloop.errors import InputError, OutOfMemoryError, require_integer, require_number
 from hotloop.ir import DType
 from hotloop.ops.random import mix_bits
 from hotloop.sizes import next_power_of_two
@@ -69,12 +70,16 @@ class _Decoder:
 
     def __init__(self, network: Network, shape: DecodingShape) -> None:
         backend = self._backend = network.backend
-        self._shape = shape
+        self.shape = shape
         graphs = decoding_graphs(network, shape)
         self.buffers = dict(network.buffers)
-        for name, value in buffers_of([*graphs.encode, *graphs.choose, *graphs.commit]).items():
-            if not name.startswith("parameter/"):
-                self.buffers[name] = backend.zeros((value.rows.size, backend.padded(value.width)), _TYPES[value.dtype])
+        used = buffers_of([*graphs.encode, *graphs.choose, *graphs.commit])
+        state = {name: value for name, value in used.items() if not name.startswith("parameter/")}
+        needed = sum(x.rows.size * x.width * np.dtype(_TYPES[x.dtype]).itemsize for x in state.values())
+        if shape.source.count > 1 and needed > backend.room_for_data():  # the caches stay, so they must leave room
+            raise OutOfMemoryError(f"The caches of {shape.rows.size:,} beams would crowd the device.")
+        for name, value in state.items():
+            self.buffers[name] = backend.zeros((value.rows.size, backend.padded(value.width)), _TYPES[value.dtype])
         try:
             self._encode, *step = (
                 backend.compile(x, self.buffers) for x in (graphs.encode, graphs.choose, graphs.commit)
@@ -85,7 +90,7 @@ class _Decoder:
         self._replay = backend.record(step, {})
 
     def run(self, tables: Memory, scalars: dict[str, float], limits: NDArray[Any], streams: NDArray[Any]) -> list[Any]:
-        backend, shape = self._backend, self._shape
+        backend, shape = self._backend, self.shape
         beam = shape.beam
         for name, number in (scalars | {"position": 0}).items():
             if name in self.buffers:
@@ -120,6 +125,7 @@ class Generator:
             raise InputError("generate needs a model whose outputs are all tokens that it can take as a target.")
         self._network = network
         self._decoders: Recent[_Decoder] = Recent()
+        self._largest = LargestThatFits()
 
     def __call__(self, sources: Flat, search: Search, max_length: Any, seed: int) -> list[NDArray[np.int32]]:
         network = self._network
@@ -135,8 +141,9 @@ class Generator:
         order = np.argsort(sources.lengths, kind="stable")
         limits = np.broadcast_to(limits, count)[order]
         ordered = sources.select(order)
-        shape = self._shape(ordered, search, int(limits.max()))
-        decoder = self._decoders.get(shape, partial(_Decoder, network, shape))
+        shapes = self._shapes(ordered, search, int(limits.max()))
+        decoder = self._largest.run(shapes, lambda x: self._decoders.get(x, partial(_Decoder, network, x)))
+        batch = decoder.shape.source
         tables = resident_tables(network, [ordered], even=False)
         streams = mix_bits(np.random.SeedSequence(seed).generate_state(1), order)
         scalars = {
@@ -148,13 +155,16 @@ class Generator:
             "top_p": search.top_p,
         }
         outputs: list[Any] = []
-        for first, stop in pairwise(pack([ordered.offsets], shape.source.rows, shape.source.count).tolist()):
+        for first, stop in pairwise(pack([ordered.offsets], batch.rows, batch.count).tolist()):
             bounds = {"first": first, "stop": stop}
             outputs += decoder.run(tables, scalars | bounds, limits[first:stop], streams[first:stop])
         return [outputs[place] for place in np.argsort(order)]
 
-    def _shape(self, sources: Flat, search: Search, limit: int) -> DecodingShape:
-        """Each size is rounded up to one of a few, because every new shape compiles three programs."""
+    def _shapes(self, sources: Flat, search: Search, limit: int) -> list[DecodingShape]:
+        """The shape that suits these sources, and then ever smaller ones.
+
+        Each size is rounded up to one of a few, because every new shape compiles three programs.
+        """
         network = self._network
         beam = int(search.beam)
         length = max(_LEAST_LENGTH, next_power_of_two(limit + 1))
@@ -163,9 +173,8 @@ class Generator:
             _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
         )
         count = min(_next_power_of_four(len(sources.lengths)), next_power_of_two(most_rows // beam))
-        source_tokens = max(longest, _TOKENS_PER_SOURCE * count)
-        source = BatchShape(count, (source_tokens,), (longest,))
-        return DecodingShape(source, beam, length, bool(search.temperature), search.filtered)
+        batches = [BatchShape(x, (max(longest, _TOKENS_PER_SOURCE * x),), (longest,)) for x in halvings(count)]
+        return [DecodingShape(batch, beam, length, bool(search.temperature), search.filtered) for batch in batches]
 
 
 def _next_power_of_four(size: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hotloop.backends.protocol import PlanTooLargeError, Program
 from hotloop.engine.feeds.examples import Examples
-from hotloop.engine.inference.prediction import Recent
+from hotloop.engine.inference.memory import Recent
 from hotloop.engine.network import Network
 from hotloop.nn import Loss
 from hotloop.ops import Tensor

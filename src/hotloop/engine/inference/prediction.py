@@ -1,15 +1,15 @@
 """Batched inference, from a caller's array to a caller's array."""
 
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Program
 from hotloop.data import arrays, mapped
+from hotloop.engine.inference.memory import LargestThatFits
 from hotloop.engine.network import Network
-from hotloop.errors import InputError, OutOfMemoryError
+from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, minimum
 from hotloop.ops.memory import assign, buffer, table, take
@@ -18,32 +18,12 @@ from hotloop.ops.tensor import row_index
 _CAPACITIES = (16, 128, 1024, 8192)  # any number of rows is served by one of these, or by the training batch
 LARGEST_OUTPUT = 1 << 26  # elements of a batch's output, past which a larger batch only costs memory
 _UPLOAD_ELEMENTS = 1 << 26  # host rows pass through the device in pieces of this size
-_SHAPES_KEPT = 6
 
-T = TypeVar("T")
 Runner: TypeAlias = Callable[[Program, Memory], None]  # what is done with each batch's program
 
 
 def run_once(program: Program, tables: Memory) -> None:
     program.run(tables)
-
-
-class Recent(Generic[T]):
-    """Compiled things by shape. Only the last few are kept, so that memory is bounded whatever shapes come."""
-
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, T] = {}
-
-    def get(self, shape: Hashable, build: Callable[[], T]) -> T:
-        if shape not in self._kept and len(self._kept) == _SHAPES_KEPT:
-            del self._kept[next(iter(self._kept))]
-        if shape not in self._kept and self._kept:
-            with suppress(OutOfMemoryError):
-                self._kept[shape] = build()
-            if shape not in self._kept:  # the others may be what is in the way
-                self._kept.clear()
-        self._kept[shape] = self._kept.pop(shape) if shape in self._kept else build()
-        return self._kept[shape]
 
 
 def output_array(network: Network, shape: tuple[int, ...], on_gpu: bool, out: Any) -> Any:
@@ -69,6 +49,7 @@ class TablePredictor:
         self._capacities = [size for size in _CAPACITIES if size <= largest]
         self._batch_size = batch_size
         self._programs: dict[int, Program] = {}
+        self._largest = LargestThatFits()
         self.last_program: Program | None = None
 
     def __call__(self, features: Any, out: Any, run: Runner) -> Any:
@@ -78,9 +59,19 @@ class TablePredictor:
         # A training batch may be set far above the data's size, to take all of it.
         is_usable = self._batch_size <= max(self._capacities[-1], 2 * len(features))
         capacities = sorted([*self._capacities, self._batch_size]) if is_usable else self._capacities
-        if on_gpu:
-            self._run(backend.adopt(features), result, capacities, run)
-            return result
+
+        def predict(largest: int) -> None:
+            usable = [size for size in capacities if size <= largest]
+            if on_gpu:
+                self._run(backend.adopt(features), result, usable, run)
+            else:
+                self._run_from_host(features, result, usable, run)
+
+        self._largest.run(capacities[::-1], predict)
+        return result
+
+    def _run_from_host(self, features: Any, result: Any, capacities: list[int], run: Runner) -> None:
+        backend, outputs = self._network.backend, self._network.output_width
         elements = _UPLOAD_ELEMENTS if mapped.mapping_of(features) is None else mapped.PIECE_BYTES // 4
         piece = capacities[-1] * max(1, elements // (capacities[-1] * (self._width + outputs)))
         for start in range(0, len(features), piece):
@@ -93,7 +84,6 @@ class TablePredictor:
             result[start : start + piece] = backend.read(resident)
             mapped.release(given)
             mapped.release(result[start : start + piece])
-        return result
 
     def _run(self, features: Array, result: Array, capacities: list[int], run: Runner) -> None:
         start = 0

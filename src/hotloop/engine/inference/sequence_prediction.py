@@ -1,6 +1,7 @@
 """Batched inference over sequences."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -11,7 +12,8 @@ from hotloop.backends.protocol import Memory, Program
 from hotloop.data.arrays import is_on_gpu
 from hotloop.data.sequences import Flat, pack
 from hotloop.engine.feeds.corpus import BatchShape, even_shape, gather_batch, packed_shape, resident_tables
-from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Recent, Runner, compile_inference, output_array
+from hotloop.engine.inference.memory import LargestThatFits, Recent, halvings
+from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Runner, compile_inference, output_array
 from hotloop.engine.network import Network
 from hotloop.ir import DType
 from hotloop.ops import Tensor
@@ -33,6 +35,7 @@ class SequencePredictor:
     def __init__(self, network: Network, finish: Callable[[Tensor], Tensor], batch_size: int) -> None:
         self._network, self._finish, self._batch_size = network, finish, batch_size
         self._programs: Recent[Program] = Recent()
+        self._largest = LargestThatFits()
         self.last_program: Program | None = None
 
     def __call__(self, inputs: list[Flat], out: Any, run: Runner) -> Any:
@@ -47,26 +50,31 @@ class SequencePredictor:
         result = output_array(network, (*leading, width), on_gpu, out)
         rows = result.reshape(-1, width)
 
-        shape = self._shape(inputs)
-        tables = resident_tables(network, inputs, shape.even, checked=not on_gpu)
-        for first, stop in pairwise(pack([flat.offsets for flat in inputs], shape.rows, shape.count).tolist()):
-            part = rows[starts[first] : starts[stop]]
-            if not len(part):
-                continue
-            memory = tables | {"outputs": part if on_gpu else backend.empty(part.shape, np.float32)}
-            network.set("first", first)
-            network.set("stop", stop)
-            self.last_program = self._programs.get(shape, partial(self._compile, shape, memory))
-            run(self.last_program, memory)
-            if not on_gpu:
-                part[...] = backend.read(memory["outputs"])
+        def predict(shape: BatchShape) -> None:
+            tables = resident_tables(network, inputs, shape.even, checked=not on_gpu)
+            for first, stop in pairwise(pack([flat.offsets for flat in inputs], shape.rows, shape.count).tolist()):
+                part = rows[starts[first] : starts[stop]]
+                if not len(part):
+                    continue
+                memory = tables | {"outputs": part if on_gpu else backend.empty(part.shape, np.float32)}
+                network.set("first", first)
+                network.set("stop", stop)
+                self.last_program = self._programs.get(shape, partial(self._compile, shape, memory))
+                run(self.last_program, memory)
+                if not on_gpu:
+                    part[...] = backend.read(memory["outputs"])
+
+        self._largest.run(self._shapes(inputs), predict)
         return result if side is None or stacked else [rows[start:stop] for start, stop in pairwise(starts)]
 
-    def _shape(self, inputs: Sequence[Flat]) -> BatchShape:
-        even = even_shape(inputs, min(self._batch_size, next_power_of_two(len(inputs[0].lengths))))
+    def _shapes(self, inputs: Sequence[Flat]) -> list[BatchShape]:
+        """The shape that suits these inputs, and then ever smaller ones."""
+        count = min(self._batch_size, next_power_of_two(len(inputs[0].lengths)))
+        if even := even_shape(inputs, count):
+            return [replace(even, count=x, rows=tuple(x * length for length in even.longest)) for x in halvings(count)]
         most = min(_MOST_ROWS, next_power_of_two(LARGEST_OUTPUT // self._network.output_width))
         rows = max(_FEWEST_ROWS, min(most, next_power_of_two(max(len(flat.values) for flat in inputs))))
-        return even or packed_shape(inputs, rows // 4, [rows] * len(inputs))
+        return [packed_shape(inputs, x // 4, [x] * len(inputs)) for x in halvings(rows, _FEWEST_ROWS)]
 
     def _compile(self, shape: BatchShape, memory: Memory) -> Program:
         network = self._network
