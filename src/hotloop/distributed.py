@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
 from hotloop.errors import DeviceError, HotloopError, require_choice
+from hotloop.messages import show
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class ProcessGroup:
 
     def fail(self, message: str, status: int) -> NoReturn:
         """Ends every rank, with one message on standard error."""
-        print(message, file=sys.stderr)
+        show(message)
         sys.exit(status)
 
 

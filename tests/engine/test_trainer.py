@@ -67,6 +67,25 @@ def test_set_parameters_sets_those_named_or_none():
     assert_identical(trainer.parameters(), before | {"2.bias": [4]})
 
 
+@pytest.mark.parametrize("wrong", [{"unknown": np.zeros(1)}, {"2.bias": np.zeros(7)}], ids=["name", "shape"])
+def test_weights_that_build_refuses_are_refused_until_they_are_mended(wrong):
+    given, trainer = trainer_of(seed=1).build(5).parameters(), trainer_of()
+    trainer.set_parameters(given | wrong)
+    for call in (lambda: trainer.predict(X), lambda: trainer.fit(X, y), lambda: trainer.build(5)):
+        with pytest.raises(InputError, match="Call set_parameters again"):
+            call()
+    trainer.set_parameters({"2.bias": given["2.bias"]})
+    assert_identical(trainer.build(5).parameters(), given)
+
+
+def test_weights_outlast_a_first_x_of_the_wrong_width():
+    given, trainer = trainer_of(seed=1).build(5).parameters(), trainer_of()
+    trainer.set_parameters(given)
+    with pytest.raises(InputError, match="has shape"):
+        trainer.predict(X[:, :4])
+    assert_identical(trainer.build(5).parameters(), given)
+
+
 def test_describe_lists_each_kernel_with_its_buffers(default_setting):
     trainer = default_setting.trainer(small_network())
     assert "Nothing is compiled" in trainer.describe()

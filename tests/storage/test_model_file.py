@@ -10,6 +10,7 @@ import safetensors.numpy
 
 import hotloop as hl
 from hotloop.errors import FileError
+from hotloop.storage.model_file import read_model, write_model
 
 X = np.random.default_rng(0).standard_normal((20, 3)).astype(np.float32)
 
@@ -23,11 +24,14 @@ def saved(tmp_path):
     return trainer, tmp_path / "model.safetensors"
 
 
-def edit(path, change):
-    """Rewrites a file after `change(envelope, tensors)`."""
+def edit(path, change, as_format_1=True):
+    """Rewrites a file after `change(envelope, tensors)`. Format 1 has no checksum, so its contents must be checked."""
     with safetensors.safe_open(path, "numpy") as file:
         envelope = json.loads(file.metadata()["hotloop"])
     tensors = safetensors.numpy.load_file(path)
+    if as_format_1:
+        envelope["format"] = 1
+        del envelope["checksum"]
     change(envelope, tensors)
     safetensors.numpy.save_file(tensors, path, {"hotloop": json.dumps(envelope)})
 
@@ -77,6 +81,41 @@ def test_a_wrong_header_is_named(saved, change, cause):
     edit(path, change)
     with pytest.raises(FileError, match=cause):
         hl.load(path)
+
+
+def test_a_flipped_bit_anywhere_in_a_file_is_refused(saved):
+    _, path = saved
+    contents = path.read_bytes()
+    for place in range(0, len(contents), 3):
+        damaged = bytearray(contents)
+        damaged[place] ^= 1 << place % 8
+        path.write_bytes(damaged)
+        with pytest.raises(FileError):
+            read_model(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda envelope, _: envelope["header"].update(batch_size=9),
+        lambda envelope, _: envelope.update(format=1),
+        lambda _, tensors: tensors["parameter/0.bias"].fill(0),
+        lambda _, tensors: tensors.update({"parameter/0.bias": tensors["parameter/0.bias"].view(np.int32)}),
+    ],
+)
+def test_a_change_that_leaves_a_plausible_model_is_refused(saved, change):
+    _, path = saved
+    edit(path, change, as_format_1=False)
+    with pytest.raises(FileError, match="is damaged: it has changed since it was saved"):
+        hl.load(path)
+
+
+def test_the_checksum_holds_for_whatever_json_and_safetensors_convert(tmp_path):
+    tensors = {"scalar": np.array(2.0), "empty": np.empty((0, 3)), "turned": X.T, "big": np.arange(3, dtype=">i4")}
+    write_model(tmp_path / "file", "any", {"names": {1: (np.float32(0.1), np.inf), "é": None}}, tensors)
+    file = read_model(tmp_path / "file")
+    assert file.header == {"names": {"1": [float(np.float32(0.1)), np.inf], "é": None}}
+    assert all(np.array_equal(file.tensors[name], np.atleast_1d(array)) for name, array in tensors.items())
 
 
 def test_absurd_tensor_sizes_are_refused(tmp_path):

@@ -10,6 +10,7 @@ from hotloop.cli import bench, demo, evaluate, export, info, predict, train, tra
 from hotloop.cli.terminal import printable, say
 from hotloop.distributed import SINGLE_PROCESS, world
 from hotloop.errors import HotloopError
+from hotloop.messages import drop_unshown
 
 app = typer.Typer(
     help="Trains and runs dense networks and translators, on an NVIDIA GPU if there is one and on the CPU if not.",
@@ -39,3 +40,5 @@ def main() -> None:
             group.fail(printable(f"error: {error}"), 2)
         except MemoryError:
             group.fail("error: The machine, or this process's share of it, has run out of memory.", 2)
+        finally:
+            drop_unshown()

@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from hotloop.errors import FileError
+from hotloop.messages import show
 
 
 def say(message: str) -> None:
     """One line of progress or trouble."""
-    print(printable(message), file=sys.stderr, flush=True)
+    show(printable(message))
 
 
 def printable(message: str) -> str:
@@ -21,6 +22,8 @@ def printable(message: str) -> str:
 
 def write_lines(lines: Iterable[str]) -> None:
     """To standard output as UTF-8, whatever the locale."""
+    if sys.stdout is None:
+        raise FileError("Cannot write to standard output: it is closed.")
     rest = memoryview("".join(f"{line}\n" for line in lines).encode())
     try:
         while rest:  # an unbuffered stream may take only a part, as when the disk fills
@@ -36,7 +39,7 @@ def write_lines(lines: Iterable[str]) -> None:
 
 def print_json(result: Mapping[str, Any]) -> None:
     """Strict JSON, in which an undefined metric is null."""
-    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda constant: None)))
+    write_lines([json.dumps(json.loads(json.dumps(result), parse_constant=lambda constant: None))])
 
 
 def metrics_line(metrics: Mapping[str, float]) -> str:

@@ -114,7 +114,8 @@ class Trainer:
         self._last_predictor: TablePredictor | SequencePredictor | None = None
         self._generator: Generator | None = None
         self._mean_loss: MeanLoss | None = None
-        self._early_parameters: dict[str, Any] = {}
+        self._early_parameters: dict[str, Any] = {}  # set before the network was built, and kept until it takes them
+        self._unknown_names: set[str] = set()  # those of them that `build` found no parameter for
         self._streaming = ""  # how the latest training data was streamed, if it was
         self._turn = threading.RLock()  # a compiled program has one set of buffers, so threads take turns at it
 
@@ -145,9 +146,7 @@ class Trainer:
             input_width = int(input_width)
         if self._network is None:
             network = Network(self.model, input_width, self._backend, self.seed)
-            early, self._early_parameters = self._early_parameters, {}
-            if early:
-                network.store.write(early)
+            self._hand_over_early_parameters(network)
             self._network, self.input_width = network, input_width
         elif input_width != self.input_width:
             built = "a tuple of sequences" if self.input_width is None else f"{self.input_width} columns"
@@ -181,7 +180,7 @@ class Trainer:
         verbose: shows a line for each epoch on standard error.
         on_epoch: gets each epoch's record, and ends the training by returning True. If it has the methods
             `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too.
-        checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C or SIGTERM.
+        checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C, SIGTERM or SIGHUP.
         resume: goes on with the run in `checkpoint`. The result includes its earlier epochs.
         max_seconds: stops about so long after this call began, within an epoch if need be.
         target_loss: stops after the first epoch whose loss is at most this.
@@ -289,11 +288,14 @@ class Trainer:
         """Sets the named parameters and leaves the others, and the optimizer's state, as they are.
 
         parameters: arrays by name, as `parameters()` gives them. Before the first X, they are kept for `build`.
+            If that refuses them, it goes on refusing until they are set again.
         """
         if not isinstance(parameters, Mapping):
             raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
         if self._network is None:
-            self._early_parameters |= {name: np.array(values) for name, values in parameters.items()}
+            kept = {name: x for name, x in self._early_parameters.items() if name not in self._unknown_names}
+            self._early_parameters = kept | {name: np.array(values) for name, values in parameters.items()}
+            self._unknown_names = set()
         else:
             self._network.store.write(parameters)
 
@@ -352,6 +354,16 @@ class Trainer:
         )
         trainer.set_parameters(saved.weights)
         return trainer.build(saved.input_width)
+
+    def _hand_over_early_parameters(self, network: Network) -> None:
+        """If they are refused they stay, so that the next call cannot go on with random ones in their place."""
+        if self._early_parameters:
+            self._unknown_names = self._early_parameters.keys() - network.store.parameters.keys()
+            try:
+                network.store.write(self._early_parameters)
+            except InputError as error:
+                raise InputError(f"{error} Call set_parameters again with the right ones.") from None
+            self._early_parameters = {}
 
     def _built(self) -> Network:
         if self._network is None:

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TypeAlias
 
 from hotloop.distributed import world
 from hotloop.errors import FileError
+from hotloop.storage.temporary import removed_afterwards, temporary_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -25,11 +25,9 @@ def _draft_for(path: PathLike) -> Iterator[tuple[Path, Path]]:
             raise OSError("it is a stream, and the name of a file is needed")
         if final.exists() and not final.is_file():
             raise OSError("it is a folder" if final.is_dir() else "it is not a regular file")
-        draft.touch(exist_ok=False)
-        try:
+        with removed_afterwards(draft):
+            draft.touch(exist_ok=False)
             yield final, draft
-        finally:
-            draft.unlink(missing_ok=True)
     except FileError:  # of another file, which the block was reading
         raise
     except OSError as error:
@@ -44,8 +42,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     Ranks run the same code, and only the file of rank 0 is kept.
     """
     if world().rank:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "discarded")
+        with temporary_folder() as folder:
+            yield folder / "discarded"
         return
     with _draft_for(path) as (final, draft):
         yield draft

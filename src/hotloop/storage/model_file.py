@@ -1,11 +1,13 @@
 """A model file: safetensors, with one JSON object under the metadata key `hotloop`.
 
-The object holds `format`, `kind`, `written_by`, and `header`, whose contents belong to the kind. Every release opens
-all earlier formats, so a change that an earlier release would misread needs a new FORMAT.
+The object holds `format`, `kind`, `written_by`, `header`, whose contents belong to the kind, and from format 2 on
+a `checksum` of all the rest. Every release opens all earlier formats, so a change that an earlier release would misread
+needs a new FORMAT.
 """
 
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ import hotloop
 from hotloop.errors import FileError, InputError, require_integer
 from hotloop.storage.atomic import PathLike, replacing
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "hotloop"
 _LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON
 
@@ -54,10 +56,22 @@ def interpreting(path: str) -> Iterator[None]:
 
 def write_model(path: PathLike, kind: str, header: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> None:
     envelope = {"format": FORMAT, "kind": kind, "written_by": hotloop.__version__, "header": header}
-    metadata = {_KEY: json.dumps(envelope, default=_plain)}
-    contents = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata)
+    envelope = json.loads(json.dumps(envelope, default=_plain))  # both as a reader will find them
+    stored = {name: np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for name, array in tensors.items()}
+    envelope["checksum"] = _checksum(envelope, stored)
+    contents = safetensors.numpy.save(stored, {_KEY: json.dumps(envelope)})
     with replacing(path) as draft:
         draft.write_bytes(contents)
+
+
+def _checksum(envelope: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> int:
+    """The CRC-32 of the envelope's other fields, and of each tensor's name, type, shape and bytes."""
+    fields = {key: value for key, value in envelope.items() if key != "checksum"}
+    total = zlib.crc32(json.dumps(fields).encode())
+    for name, array in sorted(tensors.items()):
+        total = zlib.crc32(json.dumps([name, array.dtype.name, array.shape]).encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def _plain(value: Any) -> Any:
@@ -78,6 +92,9 @@ def read_model(path: PathLike) -> ModelFile:
             envelope = _envelope(path, file.metadata() or {})
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
+            has_checksum = envelope["format"] > 1 or "checksum" in envelope
+            if has_checksum and envelope["checksum"] != _checksum(envelope, tensors):
+                raise FileError(f"{path} is damaged: it has changed since it was saved. Copy it or save it again.")
             return ModelFile(path, str(envelope["kind"]), dict(envelope["header"]), tensors)
     except safetensors.SafetensorError as error:
         raise FileError(f"{path} is cut short, or claims sizes that it does not have ({error}).") from error

@@ -154,7 +154,10 @@ def test_an_epoch_starts_again_if_its_data_is_now_divided_differently(path):
     assert trainer._loop.steps == 3 + 2 * 7
 
 
-@pytest.mark.parametrize(("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+@pytest.mark.parametrize(
+    ("number", "ending"),
+    [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit), (signal.SIGHUP, SystemExit)],
+)
 def test_a_signal_saves_and_exits(number, ending, path, capsys):
     usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
     before = signal.signal(number, usual)
@@ -180,6 +183,26 @@ def test_a_full_disk_leaves_the_earlier_checkpoint(path, monkeypatch):
     with pytest.raises(FileError, match="No space left"):
         fit(checkpoint=path, resume=True)
     assert path.read_bytes() == earlier and list(path.parent.iterdir()) == [path]
+
+
+def test_a_disk_that_fills_at_the_last_save_does_not_cost_the_model(path, monkeypatch):
+    def no_room(file, contents):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk(epoch):
+        if epoch.epoch == 3:
+            monkeypatch.setattr(Path, "write_bytes", no_room)
+
+    with pytest.warns(UserWarning, match="No space left on device. The model is trained"):
+        assert_identical(fit(epochs=3, checkpoint=path, on_epoch=fill_the_disk), fit(epochs=3))
+    assert len(read_model(path).header["run"]["history"]) == 2
+
+
+def test_a_damaged_checkpoint_is_not_resumed(path):
+    fit(epochs=2, checkpoint=path, on_epoch=until(1))
+    path.write_bytes(path.read_bytes()[:-40] + bytes(40))
+    with pytest.raises(FileError, match="is damaged"):
+        fit(checkpoint=path, resume=True)
 
 
 def test_a_kill_during_a_save_leaves_the_earlier_checkpoint(path):

@@ -108,7 +108,8 @@ class Checkpoint:
         self._first_rate = loop.optimizer.learning_rate
         require_writable(path)
 
-    def save(self, run: Run) -> None:
+    def save(self, run: Run, is_finished: bool) -> None:
+        """A failed write ends a run early, while little is lost. It must not cost a finished run its model."""
         loop, store = self._loop, self._loop.network.store
         tensors = grouped("parameter", store.read())
         for slot in loop.optimizer.slots:
@@ -129,7 +130,12 @@ class Checkpoint:
                 "first_learning_rate": self._first_rate,
                 "callback": None if self._callback is None else _packed(self._callback.state_dict(), tensors),
             }
-            write_model(self.path, "checkpoint", header, tensors)
+            try:
+                write_model(self.path, "checkpoint", header, tensors)
+            except FileError as error:
+                if not is_finished:
+                    raise
+                warnings.warn(f"{error} The model is trained, but the checkpoint lacks the run's end.", stacklevel=2)
         world().all_gather(None)  # no rank may end the job, or read the file, before it is whole
 
     def restore(self, file: ModelFile) -> tuple[Run, bool]:

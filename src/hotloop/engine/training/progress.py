@@ -1,9 +1,9 @@
 """The records of an epoch and of a run, and progress on standard error."""
 
-import sys
 from dataclasses import dataclass, field
 
 from hotloop.distributed import world
+from hotloop.messages import is_terminal, show
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -42,7 +42,7 @@ class Run:
 
 def report(line: str) -> None:
     if world().rank == 0:
-        print((_ERASE_LINE if sys.stderr.isatty() else "") + line, file=sys.stderr, flush=True)
+        show(_ERASE_LINE + line if is_terminal() else line)
 
 
 class Progress:
@@ -51,7 +51,7 @@ class Progress:
     def __init__(self, epochs: int, enabled: bool) -> None:
         self._epochs = epochs
         self._enabled = enabled and world().rank == 0
-        self._live = self._enabled and sys.stderr.isatty()
+        self._live = self._enabled and is_terminal()
 
     def during(self, state: Epoch, share: float) -> None:
         if self._live:
@@ -63,4 +63,4 @@ class Progress:
 
     def _show(self, state: Epoch, tail: str, end: str) -> None:
         line = f"epoch {state.epoch}/{self._epochs}  loss {state.loss:.4f}  {state.rate:,.0f} samples/s  {tail}"
-        print((_ERASE_LINE if self._live else "") + line, end=end, file=sys.stderr, flush=True)
+        show(_ERASE_LINE + line if self._live else line, end)

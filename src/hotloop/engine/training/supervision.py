@@ -11,6 +11,7 @@ from typing import Any
 from hotloop.distributed import ProcessGroup
 from hotloop.engine.training.progress import Epoch, Run, report
 from hotloop.errors import InputError, require_number
+from hotloop.storage.temporary import ENDING_SIGNALS
 
 _SECONDS_BETWEEN_SAVES = 60.0  # within an epoch
 _TRAINING_PER_SAVE = 10.0  # a save waits until training has taken so many times as long as the last one did
@@ -40,12 +41,13 @@ class Supervisor:
         self._saved_at = time.perf_counter()
         self._save_seconds = 0.0  # how long the latest save took
         self._deadline = self._saved_at + (max_seconds or math.inf)
-        self._save: Callable[[Run], None] | None = None
+        self._save: Callable[[Run, bool], None] | None = None
         self._path = ""
         self._signal = 0  # the number of one that has been put off
         self._handlers: dict[int, Any] = {}
 
-    def keep_checkpoint(self, path: str, save: Callable[[Run], None]) -> None:
+    def keep_checkpoint(self, path: str, save: Callable[[Run, bool], None]) -> None:
+        """`save` takes the run, and whether `fit` is about to return it."""
         self._path, self._save = path, save
 
     def is_complete(self, run: Run) -> bool:
@@ -62,9 +64,9 @@ class Supervisor:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Puts Ctrl-C and SIGTERM off until the next decision, if there is a checkpoint to save. A second one acts."""
+        """Puts signals off until the next decision, if there is a checkpoint to save. A second Ctrl-C acts at once."""
         if self._save is not None and threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in ENDING_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._note)
         try:
@@ -89,7 +91,7 @@ class Supervisor:
         number = max(signals)
         if self._save is not None and (stop or number or dues[0]):
             began = time.perf_counter()
-            self._save(run)
+            self._save(run, stop and not number)
             self._saved_at = time.perf_counter()
             self._save_seconds = self._saved_at - began
         if number:
@@ -98,7 +100,7 @@ class Supervisor:
         return stop
 
     def _exit(self, number: int) -> None:
-        """Does what the signal would have done, except that SIGTERM lets Python clean up."""
+        """Does what the signal would have done, except that SIGTERM and SIGHUP let Python clean up."""
         if callable(handler := self._handlers.get(number)):
             handler(number, None)
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,30 @@
+"""Progress and other messages on standard error. They are never worth a run, so one that cannot be shown is dropped."""
+
+import sys
+from contextlib import suppress
+
+# What a full disk, a reader that has left or a terminal that has hung up raises, and what a closed stream does.
+_STREAM_ERRORS = (OSError, ValueError)
+
+
+def show(text: str, end: str = "\n") -> None:
+    if sys.stderr is not None:  # it is None in a process that was started without one
+        with suppress(*_STREAM_ERRORS):
+            print(text, end=end, file=sys.stderr, flush=True)
+
+
+def is_terminal() -> bool:
+    with suppress(*_STREAM_ERRORS):
+        return sys.stderr is not None and sys.stderr.isatty()
+    return False
+
+
+def drop_unshown() -> None:
+    """Python tries once more as it exits, and a failure then would turn a success into exit status 120."""
+    if sys.stderr is None:
+        return
+    try:
+        sys.stderr.flush()
+    except _STREAM_ERRORS:
+        with suppress(*_STREAM_ERRORS):
+            sys.stderr.close()
