@@ -1,7 +1,7 @@
 """`hotloop demo`."""
 
 from hotloop.cli.options import Device, Precision
-from hotloop.cli.terminal import metrics_line, say
+from hotloop.cli.terminal import metrics_line, print_result, say
 
 
 def demo(device: Device = "auto", precision: Precision = "auto") -> None:
@@ -10,10 +10,10 @@ def demo(device: Device = "auto", precision: Precision = "auto") -> None:
     from hotloop.cli.demo_translator import run_translator_demo
 
     result = run_demo(device, precision, say)
-    print("{rate:,.0f} samples/s on {device} in {precision}, in batches of {batch_size:,}".format_map(result))
-    print(f"held-out synthetic rows:  {metrics_line(result['test'])}")
-    print(f"the best that any model can expect:  {metrics_line(result['ceiling'])}")
+    print_result("{rate:,.0f} samples/s on {device} in {precision}, in batches of {batch_size:,}".format_map(result))
+    print_result(f"held-out synthetic rows:  {metrics_line(result['test'])}")
+    print_result(f"the best that any model can expect:  {metrics_line(result['ceiling'])}")
     dates = run_translator_demo(device, precision, say)
     for source, output in dates["examples"]:
-        print(f"{source:>24}  ->  {output}")
-    print(f"held-out synthetic dates:  {dates['exact']:.1%} exact")
+        print_result(f"{source:>24}  ->  {output}")
+    print_result(f"held-out synthetic dates:  {dates['exact']:.1%} exact")

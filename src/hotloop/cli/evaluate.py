@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from hotloop.cli.options import Data, DayFirst, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
-from hotloop.cli.terminal import metrics_line, print_json, say
+from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 
 
 def evaluate(
@@ -49,4 +49,4 @@ def evaluate(
     if as_json:
         print_json(metrics)
     else:
-        print(metrics_line(metrics))
+        print_result(metrics_line(metrics))

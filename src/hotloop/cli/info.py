@@ -4,6 +4,7 @@ import os
 import platform
 
 import hotloop
+from hotloop.cli.terminal import print_result
 from hotloop.errors import DeviceError
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "duckdb", "safetensors")
@@ -36,6 +37,6 @@ def info() -> None:
         lines["GPU libraries"] = ", ".join(f"{name} {number}" for name, number in gpu.versions.items())
         lines["kernel cache"] = str(cache.directory())
     for name, line in lines.items():
-        print(f"{name:14} {line}")
+        print_result(f"{name:14} {line}")
     backend = choose_backend()  # last, since HOTLOOP_DEVICE may ask for what is missing
-    print(f"{'default':14} {backend.device} in {backend.precision}")
+    print_result(f"{'default':14} {backend.device} in {backend.precision}")

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from hotloop.errors import FileError
@@ -25,21 +25,33 @@ def write_lines(lines: Iterable[str]) -> None:
     if sys.stdout is None:
         raise FileError("Cannot write to standard output: it is closed.")
     rest = memoryview("".join(f"{line}\n" for line in lines).encode())
-    try:
+    with _writing_results():
         while rest:  # an unbuffered stream may take only a part, as when the disk fills
             rest = rest[sys.stdout.buffer.write(rest) :]
         sys.stdout.buffer.flush()
+
+
+def print_result(text: str) -> None:
+    """Like `print`, but a full disk ends in one message."""
+    with _writing_results():
+        print(text, flush=True)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Strict JSON, in which an undefined metric is null."""
+    print_result(json.dumps(json.loads(json.dumps(result), parse_constant=lambda constant: None)))
+
+
+@contextmanager
+def _writing_results() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:  # the reader has had enough, and Typer exits quietly
         raise
     except OSError as error:
         with suppress(OSError):
             sys.stdout.close()  # or Python would try again as it exits
         raise FileError(f"Cannot write to standard output: {error.strerror or error}.") from error
-
-
-def print_json(result: Mapping[str, Any]) -> None:
-    """Strict JSON, in which an undefined metric is null."""
-    write_lines([json.dumps(json.loads(json.dumps(result), parse_constant=lambda constant: None))])
 
 
 def metrics_line(metrics: Mapping[str, float]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from hotloop.cli import options
-from hotloop.cli.terminal import metrics_line, print_json, say
+from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -113,4 +113,4 @@ def train(
     if as_json:
         print_json(result)
     else:
-        print(f"test: {metrics_line(result['test']) or 'too few rows to hold any out'}")
+        print_result(f"test: {metrics_line(result['test']) or 'too few rows to hold any out'}")

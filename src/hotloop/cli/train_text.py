@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hotloop.cli.options import Checkpoint, Device, Header, Json, MaxSeconds, Precision, Resume, TargetLoss
-from hotloop.cli.terminal import metrics_line, print_json, say, write_lines
+from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 from hotloop.cli.translate import Encoding
 from hotloop.errors import InputError
 
@@ -86,4 +86,4 @@ def train_text(
     if as_json:
         print_json(result)
     elif result["test"]:
-        write_lines([f"test: {metrics_line(result['test'])}"])
+        print_result(f"test: {metrics_line(result['test'])}")
