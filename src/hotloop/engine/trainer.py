@@ -254,6 +254,8 @@ class Trainer:
         top_k: int | None = None,
         top_p: float = 1.0,
         seed: int | None = None,
+        first_place: int = 0,
+        transitions: Any = None,
     ) -> list[NDArray[np.int32]]:
         """An encoder-decoder model's target for each source: the ids after `start_id` and before `end_id`.
 
@@ -264,14 +266,18 @@ class Trainer:
         temperature: above 0, samples from the softmax of the logits over it.
         top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
         seed: with a source's place in the list, decides its sample. None draws one.
+        first_place: the place of the first source, if these are a later part of a longer list.
+        transitions: an automaton that limits the targets, as integers of shape (states, vocabulary): the state that
+            each token leads to, or -1 where it may not come. A target starts in state 0, and its limit ends it in any.
         """
         search = Search(start_id, end_id, beam, length_penalty, temperature, top_k, top_p)
         if seed is not None:
             require_integer("seed", seed, least=0)
+        require_integer("first_place", first_place, least=0)
         seed = secrets.randbits(31) if seed is None else int(seed)
         with self._turn:
             self._generator = self._generator or Generator(self.build()._built())
-            return self._generator(flatten(sources, "sources"), search, max_length, seed)
+            return self._generator(flatten(sources, "sources"), search, max_length, transitions, seed, int(first_place))
 
     @_on_own_device
     def to_device(self, X: Any) -> Any:

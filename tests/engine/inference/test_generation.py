@@ -1,7 +1,7 @@
 """Generation against plain Python over `predict`, which runs the whole decoder and has no cache."""
 
 from collections import Counter
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 
 import numpy as np
@@ -170,6 +170,42 @@ def test_the_narrowest_sampling_is_greedy(options, trainer):
     assert sampled == generated(trainer, SOURCES, max_length=12)
 
 
+# Token 2 is always followed by 3, and then by 4 or by 3 again. Token 3 comes nowhere else.
+TRANSITIONS = np.array([[0, 0, 1, -1, 0], [-1, -1, -1, 2, -1], [-1, -1, -1, 0, 0]])
+
+
+def last_state(tokens):
+    """-1 if the automaton forbids them."""
+    return reduce(lambda state, token: -1 if state < 0 else TRANSITIONS[state, token], tokens, 0)
+
+
+def test_a_wide_beam_finds_the_best_target_that_an_automaton_allows(trainer):
+    every = [tokens for length in range(4) for tokens in product(range(1, WORDS), repeat=length)]
+    allowed = [x for x in every if last_state(x if len(x) == 3 else (*x, END)) >= 0]
+    expected = []
+    for source in SOURCES:
+        scores = log_probabilities(trainer, [(source, tokens) for tokens in allowed])
+        ranks = [x[np.arange(len(x)), [*ids, END]].mean() for x, ids in zip(scores, allowed, strict=True)]
+        expected.append(allowed[np.argmax(ranks)])
+    options = {"max_length": 3, "beam": len(every)}
+    assert generated(trainer, SOURCES, transitions=TRANSITIONS, **options) == expected
+    assert generated(trainer, SOURCES, **options) != expected
+
+
+@pytest.mark.parametrize("options", [{"beam": 2}, {"temperature": 1.0, "top_k": 1}], ids=["beam", "sampled"])
+def test_an_automaton_overrules_the_models_only_choice(options, exact_setting):
+    trainer = exact_setting.trainer(
+        nn.Transformer(WORDS, width=16, heads=1, layers=1, feed_forward=16), "cross_entropy"
+    )
+    trainer.set_parameters({"output.bias": [-100, -100, 20, 0, 10]})
+    assert generated(trainer, [[2, 3]], max_length=3, transitions=TRANSITIONS, **options) == [(2, 3, 4)]
+
+
+def test_a_later_part_of_a_list_gets_the_samples_of_the_whole(trainer):
+    options = {"max_length": 12, "temperature": 1.0, "seed": 1}
+    assert generated(trainer, SOURCES[5:], first_place=5, **options) == generated(trainer, SOURCES, **options)[5:]
+
+
 def test_generation_follows_new_weights(native_default_setting):
     trainer = build(native_default_setting)
     for word in (2, 3):
@@ -205,6 +241,9 @@ def test_many_counts_and_lengths_of_sources_need_few_programs(monkeypatch):
         ({"sources": [[WORDS]]}, "token id from 0 to 4, got 5"),
         ({"sources": [1, 2]}, "sources must be a list of sequences"),
         ({"seed": -1}, "seed must be an integer"),
+        ({"first_place": -1}, "first_place must be an integer"),
+        ({"transitions": [[0, 0]]}, r"transitions must be integers of shape \(states, 5\)"),
+        ({"transitions": [[0, 0, 1, 0, 0]]}, "transitions .*states from 0 to 0, or -1"),
     ],
 )
 def test_a_wrong_option_is_named(options, message):

@@ -22,17 +22,22 @@ from hotloop.ops.sequences import Sequences
 from hotloop.ops.tensor import column_index, real, row_index
 
 IMPOSSIBLE = -1e30  # a score that loses to any other, and stays finite when it is added to itself
+_NEVER_DRAWN = -80.0  # a tempered score this far below the best, which no noise makes up for
 
 
 @dataclass(frozen=True)
 class DecodingShape:
-    """Each source has `beam` rows of at most `length` tokens. `filtered` sampling has a top-k or a top-p."""
+    """Each source has `beam` rows of at most `length` tokens. `filtered` sampling has a top-k or a top-p.
+
+    `states` counts those of the automaton that says which tokens may follow which.
+    """
 
     source: BatchShape
     beam: int
     length: int
     sampled: bool
     filtered: bool
+    states: int
 
     @property
     def rows(self) -> Rows:
@@ -71,7 +76,10 @@ def decoding_graphs(network: Network, shape: DecodingShape) -> DecodingGraphs:
 
     parent, token, score, length = _choice(logits, shape, position)
     now = equal(column_index(shape.length), position)
+    transitions = _int_buffer("transitions", Rows(shape.states * logits.width))  # (states, vocabulary), flattened
+    automaton = _int_buffer("state", rows)
     state = [
+        (automaton, take(transitions, take(automaton, parent) * logits.width + token)),
         (_int_buffer("token", rows), token),
         (buffer("score", rows), score),
         (_int_buffer("length", rows), length),
@@ -107,12 +115,12 @@ def _with_caches(logits: Tensor, ancestry: Tensor, position: Tensor, stored_as: 
 def _choice(logits: Tensor, shape: DecodingShape, position: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each row: the row that it continues, its new token, and then its summed log probability and its length."""
     rows = shape.rows
-    word = column_index(logits.width)
     ended, length = _int_buffer("ended", rows), _int_buffer("length", rows)
     gain = _perturbed(logits, shape, position) if shape.sampled else ops.log_softmax(logits)
     # A beam that has ended repeats the end token for nothing, and one at its limit may take no other.
     closed = ops.maximum(ended, ops.where(position >= _int_buffer("limit", rows), ended * 0 + 1, 0))
-    gain = ops.where(equal(word, _int_buffer("end")), ops.where(ended, 0.0, gain), ops.where(closed, IMPOSSIBLE, gain))
+    masks = buffer("masks", Rows(shape.states + 1), logits.width)  # 0 or IMPOSSIBLE. The last row has only the end.
+    gain = gain * real(1 - ended) + take(masks, ops.where(closed, shape.states, _int_buffer("state", rows)))
     length = length + 1 - ended
     penalty = ops.exp(ops.log(length) * buffer("length_penalty"))
     total = gain if shape.sampled else gain + buffer("score", rows)
@@ -123,15 +131,19 @@ def _choice(logits: Tensor, shape: DecodingShape, position: Tensor) -> tuple[Ten
 
 
 def _perturbed(logits: Tensor, shape: DecodingShape, position: Tensor) -> Tensor:
-    """Scores whose largest is a draw from the tempered, filtered distribution (the Gumbel-max trick)."""
-    scores = below_row_max(logits) / buffer("temperature")
+    """Scores whose largest is a draw from the tempered, filtered distribution (the Gumbel-max trick).
+
+    The tokens that cannot be drawn come below all others, best first, in case the automaton forbids all others.
+    """
+    shifted = below_row_max(logits)
+    scores = shifted / buffer("temperature")
     if shape.filtered:
         weights = ops.exp(scores)
         least = cutoff(weights, _int_buffer("top_k"), buffer("top_p"))
-        scores = ops.where(weights >= least, ops.log(ops.maximum(weights, 1e-37)), IMPOSSIBLE / 4)
+        scores = ops.where(weights >= least, ops.log(ops.maximum(weights, 1e-37)), _NEVER_DRAWN)
     bits = mix(mix(_int_buffer("stream", shape.rows), position), column_index(logits.width))
     chance = ops.minimum(ops.maximum(real(bits) * 2**-32 + 0.5, 2**-25), 1 - 2**-24)
-    return ops.maximum(scores, IMPOSSIBLE / 4) - ops.log(-ops.log(chance))
+    return ops.where(scores > _NEVER_DRAWN, scores - ops.log(-ops.log(chance)), shifted + 2 * _NEVER_DRAWN)
 
 
 def buffers_of(graph: Sequence[Tensor]) -> dict[str, Tensor]:

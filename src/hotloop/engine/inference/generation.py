@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends.protocol import Memory, PlanTooLargeError
-from hotloop.data.arrays import as_indices
+from hotloop.data.arrays import as_array, as_indices, require_within
 from hotloop.data.sequences import Flat, pack
 from hotloop.engine.feeds.corpus import BatchShape, resident_tables
 from hotloop.engine.inference.decoding import IMPOSSIBLE, DecodingShape, buffers_of, decoding_graphs
@@ -89,10 +89,20 @@ class _Decoder:
         self._programs = step  # they own the memory that the replay works in
         self._replay = backend.record(step, {})
 
+    def constrain(self, transitions: NDArray[np.int32], end_id: int) -> None:
+        """Sets the automaton, of (states, vocabulary), for the runs that follow."""
+        states, vocabulary = transitions.shape
+        masks = np.zeros(self.buffers["masks"].shape, np.float32)
+        masks[:states, :vocabulary][transitions < 0] = IMPOSSIBLE
+        masks[states, :vocabulary] = IMPOSSIBLE
+        masks[states, end_id] = 0
+        self._backend.write(self.buffers["masks"], masks)
+        self._backend.write(self.buffers["transitions"], transitions.clip(0).reshape(-1, 1))
+
     def run(self, tables: Memory, scalars: dict[str, float], limits: NDArray[Any], streams: NDArray[Any]) -> list[Any]:
         backend, shape = self._backend, self.shape
         beam = shape.beam
-        for name, number in (scalars | {"position": 0}).items():
+        for name, number in (scalars | {"position": 0, "state": 0}).items():
             if name in self.buffers:
                 backend.fill(self.buffers[name], number)
         row = np.arange(shape.rows.size)
@@ -127,7 +137,9 @@ class Generator:
         self._decoders: Recent[_Decoder] = Recent()
         self._largest = LargestThatFits()
 
-    def __call__(self, sources: Flat, search: Search, max_length: Any, seed: int) -> list[NDArray[np.int32]]:
+    def __call__(
+        self, sources: Flat, search: Search, max_length: Any, transitions: Any, seed: int, first_place: int
+    ) -> list[NDArray[np.int32]]:
         network = self._network
         count = len(sources.lengths)
         if search.start_id >= network.vocabularies[1] or search.end_id >= network.output_width:
@@ -135,17 +147,19 @@ class Generator:
         limits = as_indices(np.atleast_1d(max_length), "max_length", LONGEST_OUTPUT + 1, "length")[:, 0]
         if len(limits) not in (1, count):
             raise InputError(f"max_length must be one number, or one for each of the {count:,} sources.")
+        transitions = _as_transitions(transitions, network.output_width)
         if count == 0:
             return []
         # Sources of like length share a batch, since their outputs end at about the same step.
         order = np.argsort(sources.lengths, kind="stable")
         limits = np.broadcast_to(limits, count)[order]
         ordered = sources.select(order)
-        shapes = self._shapes(ordered, search, int(limits.max()))
+        shapes = self._shapes(ordered, search, int(limits.max()), len(transitions))
         decoder = self._largest.run(shapes, lambda x: self._decoders.get(x, partial(_Decoder, network, x)))
+        decoder.constrain(transitions, search.end_id)
         batch = decoder.shape.source
         tables = resident_tables(network, [ordered], even=False)
-        streams = mix_bits(np.random.SeedSequence(seed).generate_state(1), order)
+        streams = mix_bits(np.random.SeedSequence(seed).generate_state(1), first_place + order)
         scalars = {
             "token": search.start_id,
             "end": search.end_id,
@@ -160,7 +174,7 @@ class Generator:
             outputs += decoder.run(tables, scalars | bounds, limits[first:stop], streams[first:stop])
         return [outputs[place] for place in np.argsort(order)]
 
-    def _shapes(self, sources: Flat, search: Search, limit: int) -> list[DecodingShape]:
+    def _shapes(self, sources: Flat, search: Search, limit: int, states: int) -> list[DecodingShape]:
         """The shape that suits these sources, and then ever smaller ones.
 
         Each size is rounded up to one of a few, because every new shape compiles three programs.
@@ -174,7 +188,21 @@ class Generator:
         )
         count = min(_next_power_of_four(len(sources.lengths)), next_power_of_two(most_rows // beam))
         batches = [BatchShape(x, (max(longest, _TOKENS_PER_SOURCE * x),), (longest,)) for x in halvings(count)]
-        return [DecodingShape(batch, beam, length, bool(search.temperature), search.filtered) for batch in batches]
+        sampled = bool(search.temperature)
+        return [DecodingShape(batch, beam, length, sampled, search.filtered, states) for batch in batches]
+
+
+def _as_transitions(given: Any, vocabulary: int) -> NDArray[np.int32]:
+    """With none given, one state that allows every token."""
+    if given is None:
+        return np.zeros((1, vocabulary), np.int32)
+    table = as_array(given, "transitions")
+    if table.ndim != 2 or table.shape[1] != vocabulary or not len(table) or table.dtype.kind not in "iu":
+        raise InputError(
+            f"transitions must be integers of shape (states, {vocabulary}), got {table.dtype} {table.shape}."
+        )
+    require_within(table, "transitions", f"states from 0 to {len(table) - 1}, or -1", -1, len(table) - 1)
+    return table.astype(np.int32, copy=False)
 
 
 def _next_power_of_four(size: int) -> int:
