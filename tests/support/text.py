@@ -21,6 +21,16 @@ TINY = {"width": 16, "heads": 2, "layers": 1, "feed_forward": 16, "random_state"
 UNLIKE_DATES = ["1-abc"] * 40  # training on dates first makes these targets likelier, and then less likely
 
 
+class Trickle(io.BytesIO):
+    """A pipe whose bytes come three at a time."""
+
+    def seekable(self):
+        return False
+
+    def read1(self, size):
+        return self.read(3)
+
+
 @pytest.fixture
 def hotloop(capsys, monkeypatch, tmp_path):
     """Runs a command in `tmp_path`, and returns its exit status, its output and its messages."""
@@ -28,7 +38,7 @@ def hotloop(capsys, monkeypatch, tmp_path):
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["hotloop", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin))
         with pytest.raises(SystemExit) as ended:
             main()
         return ended.value.code or 0, *capsys.readouterr()

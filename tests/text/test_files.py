@@ -3,11 +3,13 @@
 import csv
 import gzip
 import io
+import sys
 
 import pytest
 
 from hotloop.errors import FileError, InputError
-from hotloop.text.files import read_lines, read_pairs
+from hotloop.text.files import arriving_lines, read_lines, read_pairs
+from tests.support.text import Trickle
 
 PAIRS = [("Ein Hund läuft.", "A dog runs."), ('Er ruft: "Größer!"', 'He calls, "Bigger!"'), ("Ja, gut.", "Yes, fine.")]
 CLEAN = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
@@ -128,3 +130,19 @@ def test_a_file_that_cannot_be_read_is_named(saved, tmp_path):
             read_lines(path)
     with pytest.raises(InputError, match="'klingon' is not a text encoding"):
         read_lines(saved(CLEAN), "klingon")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_a_pipe_gives_the_lines_of_a_file_wherever_its_bytes_are_divided(text, encoding, saved, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle(text.encode(encoding))))
+    assert read_lines(None, encoding) == read_lines(saved(text))
+
+
+def test_a_file_is_one_part_and_a_pipes_lines_come_before_its_error(saved, monkeypatch):
+    assert list(arriving_lines(saved("one\ntwo\nthree"))) == [["one", "two", "three"]]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle(b"one\ntwo\nthr\xe9e\n")))
+    parts = arriving_lines(None)
+    assert [next(parts), next(parts)] == [["one"], ["two"]]
+    with pytest.raises(InputError, match="Standard input is not utf-8 text, at line 3"):
+        next(parts)

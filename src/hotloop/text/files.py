@@ -6,8 +6,11 @@ import re
 import sys
 import warnings
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import chain
+from typing import Any
 
 from hotloop.distributed import world
 from hotloop.errors import FileError, InputError
@@ -15,6 +18,7 @@ from hotloop.errors import FileError, InputError
 Path = str | os.PathLike[str]
 
 _STANDARD_INPUT = ("-", "/dev/stdin")
+_BLOCK_BYTES = 1 << 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _COLUMN_NAME = re.compile(
     r"(?i:(source|target|src|tgt|trg|input|output|original|translation|text|sentence)([ _]?(text|sentence|[12]))?"
@@ -31,35 +35,68 @@ class Pairs:
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     """The lines of a file, which is gzipped if its name ends in .gz, or with None or "-", of standard input."""
-    path = None if path is None or os.fspath(path) in _STANDARD_INPUT else path
-    name = "Standard input" if path is None else os.fspath(path)
+    return list(chain.from_iterable(arriving_lines(path, encoding)))
+
+
+def arriving_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
+    """The same lines in parts. A file is one part, and a pipe gives the whole lines that have come so far."""
+    path = None if path is None or os.fspath(path) in _STANDARD_INPUT else os.fspath(path)
+    name = "Standard input" if path is None else path
     try:
-        if path is None:
-            contents = _standard_input()
-        else:
-            with gzip.open(path) if name.lower().endswith(".gz") else open(path, "rb") as stream:
-                contents = stream.read()
+        divisible = b"\n".decode(encoding, "ignore") == "\n"  # in UTF-16, that byte need not end a line
+    except LookupError:
+        raise InputError(f"{encoding!r} is not a text encoding. Some are utf-8, utf-16 and cp1252.") from None
+    count = 0
+    try:
+        for part in _standard_input_parts(divisible) if path is None else _file_parts(path, divisible):
+            lines = _lines(part, encoding, name, count)
+            count += len(lines)
+            yield lines
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _file_parts(path: str, divisible: bool) -> Iterator[bytes]:
+    with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
+        yield from _parts(stream, divisible)
+
+
+def _standard_input_parts(divisible: bool) -> Iterator[bytes]:
+    """A launcher gives it to rank 0 alone, and any other rank would wait on its own for ever."""
+    group = world()
+    parts = _parts(BytesIO() if group.rank or sys.stdin is None else sys.stdin.buffer, divisible)
+    while (part := group.broadcast_object(next(parts, None))) is not None:
+        yield part
+
+
+def _parts(stream: Any, divisible: bool) -> Iterator[bytes]:
+    """Each part but the last ends with a line. A file stays whole, as lines of like length then share a batch."""
+    is_file = stream.seekable() and not stream.isatty()
+    if is_file or not divisible:
+        yield stream.read()
+        return
+    waiting = bytearray()
+    while block := stream.read1(_BLOCK_BYTES):  # it waits only until there is something to read
+        waiting += block
+        if b"\n" in block:
+            lines, line_end, waiting = waiting.rpartition(b"\n")
+            yield bytes(lines + line_end)
+    yield bytes(waiting)
+
+
+def _lines(contents: bytes, encoding: str, name: str, lines_before: int) -> list[str]:
     advice = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
         text = contents.decode(encoding).replace("\ufeff", "")  # files that were joined have several byte-order marks
-    except LookupError:
-        raise InputError(f"{encoding!r} is not a text encoding. Some are utf-8, utf-16 and cp1252.") from None
     except UnicodeDecodeError as error:
-        line = contents.count(b"\n", 0, error.start) + 1
+        line = lines_before + contents.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name} is not {encoding} text, at line {line:,}. {advice}") from None
     if "\0" in text:
         raise InputError(f"{name} is not {encoding} text: it holds zero bytes. {advice}")
     # Not splitlines, which also breaks at characters that may stand inside a sentence, and so misaligns two files.
-    lines = text.replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
+    line_end = "\n" if lines_before or "\n" in text else "\r"
+    lines = text.replace("\r\n", "\n").split(line_end)
     return lines if lines[-1] else lines[:-1]
-
-
-def _standard_input() -> bytes:
-    """A launcher gives it to rank 0 alone, and any other rank would wait on its own for ever."""
-    group = world()
-    return group.broadcast_object(b"" if group.rank or sys.stdin is None else sys.stdin.buffer.read())
 
 
 def read_pairs(
