@@ -3,10 +3,12 @@
 Both graphs come from the model's own trace. Its matrices have a row for each place of each sentence, padding included.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tokenizers import Regex, Tokenizer, normalizers
 
 from hotloop import nn
 from hotloop.engine.inference.cut import cut_at_source
@@ -16,7 +18,8 @@ from hotloop.ops import Tensor
 from hotloop.ops.attention import Pattern
 from hotloop.ops.memory import buffer, name_of
 from hotloop.storage.atomic import replacing
-from hotloop.text.translator import Fitted
+from hotloop.text.subwords import normalizing_steps
+from hotloop.text.translation import Fitted
 
 _SOURCE, _TARGET = Rows(4, "source"), Rows(2, "target")
 
@@ -37,9 +40,18 @@ def export_translator(fitted: Fitted, paths: dict[str, Path]) -> None:
         "max_length": str(fitted.max_length),
     }
     _encoder(list(memories.values()), weights).save(paths["encoder"], metadata)
-    _decoder(logits, list(memories), weights).save(paths["decoder"], metadata)
+    transitions = json.dumps(fitted.subwords.transitions.tolist(), separators=(",", ":"))
+    _decoder(logits, list(memories), weights).save(paths["decoder"], metadata | {"transitions": transitions})
     with replacing(paths["tokenizer"]) as draft:
-        draft.write_text(fitted.subwords.tokenizer.to_str(), "utf-8")
+        draft.write_text(_source_tokenizer(fitted).to_str(), "utf-8")
+
+
+def _source_tokenizer(fitted: Fitted) -> Tokenizer:
+    """The model's tokenizer, which first makes a source's spaces plain."""
+    tokenizer = Tokenizer.from_str(fitted.subwords.tokenizer.to_str())
+    spacing = [normalizers.Replace(Regex(pattern), plain) for pattern, plain in fitted.spacing.replacements()]
+    tokenizer.normalizer = normalizers.Sequence([*spacing, *normalizing_steps()])
+    return tokenizer
 
 
 def _traced(model: nn.Layer) -> Tensor:

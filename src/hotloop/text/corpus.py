@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from hotloop.data.sequences import Flat
 from hotloop.errors import InputError
 from hotloop.text.files import Pairs
 from hotloop.text.recipe import Settings, vocabulary_size
-from hotloop.text.subwords import Subwords, as_lines
+from hotloop.text.spacing import Spacing
+from hotloop.text.subwords import Subwords, as_lines, merges_to_spell
 
 _MOST_PAIRS_FOR_VOCABULARY = 1_000_000
 # A line with more characters than this for each token allowed is cut before it is split: it is too long already.
@@ -20,12 +22,16 @@ _CHARACTERS_PER_TOKEN = 64
 
 @dataclass(frozen=True)
 class Corpus:
-    """`inputs` and `labels` are the X and y of a Trainer. `empty` and `too_long` count the pairs left out."""
+    """`inputs` and `labels` are the X and y of a Trainer. `empty` and `too_long` count the pairs left out.
+
+    longest_source: in characters.
+    """
 
     inputs: tuple[Flat, Flat]
     labels: Flat
     empty: int
     too_long: int
+    longest_source: int
 
     @property
     def pairs(self) -> int:
@@ -49,17 +55,28 @@ def as_pairs(sources: Any, targets: Any, purpose: str = "") -> Pairs:
     return pairs
 
 
-def learn_subwords(pairs: Pairs, settings: Settings) -> Subwords:
+def respaced(pairs: Pairs, spacing: Spacing) -> Pairs:
+    """The targets stay as they are, since the model should write a no-break space where they have one."""
+    return Pairs(spacing.apply(pairs.sources), pairs.targets)
+
+
+def learn_subwords(pairs: Pairs, settings: Settings, room_for_script: bool) -> Subwords:
     """One vocabulary for both sides, from an even sample of the pairs."""
     stride = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1
     longest = settings.max_length * _CHARACTERS_PER_TOKEN
     sample = (line.strip() for side in (pairs.sources, pairs.targets) for line in side[::stride])
     lines = [line for line in sample if len(line) <= longest]
-    return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines))))
+    script_merges = merges_to_spell(lines) if room_for_script else 0
+    return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines)), script_merges))
 
 
 def encode(subwords: Subwords, lines: list[str], max_length: int) -> Flat:
     return subwords.encode([line.strip()[: (max_length + 1) * _CHARACTERS_PER_TOKEN] for line in lines])
+
+
+def characters_in(line: str) -> int:
+    """As the tokenizer sees them: a letter and its accent are one, however they were typed."""
+    return len(normalize("NFC", line))
 
 
 def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -> Corpus:
@@ -73,7 +90,8 @@ def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -
         raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
     sources, targets = (side.select(kept) for side in sides)
     inputs = subwords.closed(sources), subwords.opened(targets)
-    return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()))
+    longest_source = max(characters_in(pairs.sources[place]) for place in kept)
+    return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()), longest_source)
 
 
 def filled(pairs: Pairs, purpose: str) -> tuple[NDArray[np.bool_], int]:
@@ -89,8 +107,8 @@ def _report(skipped: NDArray[np.bool_], purpose: str, reason: str) -> None:
         warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=4)
 
 
-def line_numbers(marked: NDArray[np.bool_], most: int = 10) -> str:
+def line_numbers(marked: NDArray[np.bool_], lines_before: int = 0, most: int = 10) -> str:
     """The first few marked places, counted from 1."""
-    numbers = np.flatnonzero(marked) + 1
+    numbers = lines_before + np.flatnonzero(marked) + 1
     more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
     return f"{'line' if len(numbers) == 1 else 'lines'} {', '.join(map(str, numbers[:most]))}{more}"

@@ -76,11 +76,17 @@ class Recipe:
         return {name: getattr(self.model, name) for name in shape} | course
 
 
-def vocabulary_size(settings: Settings, characters: int) -> int:
-    """It grows with the root of the text's size, so that even a rare token is met often enough to be learned."""
+def vocabulary_size(settings: Settings, characters: int, script_merges: int = 0) -> int:
+    """It grows with the root of the text's size, so that even a rare token is met often enough to be learned.
+
+    script_merges: those that only put characters together. A script with hundreds of characters gets room for twice
+        as many, since the merges of frequent words come in between.
+    """
     if settings.vocab_size:  # the tokenizer reserves memory for all that it is asked for
         return min(settings.vocab_size, SMALLEST_VOCABULARY + 4 * characters)
-    return min(32, max(1, round(math.sqrt(characters) / 250))) * 1000
+    for_words = min(32, max(1, round(math.sqrt(characters) / 250))) * 1000
+    for_script = 2 * script_merges // 1000 * 1000
+    return for_words + for_script
 
 
 def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> Recipe:

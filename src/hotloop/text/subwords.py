@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +13,23 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from hotloop.data.sequences import Flat
 from hotloop.errors import InputError
+from hotloop.text import utf8
 
 SMALLEST_VOCABULARY = 257  # each byte, and the boundary
 _LINES_AT_ONCE = 1 << 16
+# A token is spelled with a letter for each byte. The printable bytes are their own letters, and the rest come after.
+_LETTERS = sorted(pre_tokenizers.ByteLevel.alphabet())
+_BYTE_OF_LETTER = dict(zip(map(ord, _LETTERS), sorted(range(256), key=lambda x: chr(x) not in _LETTERS), strict=True))
+
+
+def normalizing_steps() -> list[normalizers.Normalizer]:
+    """With a space before it, the first word has the same tokens as it has anywhere else."""
+    return [normalizers.NFC(), normalizers.Strip(), normalizers.Prepend(" ")]
 
 
 def _tokenizer(model: models.BPE) -> Tokenizer:
     tokenizer = Tokenizer(model)
-    # With a space before it, the first word has the same tokens as it has anywhere else.
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Strip(), normalizers.Prepend(" ")])
+    tokenizer.normalizer = normalizers.Sequence(normalizing_steps())
     # Digits stay apart, since a model learns to copy ten tokens far sooner than a thousand.
     digits = pre_tokenizers.Digits(individual_digits=True)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([digits, pre_tokenizers.ByteLevel(add_prefix_space=False)])
@@ -35,10 +45,11 @@ class Subwords:
 
     def __init__(self, merges: Iterable[Sequence[str]]) -> None:
         self.merges = [(left, right) for left, right in merges]
-        tokens = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, self.merges)])
+        tokens = dict.fromkeys([*_LETTERS, *map("".join, self.merges)])
         if not all(part in tokens for merge in self.merges for part in merge):
             raise InputError("its vocabulary merges tokens that it does not have.")
         self.tokenizer = _tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, self.merges))
+        self._bytes = [token.translate(_BYTE_OF_LETTER).encode("latin-1") for token in tokens]
         self.boundary = len(tokens)
         self.size = len(tokens) + 1
 
@@ -46,9 +57,8 @@ class Subwords:
     def learn(cls, lines: Iterable[str], size: int) -> "Subwords":
         """A vocabulary of at most `size`. It is smaller if no more pairs of tokens occur twice."""
         tokenizer = _tokenizer(models.BPE())
-        alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(
-            vocab_size=size - 1, min_frequency=2, initial_alphabet=alphabet, show_progress=False
+            vocab_size=size - 1, min_frequency=2, initial_alphabet=_LETTERS, show_progress=False
         )
         tokenizer.train_from_iterator(lines, trainer)
         return cls(json.loads(tokenizer.to_str())["model"]["merges"])
@@ -63,7 +73,23 @@ class Subwords:
         return Flat(np.concatenate(values), lengths, False)
 
     def decode(self, sequences: Iterable[NDArray[Any]]) -> list[str]:
-        return [line.strip() for line in self.tokenizer.decode_batch([ids.tolist() for ids in sequences])]
+        """A last character that a limit on the length has cut in two is left out."""
+        lines = (b"".join(self._bytes[token] for token in ids.tolist()) for ids in sequences)
+        return [line.decode(errors="ignore").strip() for line in lines]
+
+    @cached_property
+    def transitions(self) -> NDArray[np.int32]:
+        """The automaton for `Trainer.generate` that allows only whole characters, as a token may be part of one."""
+        spellings = [*self._bytes, b"\n"]  # the boundary may come wherever a line may end
+        return np.array([utf8.states_after(spelling) for spelling in spellings], np.int32).T.copy()
+
+    def has_learned(self, character: str) -> bool:
+        """Whether a merge has joined its bytes."""
+        return character.encode() in self._merged_bytes
+
+    @cached_property
+    def _merged_bytes(self) -> bytes:
+        return b"\n".join(self._bytes[len(_LETTERS) :])
 
     def opened(self, sentences: Flat) -> Flat:
         """With the boundary before each sentence, as the decoder reads a target."""
@@ -72,6 +98,16 @@ class Subwords:
     def closed(self, sentences: Flat) -> Flat:
         """With the boundary after each sentence, as the encoder reads a source and the decoder writes a target."""
         return Flat(np.insert(sentences.values, sentences.offsets[1:], self.boundary), sentences.lengths + 1, False)
+
+
+def merges_to_spell(lines: Iterable[str]) -> int:
+    """How many merges it takes to make one token of each different character."""
+    characters: set[str] = set()
+    for line in lines:
+        if not line.isascii():
+            characters.update(normalize("NFC", line))
+    spellings = [character.encode() for character in characters]
+    return len({spelling[:length] for spelling in spellings for length in range(2, len(spelling) + 1)})
 
 
 def as_lines(texts: Any, name: str) -> list[str]:

@@ -9,10 +9,29 @@ import numpy as np
 
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import BestEpoch
+from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.errors import DivergedError
+from hotloop.storage.atomic import PathLike
+from hotloop.storage.model_file import interpreting
 from hotloop.text.corpus import Corpus
 
 _ADVICE = "Lower the learning rate."
+
+
+def began_in_format_1(checkpoint: PathLike | None) -> bool:
+    """Such a run left its sources' spaces alone, and gave a large script no room. Only the same tokens resume it."""
+    file = open_checkpoint(checkpoint)
+    with interpreting(file.path):
+        return bool((file.header["callback"] or {}).get("began_in_format_1", True))
+
+
+class _BestEpochOfText(BestEpoch):
+    """Also notes in each checkpoint how the run's text was prepared."""
+
+    in_format_1 = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"began_in_format_1": self.in_format_1}
 
 
 def train(
@@ -23,6 +42,7 @@ def train(
     *,
     on_epoch: Any,
     verbose: bool,
+    in_format_1: bool,
     **options: Any,
 ) -> dict[str, Any]:
     """`options` are for `Trainer.fit`. Returns the run's part of `Translator.summary_`."""
@@ -31,7 +51,8 @@ def train(
     if validation is not None:
         validation_loss = partial(trainer.mean_loss, validation.inputs, validation.labels)
         fingerprint = [zlib.crc32(side.values.tobytes()) for side in validation.inputs]
-    best = BestEpoch(trainer, validation_loss, on_epoch, fingerprint=fingerprint, verbose=verbose)
+    best = _BestEpochOfText(trainer, validation_loss, on_epoch, fingerprint=fingerprint, verbose=verbose)
+    best.in_format_1 = in_format_1
     try:
         history = trainer.fit(corpus.inputs, corpus.labels, epochs, on_epoch=best, verbose=verbose, **options)
     except DivergedError as error:  # the rest of a Trainer's advice is of settings that a translator lacks

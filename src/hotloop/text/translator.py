@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
@@ -18,24 +17,17 @@ from hotloop.errors import InputError, require_integer
 from hotloop.nn.description import describe
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
-from hotloop.text.corpus import as_pairs, corpus_of, encode, filled, learn_subwords, line_numbers
+from hotloop.text.corpus import as_pairs, corpus_of, filled, learn_subwords, respaced
 from hotloop.text.recipe import LONGEST_LINE, Settings, recipe_for
+from hotloop.text.scores import USUAL_TOKENIZER, bleu_metric, score, tokenizer_for
+from hotloop.text.spacing import Spacing
 from hotloop.text.subwords import Subwords, as_lines
-from hotloop.text.training import train
+from hotloop.text.training import began_in_format_1, train
+from hotloop.text.translation import Fitted, Translation
 
 
 class NotFittedError(InputError, AttributeError):
     """A translator was used before `fit`."""
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A translation has at most `slack` tokens more than twice its source's, and at most `max_length`."""
-
-    trainer: Trainer
-    subwords: Subwords
-    slack: int
-    max_length: int
 
 
 class Translator:
@@ -116,7 +108,15 @@ class Translator:
             raise InputError("validation must be two lists of strings: (sources, targets).")
         pairs = as_pairs(sources, targets)
         held_out = as_pairs(*validation, "validation ") if validation else None
-        subwords = learn_subwords(pairs, settings)
+        in_format_1 = bool(resume) and began_in_format_1(checkpoint)
+        if in_format_1:
+            subwords = learn_subwords(pairs, settings, room_for_script=False)
+            spacing = Spacing.for_format_1(subwords)
+        else:
+            spacing = Spacing.learn(pairs.sources)
+            pairs = respaced(pairs, spacing)
+            held_out = respaced(held_out, spacing) if held_out else None
+            subwords = learn_subwords(pairs, settings, room_for_script=True)
         limit = settings.max_length
         corpus = corpus_of(pairs, subwords, limit, "training")
         validation_corpus = corpus_of(held_out, subwords, limit, "validation") if held_out else None
@@ -134,11 +134,18 @@ class Translator:
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
         course = train(
-            trainer, corpus, validation_corpus, recipe.epochs, on_epoch=on_epoch, verbose=self._verbose, **run
+            trainer,
+            corpus,
+            validation_corpus,
+            recipe.epochs,
+            on_epoch=on_epoch,
+            verbose=self._verbose,
+            in_format_1=in_format_1,
+            **run,
         )
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
         self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
-        self._fitted = Fitted(trainer, subwords, corpus.slack, limit)
+        self._fitted = Fitted(trainer, subwords, spacing, corpus.slack, limit, corpus.longest_source)
         return self
 
     def translate(
@@ -154,62 +161,47 @@ class Translator:
     ) -> list[str]:
         """A line for each source, and an empty one for an empty source.
 
-        sources: lines of text. Only the first `max_length` tokens of each are translated.
+        sources: lines of text. Only the first `max_length` tokens of each are translated. One that is cut, or
+            is far longer than any in training, gets a warning.
         beam: the hypotheses kept. 1 is greedy. By default 4, or 1 when sampling.
         length_penalty: hypotheses are ranked by log probability over `length ** length_penalty`.
         temperature: above 0, samples in place of searching.
         top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
         seed: with a line's place among the non-empty ones, decides its sample. None draws one.
         """
-        if beam is None:
-            beam = 1 if temperature else 4
-        fitted = self.fitted_
-        subwords, limit = fitted.subwords, fitted.max_length
-        encoded = encode(subwords, as_lines(sources, "sources"), limit)
-        if encoded.longest > limit:
-            lines = line_numbers(encoded.lengths > limit)
-            warnings.warn(f"Only the first {limit} tokens are translated of {lines}.", stacklevel=2)
-        places = np.flatnonzero(encoded.lengths)
-        inputs = subwords.closed(encoded.select(places, limit))
-        outputs = fitted.trainer.generate(
-            inputs,
-            start_id=subwords.boundary,
-            end_id=subwords.boundary,
-            max_length=np.minimum(2 * inputs.lengths + fitted.slack, limit),
-            beam=beam,
-            length_penalty=length_penalty,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-        )
-        translations = [""] * len(encoded.lengths)
-        for place, text in zip(places, subwords.decode(outputs), strict=True):
-            translations[place] = " ".join(text.splitlines())
-        return translations
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        translation = Translation(self.fitted_, beam=beam, length_penalty=length_penalty, **sampling)
+        return translation(as_lines(sources, "sources"))
 
     def evaluate(
-        self, sources: Iterable[str], targets: Iterable[str], *, beam: int = 4, length_penalty: float = 1.0
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        beam: int = 4,
+        length_penalty: float = 1.0,
+        bleu_tokenizer: str | None = None,
     ) -> dict[str, float]:
-        """sacreBLEU's `bleu` and `chrf` with its default settings, from 0 to 100, and the share that is `exact`.
+        """sacreBLEU's `bleu` and `chrf`, from 0 to 100, and the share of translations that is `exact`.
 
         sources, targets: the lines to translate, and a reference for each. A pair with an empty side is skipped.
         beam, length_penalty: as for `translate`.
+        bleu_tokenizer: sacreBLEU's "13a", "zh", "char", "intl", "none", "ja-mecab" or "ko-mecab". By default "13a",
+            unless the targets' script has no spaces between words. A warning then names the one that is used.
         """
-        from sacrebleu.metrics import BLEU, CHRF
-
-        pairs = as_pairs(sources, targets)
+        pairs = respaced(as_pairs(sources, targets), self.fitted_.spacing)
         scored = np.flatnonzero(filled(pairs, "test")[0])
         if not len(scored):
             raise InputError("There are no pairs with text on both sides to evaluate on.")
+        references = [pairs.targets[place] for place in scored]
+        if bleu_tokenizer is None:
+            bleu_tokenizer = tokenizer_for(references)
+            if bleu_tokenizer != USUAL_TOKENIZER:
+                reason = "the targets' script has no spaces between words"
+                warnings.warn(f"BLEU uses bleu_tokenizer={bleu_tokenizer!r}, since {reason}.", stacklevel=2)
+        bleu = bleu_metric(bleu_tokenizer)
         translations = self.translate(pairs.sources, beam=beam, length_penalty=length_penalty)
-        outputs = [translations[place] for place in scored]
-        references = [normalize("NFC", pairs.targets[place]).strip() for place in scored]
-        return {
-            "bleu": BLEU(force=True).corpus_score(outputs, [references]).score,
-            "chrf": CHRF().corpus_score(outputs, [references]).score,
-            "exact": sum(map(str.__eq__, outputs, references)) / len(scored),
-        }
+        return score([translations[place] for place in scored], references, bleu)
 
     def save(self, path: PathLike) -> None:
         """Writes the vocabulary, the settings and the weights to one file at `path`, which `hl.load` opens."""
@@ -240,7 +232,9 @@ class Translator:
             "random_state": self._seed,
             "model": describe(fitted.trainer.model, nn),
             "merges": fitted.subwords.merges,
+            "kept_spaces": fitted.spacing.kept,
             "slack": fitted.slack,
+            "longest_source": fitted.longest_source,
             "summary": self.summary_,
         }
         return ModelFile("The pickle", "translator", header, grouped("parameter", fitted.trainer.parameters()))
@@ -256,6 +250,9 @@ class Translator:
             model = read_part(header, "model")
             subwords = Subwords(header["merges"])
             seed, slack = header["random_state"], header["slack"]
+            spacing = Spacing(str(header["kept_spaces"])) if "kept_spaces" in header else Spacing.for_format_1(subwords)
+            longest_source = header.get("longest_source")
+            require_integer("its longest_source", longest_source or 1)
             require_integer("its random_state", seed or 0, least=0)
             require_integer("its slack", slack)
             if not isinstance(model, nn.Transformer) or check_weights(model, None, weights) != subwords.size:
@@ -263,7 +260,9 @@ class Translator:
         translator = cls(**asdict(settings), random_state=seed, **placement)
         trainer = Trainer(model, "cross_entropy", seed=0, **translator._placement)
         trainer.set_parameters(weights)
-        translator._fitted = Fitted(trainer.build(), subwords, min(slack, LONGEST_LINE), settings.max_length)
+        translator._fitted = Fitted(
+            trainer.build(), subwords, spacing, min(slack, LONGEST_LINE), settings.max_length, longest_source
+        )
         translator.summary_ = summary
         return translator
 
