@@ -4,16 +4,18 @@ import errno
 import io
 import json
 import os
+import select
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 import hotloop as hl
 from hotloop.cli.demo_translator import synthetic_dates
 from tests.support.runs import python
-from tests.support.text import DATES, ROOT, SAVED, hotloop, write_pairs  # noqa: F401
+from tests.support.text import DATES, ROOT, SAVED, Trickle, hotloop, write_pairs  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("always::UserWarning")
 SOURCES, TARGETS = synthetic_dates(40)
@@ -35,6 +37,7 @@ def in_another_process(*arguments, stdin=b""):
     return subprocess.run(command, input=stdin, env=environment, capture_output=True, check=True).stdout.decode()
 
 
+@pytest.mark.filterwarnings("ignore:BLEU is 0")
 def test_one_file_and_two_files_train_the_same_model(run):
     options = (*SMALL, "--dropout", 0.05, "--learning-rate", 0.01, "--batch-tokens", 64, "--vocab-size", 270, "--json")
     joined = ("pairs.tsv", "--validation", "dates.tsv", "--test", "dates.tsv")
@@ -71,6 +74,28 @@ def test_translate_gives_a_line_for_each_line(run):
     assert run("translate", SAVED, "dates.de", "--beam", 1) == (0, "".join(f"{x}\n" for x in DATES.values()), "")
     assert run("translate", SAVED) == (0, "", "")
     assert run("translate", SAVED, "-", stdin=b"3 May 1999") == (0, "1999-05-03\n", "")
+
+
+def test_translate_answers_each_line_of_a_pipe_before_the_next_is_written():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONUNBUFFERED": ""}
+    command = [sys.executable, "-m", "hotloop", "translate", SAVED]
+    with subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) as process:
+        try:
+            for source, target in (DATES | {"": ""}).items():
+                process.stdin.write(f"{source}\n")
+                assert select.select([process.stdout], [], [], 120)[0], "no answer came"
+                assert process.stdout.readline() == f"{target}\n"
+        finally:
+            process.stdin.close()
+    assert process.returncode == 0
+
+
+def test_a_pipe_gets_the_samples_and_the_line_numbers_of_a_file(run):
+    text = "\n".join([*DATES, "", "März " * 40, *DATES]).encode()
+    command = ("translate", SAVED, "--temperature", 2)
+    status, output, messages = run(*command, stdin=text)
+    assert status == 0 and len(set(output.splitlines())) > 6 and "line 6" in messages
+    assert run(*command, stdin=Trickle(text)) == (status, output, messages)
 
 
 def test_standard_input_reaches_every_rank(run):

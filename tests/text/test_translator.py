@@ -209,6 +209,7 @@ def test_a_wrong_call_is_named_and_leaves_the_model_whole(call, message, saved):
         ({"merges": [["no", "such"]]}, "merges tokens that it does not have"),
         ({"merges": [[1, 2]]}, ""),
         ({"slack": -1}, "its slack"),
+        ({"longest_source": "long"}, "its longest_source"),
         ({"settings": {"max_length": 10**12}}, "max_length is at most"),
         ({"model": {"type": "Transformer", "fields": {"vocab_size": 10**9, "layers": 10**9}}}, "the file has"),
     ],

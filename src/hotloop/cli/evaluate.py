@@ -6,6 +6,7 @@ from typer import Option
 
 from hotloop.cli.options import Data, DayFirst, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
+from hotloop.cli.translate import BleuTokenizer
 
 
 def evaluate(
@@ -24,6 +25,7 @@ def evaluate(
     skip_lines: SkipLines = None,
     day_first: DayFirst = None,
     beam: Annotated[int, Option(metavar="N", min=1, help="The hypotheses that a translator keeps.")] = 4,
+    bleu_tokenizer: BleuTokenizer = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of DATA, such as utf-16 or cp1252.")] = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -37,7 +39,14 @@ def evaluate(
 
         reading = {"encoding": encoding or "utf-8", "header": header}
         metrics = commands.evaluate(
-            model, (data, target), reading=reading, beam=beam, device=device, precision=precision
+            model,
+            (data, target),
+            reading=reading,
+            beam=beam,
+            bleu_tokenizer=bleu_tokenizer,
+            device=device,
+            precision=precision,
+            say=say,
         )
     else:
         from hotloop.tables.commands import predicting

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from hotloop.cli.options import Checkpoint, Device, Header, Json, MaxSeconds, Precision, Resume, TargetLoss
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
-from hotloop.cli.translate import Encoding
+from hotloop.cli.translate import BleuTokenizer, Encoding
 from hotloop.errors import InputError
 
 
@@ -30,6 +30,7 @@ def train_text(
     validation_target: Annotated[Path | None, _file("The targets, if --validation holds sources alone.")] = None,
     test: Annotated[Path | None, _file("Pairs to score the model on.")] = None,
     test_target: Annotated[Path | None, _file("The targets, if --test holds sources alone.")] = None,
+    bleu_tokenizer: BleuTokenizer = None,
     encoding: Encoding = "utf-8",
     header: Header = None,
     width: Annotated[int | None, _size("Of each token's vector.")] = None,
@@ -82,7 +83,9 @@ def train_text(
     }
     reading = {"encoding": encoding, "header": header}
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-    result = commands.train(files, out, reading=reading, settings=settings, run=run, say=say)
+    result = commands.train(
+        files, out, reading=reading, settings=settings, run=run, bleu_tokenizer=bleu_tokenizer, say=say
+    )
     if as_json:
         print_json(result)
     elif result["test"]:

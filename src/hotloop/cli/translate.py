@@ -9,6 +9,9 @@ from hotloop.cli.options import Device, Precision
 from hotloop.cli.terminal import write_lines
 
 Encoding = Annotated[str, Option(metavar="NAME", help="Of the text that is read, such as utf-16 or cp1252.")]
+BleuTokenizer = Annotated[
+    str | None, Option(metavar="NAME", help="sacreBLEU's, such as 13a, zh, char or intl. [default: by the script]")
+]
 
 
 def translate(
@@ -28,10 +31,10 @@ def translate(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Translate text, with a line of UTF-8 out for each line in."""
+    """Translate text, with a line of UTF-8 out for each line in. A pipe's lines are answered as they come."""
     from hotloop.text import commands
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     search = {"beam": beam, "length_penalty": length_penalty, **sampling}
-    lines = commands.translate(model, file, encoding=encoding, search=search, device=device, precision=precision)
-    write_lines(lines)
+    for lines in commands.translate(model, file, encoding=encoding, search=search, device=device, precision=precision):
+        write_lines(lines)

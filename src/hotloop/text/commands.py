@@ -2,13 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hotloop.errors import InputError
 from hotloop.loading import load
 from hotloop.storage.atomic import PathLike, require_writable
-from hotloop.text.files import Pairs, read_lines, read_pairs
+from hotloop.text.files import Pairs, arriving_lines, read_pairs
+from hotloop.text.scores import bleu_metric, tokenizer_for
+from hotloop.text.translation import Translation
 from hotloop.text.translator import Translator
 
 PairFiles = tuple[PathLike, PathLike | None]  # a file of pairs and None, or a file of sources and one of targets
@@ -21,6 +23,7 @@ def train(
     reading: Mapping[str, Any],
     settings: Mapping[str, Any],
     run: Mapping[str, Any],
+    bleu_tokenizer: str | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
     """`files` has the "training" pairs, and may have "validation" and "test".
@@ -39,25 +42,52 @@ def train(
     training = pairs["training"]
     validation, test = pairs.get("validation"), pairs.get("test")
     held_out = (validation.sources, validation.targets) if validation else None
+    bleu_tokenizer = _bleu_tokenizer(bleu_tokenizer, test) if test else None  # a wrong one is refused before training
     translator.fit(training.sources, training.targets, validation=held_out, **run).save(out)
     summary = translator.summary_
     say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
-    metrics = translator.evaluate(test.sources, test.targets) if test else {}
+    metrics = _score(translator, test, say, bleu_tokenizer=bleu_tokenizer) if test else {}
+    scores = {"test": metrics, "bleu_tokenizer": bleu_tokenizer}
     placement = {"device": translator.device, "precision": translator.precision}
-    return {**summary, **placement, "test": metrics, "whole_seconds": time.perf_counter() - began}
+    return {**summary, **placement, **scores, "whole_seconds": time.perf_counter() - began}
 
 
 def translate(
     model: PathLike, path: PathLike | None, *, encoding: str, search: Mapping[str, Any], device: str, precision: str
-) -> list[str]:
-    return _open(model, device, precision).translate(read_lines(path, encoding), **search)
+) -> Iterator[list[str]]:
+    """The translations in parts, each as soon as its lines have come."""
+    translation = Translation(_open(model, device, precision).fitted_, **search)
+    translation([])  # a wrong option is refused before a pipe's first line is waited for
+    return map(translation, arriving_lines(path, encoding))
 
 
 def evaluate(
-    model: PathLike, paths: PairFiles, *, reading: Mapping[str, Any], beam: int, device: str, precision: str
+    model: PathLike,
+    paths: PairFiles,
+    *,
+    reading: Mapping[str, Any],
+    beam: int,
+    bleu_tokenizer: str | None,
+    device: str,
+    precision: str,
+    say: Callable[[str], None],
 ) -> dict[str, float]:
     pairs = _read(paths, reading)
-    return _open(model, device, precision).evaluate(pairs.sources, pairs.targets, beam=beam)
+    bleu_tokenizer = _bleu_tokenizer(bleu_tokenizer, pairs)
+    return _score(_open(model, device, precision), pairs, say, beam=beam, bleu_tokenizer=bleu_tokenizer)
+
+
+def _bleu_tokenizer(given: str | None, pairs: Pairs) -> str:
+    if given is None:
+        return tokenizer_for(pairs.targets)
+    bleu_metric(given)
+    return given
+
+
+def _score(translator: Translator, pairs: Pairs, say: Callable[[str], None], **options: Any) -> dict[str, float]:
+    metrics = translator.evaluate(pairs.sources, pairs.targets, **options)
+    say(f"BLEU uses sacreBLEU's tokenizer {options['bleu_tokenizer']}")
+    return metrics
 
 
 def _read(paths: PairFiles, reading: Mapping[str, Any]) -> Pairs:
