@@ -146,3 +146,8 @@ def test_a_file_is_one_part_and_a_pipes_lines_come_before_its_error(saved, monke
     assert [next(parts), next(parts)] == [["one"], ["two"]]
     with pytest.raises(InputError, match="Standard input is not utf-8 text, at line 3"):
         next(parts)
+
+
+def test_the_warning_of_a_header_says_which_way_it_translates(saved):
+    with pytest.warns(UserWarning, match="column 'target' is translated into column 'source'"):
+        assert filled(read_pairs(saved("target\tsource\n" + CLEAN))) == PAIRS

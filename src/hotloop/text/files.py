@@ -132,7 +132,8 @@ def _header_place(pairs: Pairs, name: str, header: bool | None) -> int | None:
             if header is not None or not are_names:
                 return None
             taken = f"Line {place + 1} of {name} is taken for a header"
-            warnings.warn(f"{taken}: {source}, {target}. If it is a pair, pass --no-header.", stacklevel=3)
+            sides = f"column {source!r} is translated into column {target!r}"  # by order, whatever their names
+            warnings.warn(f"{taken}, and {sides}. If it is a pair, pass --no-header.", stacklevel=3)
             return place
     return None
 
