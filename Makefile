@@ -6,7 +6,7 @@ INSTALL = $(BIN)/python -m pip install --quiet
 # Prints the extra that suits the NVIDIA driver, and nothing where there is none.
 GPU_EXTRA = from hotloop.backends.cuda.discovery import suitable_extra; print(suitable_extra())
 
-.PHONY: demo test kernels lint bench-quick benchmarks-page api-page
+.PHONY: demo test kernels lint bench bench-quick benchmarks-page api-page
 
 demo: $(VENV)/.installed
 	$(BIN)/hotloop demo
@@ -22,6 +22,11 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The six workloads on a GPU. The peers pin their own CUDA libraries, so they get an environment of their own.
+bench:
+	$(MAKE) VENV=$(VENV)-bench $(VENV)-bench/.installed-with-gpu-peers
+	$(VENV)-bench/bin/hotloop bench all --device cuda --runs 5 --out build/bench
 
 # Every engine on small shapes, through the same-work check.
 bench-quick: $(VENV)/.installed-with-peers
@@ -49,4 +54,10 @@ $(VENV)/.installed-for-tests: $(VENV)/.installed
 $(VENV)/.installed-with-peers: $(VENV)/.installed-for-tests
 	$(INSTALL) --editable ".[bench,jax]" \
 		"tensorflow-cpu; platform_machine == 'x86_64'" "tensorflow; platform_machine != 'x86_64'"
+	touch $@
+
+$(VENV)/.installed-with-gpu-peers: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	extra=$$($(BIN)/python -c '$(GPU_EXTRA)') && \
+		$(INSTALL) --editable ".[peers-$${extra:?there is no GPU that hotloop can use. make bench-quick needs none}]"
 	touch $@
