@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from hotloop.bench.engines.engine import ENGINES
 from hotloop.cli import main
+from tests.bench.checking import Trial
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,9 +35,28 @@ def bench(monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
+def trial(tmp_path, monkeypatch):
+    """Warms an engine up in this process, and skips the test if it is not installed."""
+    monkeypatch.setenv("CUPY_ACCELERATORS", "")  # restores what the reference sets
+
+    def prepare(workload, engine="hotloop", precision="fp32"):
+        if absence := ENGINES[engine].absence():
+            pytest.skip(absence)
+        return Trial(workload, engine, precision, tmp_path / "data")
+
+    return prepare
+
+
+@pytest.fixture
 def format1():
     """A result in the first format. It is a real run's, cut down and given round times, and is never regenerated."""
     return Path(__file__).parent / "fixtures" / "format1.json"
+
+
+@pytest.fixture
+def format2():
+    """A result in the second format, as a quick run wrote it. It is never regenerated."""
+    return Path(__file__).parent / "fixtures" / "format2.json"
 
 
 @pytest.fixture

@@ -35,6 +35,17 @@ class NeverUpdates(Hotloop):
         self.trainer.learning_rate = 1e-30
 
 
+class FitsATenth(Hotloop):
+    def fit(self, samples, epochs, after_epoch):
+        super().fit(samples // 10, epochs, after_epoch)
+
+
+class ShowsItsCaches(Hotloop):
+    def start(self, weights, seed):
+        folders = [Path(os.environ[name]) for name in ("HOTLOOP_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
+        raise UnavailableError(f"{sum(folder.exists() for folder in folders)} caches were there")
+
+
 class Hangs(Hotloop):
     """Starts a process of its own, as a compiler would, and leaves both process numbers in the file HANGING."""
 

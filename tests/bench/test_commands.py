@@ -1,12 +1,15 @@
 """`hotloop bench` as a user runs it, with hotloop as the only engine."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from hotloop.bench import experiments
+from hotloop.bench.measuring.runner import Run
 from hotloop.bench.options import typed_command
 
 SINGLE_PROCESS = "--quick --engines hotloop --json"
@@ -17,7 +20,7 @@ def test_json_prints_the_result_file(bench, monkeypatch):
     status, output, _ = bench(f"all --workloads dense-infer,transformer-train --runs 3 {SINGLE_PROCESS}")
     (file,) = Path("benchmarks/results").iterdir()
     result = json.loads(output)
-    assert (status, result["commit"], result["format_version"]) == (0, "abc123", 1)
+    assert (status, result["commit"], result["format_version"]) == (0, "abc123", 2)
     assert result == json.loads(file.read_text())
     assert [(cell["status"], len(cell["times_us"])) for cell in result["cells"]] == [("ok", 3)] * 2
     assert result["cells"][1]["tokens_per_s"] == pytest.approx(1e6 * 8 * 32 / result["cells"][1]["step_us"], rel=1e-4)
@@ -60,6 +63,23 @@ def test_startup_measures_an_empty_and_a_warm_cache(bench):
     ]
     assert all(0 < row["steps_s"] < row["fit_s"] for row in rows[2:])
     assert "One row, µs" in bench("report", *Path("benchmarks/results").iterdir())[1]
+
+
+def test_the_shapes_are_timed_against_jax_and_both_tuned_pytorches(bench, monkeypatch):
+    monkeypatch.setattr(Run, "execute", lambda run: run)
+    result = json.loads(bench("shapes --workloads small-batch --json")[1])
+    assert [cell["engine"] for cell in result["cells"]] == ["hotloop", "torch-tuned", "torch-max", "jax"]
+    assert "max-autotune" in result["engines"]["torch-max"]
+
+
+@pytest.mark.parametrize("cuda", ["cuda12", "cuda13"])
+def test_the_reruns_extra_builds_hotloop_and_jax_for_one_cuda(cuda):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needs = {need.name: need for need in map(Requirement, extras[f"peers-{cuda}"])}
+    assert {cuda, "bench", "jax"} <= needs["hotloop"].extras <= extras.keys()
+    assert needs["jax"].extras == {cuda}
+    assert needs["torch"].specifier.contains("2.11.0") == (cuda == "cuda13")
 
 
 def test_profile_prints_a_table_for_each_workload(bench):

@@ -50,7 +50,7 @@ def typed_command(arguments: Sequence[str]) -> str:
     """As it was typed, less the folders of the results and of the data, which mean nothing on another machine."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     kept = [
-        Path(word).name if flag in ("--train", "--test") else word
+        Path(word).name if flag in ("--train", "--validation", "--test") else word
         for flag, word in zip(["", *words], words, strict=False)
         if "--out" not in (flag, word)
     ]

@@ -17,7 +17,7 @@ Result: TypeAlias = dict[str, Any]
 Cell: TypeAlias = dict[str, Any]
 
 FORMAT = "hotloop-bench"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in format 1 the timed passes were not checked, so a cell holds too little to be judged again
 
 # Only an "ok" cell has `step_us`. The others keep their raw times, if they got that far.
 STATUS_WORDS = {
@@ -105,6 +105,17 @@ def read(path: Path) -> Result:
 
 def key_of(cell: Cell) -> tuple[str, str, str]:
     return cell["workload"], cell["precision"], cell["engine"]
+
+
+def add_rates(result: Result) -> None:
+    """Gives each cell the rates that follow from its step time, or none if it does not count."""
+    for cell in result["cells"]:
+        workload = result["workloads"][cell["workload"]]
+        rate = cell["step_us"] and 1e6 * workload["batch"] / cell["step_us"]
+        tokens, ceiling = workload["tokens_per_sample"], result["product_flops"].get(cell["precision"])
+        cell["samples_per_s"] = rate
+        cell["tokens_per_s"] = rate and tokens and rate * tokens
+        cell["product_share"] = rate and ceiling and rate * workload["operations_per_sample"] / ceiling
 
 
 def device_name(result: Result) -> str:

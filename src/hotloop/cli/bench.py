@@ -21,7 +21,9 @@ app = Typer(
 RESULTS = Path("benchmarks/results")
 TIMEOUT = 600.0
 
-Engines = Annotated[str, Option(metavar="NAME,...", help="Of hotloop, torch-tuned, jax, tensorflow and torch-eager.")]
+Engines = Annotated[
+    str, Option(metavar="NAME,...", help="Of hotloop, torch-tuned, torch-max, jax, tensorflow and torch-eager.")
+]
 Precision = Annotated[str, Option(metavar="bf16|fp32|both|auto", help="auto is bf16. A CPU has only fp32.")]
 Workloads = Annotated[str | None, Option(metavar="NAME,...", help="Only these workloads.")]
 Passes = Annotated[int | None, Option(help="Timed passes of each cell. [default: 5, and 9 for transformer-train]")]
@@ -74,7 +76,7 @@ def higgs(
     runs: Seeds = 1,
     min_auc: Annotated[float | None, Option(help="Fail a cell whose held-out AUC ends below this.")] = None,
     max_loss: MaxLoss = None,
-    target_auc: Annotated[float | None, Option(help="Report the time to this held-out AUC.")] = None,
+    target_auc: Annotated[float | None, Option(help="Report the time to this held-out AUC, from empty caches.")] = None,
     engines: Engines = "all",
     precision: Precision = "both",
     device: Device = "auto",
@@ -161,7 +163,7 @@ def sweep(
 def shapes(
     workloads: Workloads = None,
     runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
-    engines: Engines = "hotloop,torch-tuned",
+    engines: Engines = "hotloop,torch-tuned,torch-max,jax",
     precision: Precision = "both",
     device: Device = "auto",
     quick: Quick = False,
@@ -240,10 +242,9 @@ def report(
 @app.command()
 def compare(a: Annotated[Path, Argument(metavar="A")], b: Annotated[Path, Argument(metavar="B")]) -> None:
     """Show which changes from result A to B exceed the noise."""
-    from hotloop.bench import results
     from hotloop.bench.reporting import report
 
-    print(report.compare(results.read(a), results.read(b)))
+    print(report.compare(report.load(a), report.load(b)))
 
 
 def _execute(run: "Recording", as_json: bool) -> None:

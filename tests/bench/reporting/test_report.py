@@ -10,6 +10,7 @@ import pytest
 
 from hotloop.bench import results
 from hotloop.bench.reporting import report, tables
+from hotloop.bench.workloads.catalog import STANDARD
 from hotloop.errors import FileError
 
 ROOT = Path(__file__).parents[3]
@@ -34,6 +35,50 @@ def test_only_a_checked_tuned_peer_is_a_yardstick(result):
     assert tables.lead(cells) == (3, cells["torch-tuned"])
     del cells["torch-tuned"]
     assert tables.lead(cells) is None
+
+
+def test_a_ratio_names_the_tuned_peers_that_it_lacks(format1, result):
+    assert "faster than jax; without tensorflow " in report.summary(results.read(format1))
+    result["workloads"]["higgs-train"]["tuned_peers"] = ["torch-tuned", "torch-max", "jax"]
+    cell_of(result, "higgs-train", "torch-tuned")["status"] = "mismatch"
+    assert "faster than jax; without torch-tuned, torch-max " in report.summary(result)
+    result["workloads"]["higgs-train"]["tuned_peers"] = ["jax"]
+    assert re.search(r"faster than jax +\|", report.summary(result))
+
+
+def test_the_first_format_says_that_its_timed_passes_were_not_checked(format1, format2):
+    assert report.load(format1) == results.read(format1)
+    assert "did not check its timed passes" in report.summary(report.load(format1))
+    assert "did not check" not in report.summary(report.load(format2))
+
+
+def test_the_second_format_is_read_and_says_what_was_tried(format2):
+    result = report.load(format2)
+    assert {cell["status"] for cell in result["cells"]} == {"ok"}
+    assert all(part in report.summary(result) for part in ("Adam compiled by Inductor", "Last timed outputs"))
+
+
+def test_a_report_judges_each_cell_again_from_its_measurements(format2, tmp_path):
+    result = results.read(format2)
+    cell_of(result, "higgs-train", "jax")["runs"][0]["updates"] -= 1
+    refused = {"status": "mismatch", "reason": "by other bounds", "step_us": None, "samples_per_s": None}
+    cell_of(result, "dense-infer", "jax").update(refused)
+    results.write(result, tmp_path / "result.json")
+
+    judged = report.load(tmp_path / "result.json")
+    short, honest = (cell_of(judged, workload, "jax") for workload in ("higgs-train", "dense-infer"))
+    assert (short["status"], short["step_us"], short["samples_per_s"]) == ("mismatch", None, None)
+    assert "made 79 updates, not 80" in report.summary(judged)
+    assert honest["status"] == "ok"
+    assert honest["samples_per_s"] == pytest.approx(1e6 * 256 / honest["step_us"])
+
+
+def test_a_cell_without_its_counts_is_a_damaged_file(format2, tmp_path):
+    result = results.read(format2)
+    del cell_of(result, "higgs-train", "jax")["runs"]
+    results.write(result, tmp_path / "result.json")
+    with pytest.raises(FileError, match="damaged"):
+        report.load(tmp_path / "result.json")
 
 
 def test_overlapping_passes_are_level(result):
@@ -68,7 +113,7 @@ def test_runs_in_one_second_get_a_file_each(tmp_path):
     [
         (lambda result: json.dumps(result)[:-20], "cut short"),
         (lambda result: "[]", "not a result file"),
-        (lambda result: json.dumps(result | {"format_version": 2}), "Update hotloop"),
+        (lambda result: json.dumps(result | {"format_version": results.FORMAT_VERSION + 1}), "Update hotloop"),
         (lambda result: json.dumps(result | {"cells": [{}]}), "damaged"),
     ],
 )
@@ -83,7 +128,9 @@ def test_report_draws_a_chart_and_writes_a_page(bench, format1, tmp_path):
     status, output, _ = bench("report --chart chart.svg", format1)
     assert status == 0
     assert "SLOWER" in output
-    assert "0.50x the fastest peer" in (tmp_path / "chart.svg").read_text()
+    assert all(
+        part in (tmp_path / "chart.svg").read_text() for part in ("0.50x the fastest peer", "without tensorflow")
+    )
     assert bench("report --page docs/page.md", format1)[0] == 0
     page = (tmp_path / "docs/page.md").read_text()
     assert all(part in page for part in ("SLOWER", "(page.png)", "## Method", "Worst gradient"))
@@ -97,10 +144,13 @@ def test_the_manuals_page_is_made_from_the_committed_results(tmp_path, monkeypat
     assert written == committed, "run `make benchmarks-page`"
 
 
-def test_the_readmes_ratios_are_those_of_the_fullest_committed_run():
-    result = max(map(results.read, ROOT.glob("benchmarks/results/*.json")), key=lambda x: len(x["cells"]))
-    rows, readme = tables.by_row(result), (ROOT / "README.md").read_text("utf-8")
+def test_the_readmes_ratios_are_those_of_the_committed_runs():
+    rows = {}
+    for result in map(report.load, sorted(ROOT.glob("benchmarks/results/*.json"))):
+        if result["command"].startswith("hotloop bench all") and not result["quick"]:
+            rows |= tables.by_row(result)
+    readme = (ROOT / "README.md").read_text("utf-8")
     assert len(rows) == 12
-    for workload in result["workloads"]:
+    for workload in STANDARD:
         ratios = (f"{tables.lead(rows[workload, precision])[0]:.2f}x" for precision in ("bf16", "fp32"))
         assert re.search(rf"`{workload}`.*\| {' [|] '.join(ratios)} \|", readme)

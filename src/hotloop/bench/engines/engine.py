@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Arrays
-from hotloop.bench.workloads.networks import Weights
+from hotloop.bench.workloads.networks import DenseNetwork, Weights
 
 
 class UnavailableError(Exception):
@@ -29,8 +29,17 @@ class Setup:
     quick: bool = False
 
 
+@dataclass(frozen=True)
+class Pass:
+    """One pass over the data, with the samples that its loop went through. In training, it has their mean loss."""
+
+    seconds: float
+    samples: int
+    loss: float | None = None
+
+
 class Engine(ABC):
-    """One workload in one precision. Its data is on the device from the start. Every method waits for its work."""
+    """One workload in one precision. Its data is on the device from the start. Only `infer` does not wait."""
 
     host_bound: ClassVar[bool] = False  # its epochs may be cut to the workload's `eager_steps`
     steps_per_launch = 1
@@ -58,6 +67,14 @@ class Engine(ABC):
     def parameter_count(self) -> int: ...
 
     @abstractmethod
+    def weights(self) -> Weights:
+        """The present weights, on the host."""
+
+    @abstractmethod
+    def updates(self) -> int:
+        """The optimizer's own count of its steps, which the update advances on the device."""
+
+    @abstractmethod
     def train(self, rows: NDArray[np.int32]) -> list[float]:
         """Takes a step on each line of `rows`, which holds sample numbers, and returns the loss before each."""
 
@@ -66,26 +83,52 @@ class Engine(ABC):
         """Sets the weights, and returns one batch's loss and gradients from the program that `fit` runs."""
 
     @abstractmethod
-    def fit(self, samples: int, epochs: int, after_epoch: Callable[[float, float], None]) -> None:
-        """Trains on the first `samples`, and reports each epoch's mean loss and seconds, its shuffle included."""
+    def fit(self, samples: int, epochs: int, after_epoch: Callable[[Pass], None]) -> None:
+        """Trains on the first `samples`, and reports each epoch. Its seconds include its shuffle."""
 
     @abstractmethod
     def predict(self, inputs: Arrays) -> NDArray[np.float32]:
         """The probabilities for at most a batch. In an inference workload they come from the program of `infer`."""
 
     @abstractmethod
-    def infer(self) -> None:
-        """Computes fp32 probabilities for each of `batches`, and leaves them on the device."""
+    def infer(self, *inputs: Any) -> Any:
+        """The fp32 probabilities for one of `batches`, on the device. The next call may overwrite them."""
+
+    @abstractmethod
+    def wait(self, array: Any) -> None:
+        """Returns once the device has computed the array, and all that was asked of it before."""
+
+    @abstractmethod
+    def download(self, array: Any) -> NDArray[Any]: ...
+
+
+def _any_workload(workload: Workload) -> bool:
+    return True
+
+
+def _dense_or_training(workload: Workload) -> bool:
+    """In a Transformer's inference, `torch-max` would be `torch-tuned` again."""
+    return workload.training or isinstance(workload.network, DenseNetwork)
 
 
 @dataclass(frozen=True)
 class EngineEntry:
-    """Where an engine's class is, the modules it needs, and the extra that installs them."""
+    """Where an engine's class is, the modules it needs, and the extra that installs them.
+
+    settings: how it runs, in the words that go into the result file and the manual.
+    tuned_peer: hotloop's lead is taken over the fastest of these, and names those that did not count.
+    optional: a variant of another engine that is slow to compile. A run still succeeds if it runs out of time.
+    runs: whether the engine has a cell for a workload.
+    """
 
     name: str
     home: str
     modules: tuple[str, ...] = ()
     extra: str = ""
+    settings: str = ""
+    tuned_peer: bool = False
+    optional: bool = False
+    runs: Callable[[Workload], bool] = _any_workload
 
     def absence(self) -> str | None:
         """Why it cannot be loaded, if it cannot."""
@@ -100,10 +143,52 @@ class EngineEntry:
 ENGINES = {
     entry.name: entry
     for entry in [
-        EngineEntry("hotloop", "hotloop.bench.engines.native:Hotloop"),
-        EngineEntry("torch-tuned", "hotloop.bench.engines.torch_tuned:TorchTuned", ("torch",), "torch"),
-        EngineEntry("jax", "hotloop.bench.engines.jax_jit:Jax", ("jax", "optax"), "jax"),
-        EngineEntry("tensorflow", "hotloop.bench.engines.tensorflow_xla:TensorFlow", ("tensorflow",), "tensorflow"),
-        EngineEntry("torch-eager", "hotloop.bench.engines.torch_eager:TorchEager", ("torch",), "torch"),
+        EngineEntry(
+            "hotloop",
+            f"{__package__}.native:Hotloop",
+            settings="`hl.Trainer` with plain layers and default settings. Each fit is declared long and stopped "
+            "early, so its kernels are those of a long training",
+        ),
+        EngineEntry(
+            "torch-tuned",
+            f"{__package__}.torch_tuned:TorchTuned",
+            ("torch",),
+            "torch",
+            "`torch.compile`, the whole step in a CUDA graph, fused Adam, fused attention, bf16 weights for inference",
+            tuned_peer=True,
+        ),
+        EngineEntry(
+            "torch-max",
+            f"{__package__}.torch_tuned:TorchMax",
+            ("torch",),
+            "torch",
+            "As `torch-tuned`, with Adam compiled by Inductor, and for dense networks `max-autotune-no-cudagraphs`",
+            tuned_peer=True,
+            optional=True,
+            runs=_dense_or_training,
+        ),
+        EngineEntry(
+            "jax",
+            f"{__package__}.jax_jit:Jax",
+            ("jax", "optax"),
+            "jax",
+            "The whole step under `jit`, donated buffers, cuDNN attention, bf16 weights for inference",
+            tuned_peer=True,
+        ),
+        EngineEntry(
+            "tensorflow",
+            f"{__package__}.tensorflow_xla:TensorFlow",
+            ("tensorflow",),
+            "tensorflow",
+            "The whole step compiled by XLA, Keras's mixed bf16, bf16 weights for inference",
+            tuned_peer=True,
+        ),
+        EngineEntry(
+            "torch-eager",
+            f"{__package__}.torch_eager:TorchEager",
+            ("torch",),
+            "torch",
+            "An eager loop with autocast. Shown for scale: no ratio is given when it is the only peer",
+        ),
     ]
 }

@@ -49,7 +49,7 @@ class Jax(Peer):
         self.parameters, self.state, losses = self._steps(self.parameters, self.state, self.rate, self.data, rows)
         return losses
 
-    def forward(self, *inputs: Array) -> Array:
+    def infer(self, *inputs: Array) -> Array:
         return self._probabilities(self.parameters, *inputs)
 
     def order(self, samples: int, seed: int | None) -> Array:
@@ -63,6 +63,12 @@ class Jax(Peer):
             self.state = self._zero_state(self.parameters)
             self.rate = jnp.float32(learning_rate)
 
+    def weights(self) -> Weights:
+        return jax.device_get(self.parameters)
+
+    def updates(self) -> int:
+        return int(self.state.count)
+
     def first_moments(self) -> Weights:
         return jax.device_get(self.state.mu)
 
@@ -72,8 +78,11 @@ class Jax(Peer):
     def upload(self, array: NDArray[Any]) -> Array:
         return jax.device_put(array)
 
-    def download(self, arrays: list[Array]) -> NDArray[Any]:
-        return np.asarray(jnp.concatenate(arrays))
+    def download(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def concatenate(self, vectors: list[Array]) -> Array:
+        return jnp.concatenate(vectors)
 
     def wait(self, array: Array) -> None:
         array.block_until_ready()

@@ -1,4 +1,4 @@
-"""hotloop as an engine, through its public interface alone."""
+"""hotloop as an engine. All that is timed goes through its public interface."""
 
 import gc
 import time
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hotloop as hl
-from hotloop.bench.engines.engine import Engine, Setup
+from hotloop.bench.engines.engine import Engine, Pass, Setup
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, Network, Weights
@@ -61,6 +61,15 @@ class Hotloop(Engine):
     def parameter_count(self) -> int:
         return sum(values.size for values in self.trainer.parameters().values())
 
+    def weights(self) -> Weights:
+        parameters = self.trainer.parameters()
+        return {name: parameters[own] for name, own in self._names.items()}
+
+    def updates(self) -> int:
+        """The loop reads it from the device whenever a fit ends. A new trainer has no loop yet."""
+        loop = self.trainer._loop
+        return 0 if loop is None else loop.steps
+
     def train(self, rows: NDArray[np.int32]) -> list[float]:
         return [self.trainer.fit(*self._batch(line), _DECLARED_STEPS, on_epoch=lambda _: True)[0].loss for line in rows]
 
@@ -69,13 +78,14 @@ class Hotloop(Engine):
         loss, gradients = self.trainer.gradients(*self._batch(rows))
         return loss, {name: gradients[own] for name, own in self._names.items()}
 
-    def fit(self, samples: int, epochs: int, after_epoch: Callable[[float, float], None]) -> None:
+    def fit(self, samples: int, epochs: int, after_epoch: Callable[[Pass], None]) -> None:
         """The clock is the benchmark's, but for a fit's first epoch, whose start only the trainer sees."""
         began: float | None = None
 
         def on_epoch(epoch: Any) -> bool:
             nonlocal began
-            after_epoch(epoch.loss, epoch.seconds if began is None else time.perf_counter() - began)
+            seconds = epoch.seconds if began is None else time.perf_counter() - began
+            after_epoch(Pass(seconds, round(epoch.rate * epoch.seconds), epoch.loss))
             began = time.perf_counter()
             return epoch.epoch == epochs
 
@@ -86,14 +96,18 @@ class Hotloop(Engine):
     def predict(self, inputs: Arrays) -> NDArray[np.float32]:
         """A whole batch goes to the array that `infer` fills, as a peer's goes to its graph's."""
         out = self._out if len(inputs[0]) == self.workload.batch else None
-        probabilities = self.trainer.predict_proba(as_argument(tuple(map(self.upload, inputs))), out=out)
-        return probabilities.get() if self._on_gpu else probabilities.copy()
+        return self.download(self.trainer.predict_proba(as_argument(tuple(map(self.upload, inputs))), out=out))
 
-    def infer(self) -> None:
-        for inputs in self.batches:
-            self._out = self.trainer.predict_proba(as_argument(inputs), out=self._out)
+    def infer(self, *inputs: Any) -> Any:
+        self._out = self.trainer.predict_proba(as_argument(inputs), out=self._out)
+        return self._out
+
+    def wait(self, array: Any) -> None:
         if self._on_gpu:
             self._xp.cuda.Device().synchronize()
+
+    def download(self, array: Any) -> NDArray[Any]:
+        return array.get() if self._on_gpu else array.copy()
 
     def _set(self, weights: Weights) -> None:
         self.trainer.set_parameters({self._names[name]: values for name, values in weights.items()})

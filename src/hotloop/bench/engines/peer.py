@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.bench.engines.engine import Engine
+from hotloop.bench.engines.engine import Engine, Pass
 from hotloop.bench.workloads.catalog import ADAM_BETAS, Workload
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import DenseNetwork, Weights
+
+_NO_RATE = 1e-20  # too small to change a weight. It is not zero, since PyTorch's compiled Adam divides by it
 
 
 def steps_per_launch(workload: Workload, device: str) -> int:
@@ -20,7 +22,7 @@ def steps_per_launch(workload: Workload, device: str) -> int:
 
 
 class Peer(Engine):
-    """A framework supplies the abstract methods below. `launch` and `forward` do not wait for the device."""
+    """A framework supplies the abstract methods below. `launch` and `infer` do not wait for the device."""
 
     @abstractmethod
     def load(self, weights: Weights, learning_rate: float) -> None:
@@ -35,15 +37,7 @@ class Peer(Engine):
         """Takes a step on each line of `rows`, and returns the vector of their losses."""
 
     @abstractmethod
-    def forward(self, *inputs: Any) -> Any:
-        """The fp32 probabilities for one batch."""
-
-    @abstractmethod
-    def download(self, arrays: list[Any]) -> NDArray[Any]:
-        """The arrays joined along their first axis, on the host."""
-
-    @abstractmethod
-    def wait(self, array: Any) -> None: ...
+    def concatenate(self, vectors: list[Any]) -> Any: ...
 
     @abstractmethod
     def first_moments(self) -> Weights:
@@ -60,29 +54,24 @@ class Peer(Engine):
         return self._run(self.upload(rows.reshape(-1)))[0].tolist()
 
     def gradients(self, weights: Weights, rows: NDArray[np.int32]) -> tuple[float, Weights]:
-        """At a rate of zero every step of a launch sees the same gradient, and leaves a known share of it in Adam."""
-        self.load(weights, learning_rate=0.0)
+        """At no rate, every step of a launch sees the same gradient, and leaves a known share of it in Adam."""
+        self.load(weights, _NO_RATE)
         losses = self.train(np.tile(rows, (self.steps_per_launch, 1)))
         share = 1 - ADAM_BETAS[0] ** self.steps_per_launch
         gradients = {name: mean / share for name, mean in self.first_moments().items()}
         self.load(weights, self.workload.learning_rate)
         return losses[0], gradients
 
-    def fit(self, samples: int, epochs: int, after_epoch: Callable[[float, float], None]) -> None:
+    def fit(self, samples: int, epochs: int, after_epoch: Callable[[Pass], None]) -> None:
         for _ in range(epochs):
             seed = int(self._seeds.integers(2**31)) if self.workload.shuffle else None
             began = time.perf_counter()
             losses, sizes = self._run(self.order(samples, seed))
             seconds = time.perf_counter() - began
-            after_epoch(float(np.average(losses, weights=sizes)), seconds)
+            after_epoch(Pass(seconds, sum(sizes), float(np.average(losses, weights=sizes))))
 
     def predict(self, inputs: Arrays) -> NDArray[np.float32]:
-        return self.download([self.forward(*map(self.upload, inputs))])
-
-    def infer(self) -> None:
-        for inputs in self.batches[:-1]:
-            self.forward(*inputs)
-        self.wait(self.forward(*self.batches[-1]))
+        return self.download(self.infer(*map(self.upload, inputs)))
 
     def launches(self, samples: int) -> list[tuple[int, int, int]]:
         """(launches, steps in each, samples in a step) that use every sample: whole launches, then what is left."""
@@ -99,4 +88,4 @@ class Peer(Engine):
             part = self.reshape(order[start : start + count * steps * size], (count, steps, size))
             losses += [self.launch(rows) for rows in part]
             sizes += [size] * (count * steps)
-        return self.download(losses), sizes
+        return self.download(self.concatenate(losses)), sizes

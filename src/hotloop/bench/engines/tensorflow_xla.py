@@ -55,7 +55,7 @@ class TensorFlow(Peer):
     def launch(self, rows: tf.Tensor) -> tf.Tensor:
         return self._steps(self.data, rows)
 
-    def forward(self, *inputs: tf.Tensor) -> tf.Tensor:
+    def infer(self, *inputs: tf.Tensor) -> tf.Tensor:
         return self._probabilities(*inputs)
 
     def order(self, samples: int, seed: int | None) -> tf.Tensor:
@@ -71,6 +71,12 @@ class TensorFlow(Peer):
             variable.assign(tf.zeros_like(variable))
         self.optimizer.learning_rate = learning_rate
 
+    def weights(self) -> Weights:
+        return {name: variable.numpy() for name, variable in self.variables.items()}
+
+    def updates(self) -> int:
+        return int(self.optimizer.iterations.numpy())
+
     def first_moments(self) -> Weights:
         means = [variable for variable in self.optimizer.variables if variable.name.endswith("momentum")]
         return {name: mean.numpy() for name, mean in zip(self.variables, means, strict=True)}
@@ -82,8 +88,11 @@ class TensorFlow(Peer):
         """TensorFlow keeps int32 tensors on the host, so whole numbers go as int64."""
         return tf.identity(array.astype(np.int64) if array.dtype.kind == "i" else array)
 
-    def download(self, arrays: list[tf.Tensor]) -> NDArray[Any]:
-        return tf.concat(arrays, axis=0).numpy()
+    def download(self, array: tf.Tensor) -> NDArray[Any]:
+        return array.numpy()
+
+    def concatenate(self, vectors: list[tf.Tensor]) -> tf.Tensor:
+        return tf.concat(vectors, axis=0)
 
     def reshape(self, array: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
         return tf.reshape(array, shape)

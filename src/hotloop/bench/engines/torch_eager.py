@@ -1,6 +1,6 @@
 """PyTorch as most people write it: an eager loop with autocast, and the data already on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -46,13 +46,16 @@ class TorchEager(Peer):
         self.optimizer.zero_grad()
         loss = self.loss(rows)
         loss.backward()
-        self.optimizer.step()
+        self.update()
         return loss.detach()
+
+    def update(self) -> None:
+        self.optimizer.step()
 
     def launch(self, rows: Tensor) -> Tensor:
         return torch.stack([self.step(line) for line in rows])
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def infer(self, *inputs: Tensor) -> Tensor:
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
             return self.model.probabilities(*inputs)
 
@@ -75,12 +78,15 @@ class TorchEager(Peer):
         else:
             group["lr"] = learning_rate
 
+    def weights(self) -> Weights:
+        return self._for_each_parameter(lambda parameter: parameter.detach())
+
+    def updates(self) -> int:
+        """PyTorch keeps a count for each parameter, and passes over one that has no gradient."""
+        return min(int(self.optimizer.state[parameter]["step"]) for parameter in self.model.parameters())
+
     def first_moments(self) -> Weights:
-        moments = {}
-        for name, parameter, transposed in self._named_parameters():
-            mean = self.optimizer.state[parameter]["exp_avg"]
-            moments[name] = self.download([mean.t() if transposed else mean])
-        return moments
+        return self._for_each_parameter(lambda parameter: self.optimizer.state[parameter]["exp_avg"])
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.model.parameters())
@@ -89,12 +95,22 @@ class TorchEager(Peer):
         tensor = torch.from_numpy(array).to(self.device)
         return tensor if tensor.is_floating_point() else tensor.long()
 
-    def download(self, arrays: list[Tensor]) -> NDArray[Any]:
-        return (torch.cat(arrays) if len(arrays) > 1 else arrays[0]).cpu().numpy()
+    def download(self, array: Tensor) -> NDArray[Any]:
+        return array.cpu().numpy()
+
+    def concatenate(self, vectors: list[Tensor]) -> Tensor:
+        return torch.cat(vectors)
 
     def wait(self, array: Tensor) -> None:
         if array.is_cuda:
             torch.cuda.synchronize()
+
+    def _for_each_parameter(self, tensor_of: Callable[[Tensor], Tensor]) -> Weights:
+        arrays = {}
+        for name, parameter, transposed in self._named_parameters():
+            array = self.download(tensor_of(parameter))
+            arrays[name] = array.T if transposed else array
+        return arrays
 
     def _named_parameters(self) -> Iterator[tuple[str, Tensor, bool]]:
         """Each parameter under the benchmark's name, and whether PyTorch keeps it transposed."""

@@ -1,4 +1,4 @@
-"""The same-work check: an engine's parameters, outputs, gradients and first losses against the reference's."""
+"""What the same-work check measures: how far an engine's results are from the reference's. `verdict` judges them."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,24 +14,22 @@ from hotloop.bench.workloads.networks import Weights
 CHECKED_STEPS = 20
 _KEPT_ELEMENTS = 1 << 15
 
-# Rounding flips the ReLUs whose inputs are near zero, so a gradient's error goes with the square root of an output's.
-# In bf16, PyTorch and JAX reach 0.03 in the outputs and 0.08 in a gradient. With no causal mask they are 0.12 and 0.28.
-BOUNDS = {
-    "ieee": {"outputs": 1e-4, "loss": 1e-5, "gradients": 0.01, "losses": 0.02},
-    "tf32": {"outputs": 0.01, "loss": 1e-3, "gradients": 0.1, "losses": 0.05},
-    "bf16": {"outputs": 0.05, "loss": 2e-3, "gradients": 0.2, "losses": 0.1},
-}
-
 
 @dataclass(frozen=True)
 class Observation:
-    """What an engine computed from the common weights. Large arrays are subsampled. Inference has two fields."""
+    """What an engine, or the reference, computed from the common weights. Large arrays are subsampled."""
 
     parameters: int
     outputs: NDArray[np.float32]
+    # Only in training:
     loss: float = math.nan
     gradients: Weights = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
+    distances: list[dict[str, float]] = field(default_factory=list)  # of each timed run, or of the reference's steps
+    # Only in inference:
+    timed_outputs: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    # Only of the reference:
+    tf32_error: float = math.nan  # of the outputs, when it rounds as `fp32` does on a GPU
 
 
 def checked_rows(workload: Workload) -> NDArray[np.int32]:
@@ -46,6 +44,12 @@ def checked_inputs(workload: Workload, data: Arrays) -> Arrays:
     return tuple(array[:count] for array in data[:-1])
 
 
+def last_pass_order(workload: Workload) -> list[int]:
+    """The batches of inference's last timed pass. It alone ends on the last batch but one, so a stale output shows."""
+    count = workload.samples // workload.batch
+    return [count - 1, *range(count - 1)]
+
+
 def subsampled(array: NDArray[Any]) -> NDArray[np.float32]:
     """The elements at places that depend only on the array's size, scaled to keep its norm. NaN anywhere shows."""
     flat = array.reshape(-1)
@@ -56,34 +60,42 @@ def subsampled(array: NDArray[Any]) -> NDArray[np.float32]:
     return flat[places].astype(np.float32) * np.float32(scale)
 
 
-def bounds_for(precision: str, device: str) -> dict[str, float]:
-    if precision == "bf16":
-        return BOUNDS["bf16"]
-    return BOUNDS["tf32" if device == "cuda" else "ieee"]
+def each_subsampled(arrays: Weights) -> Weights:
+    return {name: subsampled(array) for name, array in arrays.items()}
 
 
-def compare(seen: Observation, reference: Observation, bounds: dict[str, float]) -> tuple[dict[str, float], list[str]]:
-    """Each relative L2 error, and a sentence for each way in which the engine did other work."""
-    if seen.parameters != reference.parameters:
-        return {}, [f"it has {seen.parameters:,} parameters, not {reference.parameters:,}"]
-    if _sizes(seen) != _sizes(reference):
-        return {}, ["its outputs or gradients have other names or sizes than the reference's"]
-    # Untrained probabilities are all much alike, so the error is measured against their variation.
-    errors = {"outputs": _error(seen.outputs, reference.outputs, _norm(reference.outputs - reference.outputs.mean()))}
-    details = {}
-    if reference.gradients:
-        errors["loss"] = abs(seen.loss - reference.loss) / reference.loss
-        worst, errors["gradients"] = _worst_gradient(seen.gradients, reference.gradients)
-        details["gradients"] = f" in {worst}"
-        # Measured against the distance that training moves the loss, so that not training at all scores about 1.
-        losses = np.array(reference.losses)
-        errors["losses"] = _error(seen.losses, losses, max(_norm(losses - losses[0]), 0.005 * _norm(losses)))
-    faults = [
-        f"error of the {name} {error:.2g}{details.get(name, '')}, above {bounds[name]:g}"
-        for name, error in errors.items()
-        if not error <= bounds[name]
-    ]
-    return errors, faults
+def distances(weights: Weights, first: Weights) -> dict[str, float]:
+    """How far each parameter is from its first value."""
+    return {name: _norm(subsampled(weights[name] - values)) for name, values in first.items()}
+
+
+def measure(seen: Observation, reference: Observation, learning_rate: float) -> dict[str, Any]:
+    """The fields of a cell that say how far it is from the reference. Its `errors` are relative, in the L2 norm."""
+    if seen.parameters != reference.parameters or _sizes(seen) != _sizes(reference):
+        return {"parameters": seen.parameters, "errors": {}}
+    errors = {"outputs": error_over_variation(seen.outputs, reference.outputs)}
+    fields = {"parameters": seen.parameters, "errors": errors, "output_error": output_error(seen, reference)}
+    if not reference.gradients:
+        errors["timed_outputs"] = error_over_variation(seen.timed_outputs, reference.timed_outputs)
+        return fields
+    errors["loss"] = abs(seen.loss - reference.loss) / reference.loss
+    fields["worst_gradient"], errors["gradients"] = _worst_gradient(seen.gradients, reference.gradients)
+    # Measured against the distance that training moves the loss, so that not training at all scores about 1.
+    losses = np.array(reference.losses)
+    errors["losses"] = _error(seen.losses, losses, max(_norm(losses - losses[0]), 0.005 * _norm(losses)))
+    (expected,) = reference.distances
+    # A parameter whose gradient vanishes may take steps that fp32 rounds away.
+    moving = [name for name, distance in expected.items() if distance >= learning_rate]
+    return fields | {
+        "distances": [_norm(list(run.values())) for run in seen.distances],
+        "reference_distance": _norm(list(expected.values())),
+        "unmoved": [name for name in moving if any(run[name] == 0 for run in seen.distances)],
+    }
+
+
+def error_over_variation(seen: NDArray[np.float32], reference: NDArray[np.float32]) -> float:
+    """Untrained probabilities are all much alike, so their error is measured against their variation."""
+    return _error(seen, reference, _norm(reference - reference.mean()))
 
 
 def output_error(seen: Observation, reference: Observation) -> float:
@@ -101,7 +113,7 @@ def _worst_gradient(seen: Weights, reference: Weights) -> tuple[str, float]:
 
 def _sizes(observation: Observation) -> tuple[object, ...]:
     gradients = {name: gradient.size for name, gradient in observation.gradients.items()}
-    return observation.outputs.size, len(observation.losses), gradients
+    return observation.outputs.size, observation.timed_outputs.size, len(observation.losses), gradients
 
 
 def _norm(values: Any) -> float:

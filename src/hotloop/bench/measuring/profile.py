@@ -27,9 +27,9 @@ def _profile(setup: Setup) -> str:
     engine = Hotloop(setup, data)
     engine.start(initial_weights(workload.network, seed=0), seed=0)
     if workload.training:
-        engine.fit(workload.samples, 1, lambda loss, seconds: None)
+        engine.fit(workload.samples, 1, lambda _: None)
     else:
-        engine.infer()
+        engine.infer(*engine.batches[0])
     title = f"{workload.name} in {setup.precision}: {workload.network}, batch {workload.batch:,}"
     *inputs, labels = (array[: workload.batch] for array in data)
     return f"{title}\n{engine.trainer.profile(as_argument(tuple(inputs)), labels if workload.training else None)}"

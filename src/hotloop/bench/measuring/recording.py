@@ -24,7 +24,7 @@ class Recording(ABC):
         self._workloads, self._options = workloads, options
         self._began = time.monotonic()
         self.result, self.path = results.begin(options.folder, options.command, options.device, options.quick)
-        self.result["workloads"] = {workload.name: _describe(workload) for workload in workloads}
+        self.result["workloads"] = {workload.name: describe(workload) for workload in workloads}
         self.interrupted = False
 
     @property
@@ -56,7 +56,8 @@ class Recording(ABC):
         print(f"{time.monotonic() - self._began:5.0f} s  {line}{indented}", file=sys.stderr, flush=True)
 
 
-def _describe(workload: Workload) -> dict[str, Any]:
+def describe(workload: Workload) -> dict[str, Any]:
+    """A workload as a result file has it."""
     return asdict(workload) | {
         "model": str(workload.network),
         "parameters": parameter_count(workload.network),

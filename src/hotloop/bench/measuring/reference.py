@@ -17,6 +17,8 @@ from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON, Workload
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, TransformerNetwork, Weights
 
+_TF32_BITS, _BF16_BITS, _FLOAT64_BITS = 11, 8, 53  # in the significand
+
 
 @dataclass
 class _Value:
@@ -27,10 +29,13 @@ class _Value:
 
 
 class Reference:
-    """Each layer computes its result and leaves on a tape the step that passes its gradient back."""
+    """Each layer computes its result and leaves on a tape the step that passes its gradient back.
 
-    def __init__(self, workload: Workload, weights: Weights, device: str) -> None:
-        self._workload = workload
+    tf32: rounds the forward pass as `fp32` does on a GPU, with TF32 operands and a bf16 attention core.
+    """
+
+    def __init__(self, workload: Workload, weights: Weights, device: str, tf32: bool = False) -> None:
+        self._workload, self._tf32 = workload, tf32
         on_gpu = device == "cuda" and find_spec("cupy") is not None
         self._xp = import_module("cupy" if on_gpu else "numpy")
         self._special = "cupyx.scipy.special" if on_gpu else "scipy.special"
@@ -42,6 +47,9 @@ class Reference:
         """The probabilities for one batch."""
         logits = self._logits(inputs).rows
         return _to_host(self._sigmoid(logits) if logits.shape[1] == 1 else self._softmax(logits))
+
+    def weights(self) -> Weights:
+        return {name: _to_host(values) for name, values in self._weights.items()}
 
     def gradients(self, batch: Arrays) -> tuple[float, Weights]:
         loss = self._differentiate(batch)
@@ -121,7 +129,8 @@ class Reference:
             self._gradients[f"{name}.bias"] = gradient.sum(axis=0)
             x.gradient = x.gradient + gradient @ weight.T
 
-        return self._record(x.rows @ weight + self._weights[f"{name}.bias"], backward)
+        product = self._rounded(x.rows, _TF32_BITS) @ self._rounded(weight, _TF32_BITS)
+        return self._record(product + self._weights[f"{name}.bias"], backward)
 
     def _activate(self, activation: str, x: _Value) -> _Value:
         xp, z = self._xp, x.rows
@@ -179,7 +188,7 @@ class Reference:
         def by_row(heads: Any) -> Any:
             return heads.swapaxes(1, 2).reshape(-1, network.width)
 
-        query, key, value = (by_head(part.rows) for part in parts)
+        query, key, value = (by_head(self._rounded(part.rows, _BF16_BITS)) for part in parts)
         scores = query @ key.swapaxes(2, 3) / math.sqrt(size)
         if causal:
             scores += self._xp.asarray(np.where(np.tri(network.length, dtype=bool), 0.0, -np.inf))
@@ -196,7 +205,7 @@ class Reference:
             for part, heads in zip(parts, (d_query, d_key, d_value), strict=True):
                 part.gradient = part.gradient + by_row(heads)
 
-        return self._record(by_row(attention @ value), backward)
+        return self._record(self._rounded(by_row(attention @ value), _BF16_BITS), backward)
 
     def _add_and_norm(self, name: str, *terms: _Value) -> _Value:
         gain = self._weights[f"{name}.gain"]
@@ -214,6 +223,13 @@ class Reference:
                 term.gradient = term.gradient + d_total
 
         return self._record(unit * gain + self._weights[f"{name}.bias"], backward)
+
+    def _rounded(self, values: Any, bits: int) -> Any:
+        """With `tf32`, the nearest numbers of so many significant bits, by Veltkamp's splitting."""
+        if not self._tf32:
+            return values
+        scaled = values * (2.0 ** (_FLOAT64_BITS - bits) + 1)
+        return scaled - (scaled - values)
 
     def _sigmoid(self, z: Any) -> Any:
         return 0.5 + 0.5 * self._xp.tanh(0.5 * z)

@@ -3,18 +3,19 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from hotloop.bench import results
 from hotloop.bench.engines.engine import ENGINES, EngineEntry, Setup
-from hotloop.bench.measuring import agreement
+from hotloop.bench.measuring import agreement, verdict
+from hotloop.bench.measuring.cell import CellTask
 from hotloop.bench.measuring.recording import Recording
 from hotloop.bench.measuring.schedule import Schedule
-from hotloop.bench.measuring.tasks import CellTask, ProductRateTask, ReferenceTask, StrictTask, Task
+from hotloop.bench.measuring.tasks import ProductRateTask, ReferenceTask, StrictTask, Task
 from hotloop.bench.measuring.worker import Reply
 from hotloop.bench.options import Options
 from hotloop.bench.results import Cell
-from hotloop.bench.workloads.catalog import Quality, Workload
+from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Dataset, StoredDataset, synthetic
 from hotloop.bench.workloads.networks import TransformerNetwork
 
@@ -32,29 +33,40 @@ class Run(Recording):
             for workload in workloads
             for precision in options.precisions
             for entry in options.engines
+            if entry.runs(workload)
         }
         self._references: dict[str, Reply] = {}
         self._strict: dict[str, agreement.Observation] = {}
         self._observations: dict[CellTask, agreement.Observation] = {}
+        for workload in workloads:
+            peers = [name for name, entry in ENGINES.items() if entry.tuned_peer and entry.runs(workload)]
+            self.result["workloads"][workload.name]["tuned_peers"] = peers
         self.result |= {
+            # A time to a target includes compiling, so no engine may gain from what an earlier run has left.
+            "empty_caches": any(each.quality and each.quality.target_auc is not None for each in workloads),
             "jobs": options.jobs,
-            "bounds": {precision: agreement.bounds_for(precision, options.device) for precision in options.precisions},
+            "engines": {entry.name: entry.settings for entry in options.engines},
+            "bounds": {precision: verdict.bounds_for(precision, options.device) for precision in options.precisions},
             "product_flops": {},
             "cells": list(self._cells.values()),
         }
 
     @property
     def succeeded(self) -> bool:
-        statuses = {cell["status"] for cell in self._cells.values()}
+        excused = {(entry.name, "timeout") for entry in self._options.engines if entry.optional}
+        statuses = {cell["status"] for cell in self._cells.values() if (cell["engine"], cell["status"]) not in excused}
         return "ok" in statuses and statuses <= {"ok", "missing"}
 
     def execute(self) -> Self:
         options = self._options
         work = sum(each.samples * each.network.operations(each.training) for each in self._workloads)
         if options.device == "cpu" and work > _SLOW_ON_A_CPU:
-            self._say("These sizes are meant for a GPU, and may take hours on a CPU. --quick takes under a minute.")
+            self._say("These sizes are meant for a GPU, and may take hours on a CPU. --quick takes about a minute.")
         with self._scratch() as scratch:
-            Schedule(options.device, options.jobs, options.timeout, scratch, self._on_reply).run(self._groups(scratch))
+            schedule = Schedule(
+                options.device, options.jobs, options.timeout, scratch, self._on_reply, self.result["empty_caches"]
+            )
+            schedule.run(self._groups(scratch))
         return self
 
     def _groups(self, scratch: Path) -> list[list[Task]]:
@@ -72,6 +84,7 @@ class Run(Recording):
             for workload in self._workloads
             for precision in options.precisions
             for entry in engines
+            if entry.runs(workload)
         ]
         cells.sort(key=_compile_effort, reverse=True)
         if options.quick:  # importing a framework would take longer than its cells
@@ -109,8 +122,8 @@ class Run(Recording):
             self.result["product_flops"] = reply.value
         for observed in self._observations:
             cell = self._cell(observed)
-            if cell["times_us"] and cell["status"] == "interrupted" and cell["workload"] in self._references:
-                cell |= self._verdict(observed, cell)
+            if cell["status"] == "interrupted" and cell["workload"] in self._references:
+                self._check(observed, cell)
                 self._announce(cell)
         self._save()
 
@@ -120,10 +133,10 @@ class Run(Recording):
             cell |= {"status": reply.status, "reason": reply.reason, "detail": reply.detail}
             self._announce(cell)
         elif phase == "prepare":
-            self._observations[task] = reply.value
             self._say(f"{' '.join(results.key_of(cell))}: ready")
         elif phase == "time":
-            cell |= reply.value
+            timings, self._observations[task] = reply.value
+            cell |= timings
         else:
             cell["peak_bytes"] = reply.value
 
@@ -136,36 +149,22 @@ class Run(Recording):
             words.append(f"{results.STATUS_WORDS[cell['status']]}: {cell['reason']}")
         self._say(f"{' '.join(results.key_of(cell))}: {', '.join(words)}", cell.get("detail", ""))
 
-    def _verdict(self, task: CellTask, cell: Cell) -> Cell:
+    def _check(self, task: CellTask, cell: Cell) -> None:
         workload = task.setup.workload
-        seen = self._observations[task]
         reference = self._references[workload.name]
         if reference.status != "ok":
-            return {"status": "unchecked", "reason": f"no reference: {reference.reason}", "detail": reference.detail}
-        errors, faults = agreement.compare(seen, reference.value, self.result["bounds"][task.setup.precision])
-        checked = {"parameters": seen.parameters, "errors": errors}
-        if errors:
-            checked["output_error"] = agreement.output_error(seen, reference.value)
-        if faults:
-            return checked | {"status": "mismatch", "reason": "; ".join(faults)}
-        if workload.quality and (misses := _misses(workload.quality, cell["runs"])):
-            return checked | {"status": "low-quality", "reason": "; ".join(misses)}
-        times = cell["times_us"]
-        summary = {"step_us": statistics.median(times), "min_us": min(times), "max_us": max(times)}
-        return checked | summary | {"status": "ok", "reason": ""}
+            cell |= {"status": "unchecked", "reason": f"no reference: {reference.reason}", "detail": reference.detail}
+            return
+        self.result["workloads"][workload.name]["tf32_error"] = reference.value.tf32_error
+        cell |= agreement.measure(self._observations[task], reference.value, workload.learning_rate)
+        cell |= verdict.judge(self.result, cell)
 
     def _save(self) -> None:
+        results.add_rates(self.result)
         for task, seen in self._observations.items():
             cell = self._cell(task)
-            if cell["step_us"]:
-                workload = self.result["workloads"][cell["workload"]]
-                rate = 1e6 * workload["batch"] / cell["step_us"]
-                ceiling = self.result["product_flops"].get(cell["precision"])
-                cell["samples_per_s"] = rate
-                cell["tokens_per_s"] = workload["tokens_per_sample"] and rate * workload["tokens_per_sample"]
-                cell["product_share"] = ceiling and rate * workload["operations_per_sample"] / ceiling
-                if cell["workload"] in self._strict:
-                    cell["strict_error"] = agreement.output_error(seen, self._strict[cell["workload"]])
+            if "output_error" in cell and cell["workload"] in self._strict:
+                cell["strict_error"] = agreement.output_error(seen, self._strict[cell["workload"]])
         super()._save()
 
 
@@ -180,17 +179,5 @@ def _compile_effort(cell: CellTask) -> float:
     """A rank only: the slowest compiles start first, so that the others fill the time beside them."""
     workload = cell.setup.workload
     size = 2 + workload.network.layers if isinstance(workload.network, TransformerNetwork) else 1
-    compiler = {"torch-tuned": 4, "tensorflow": 4, "jax": 3, "hotloop": 3}.get(cell.entry.name, 0)
+    compiler = {"torch-max": 40, "torch-tuned": 8, "tensorflow": 4, "jax": 3, "hotloop": 0.25}.get(cell.entry.name, 0)
     return compiler * size * (2 if workload.training else 1)
-
-
-def _misses(quality: Quality, runs: list[dict[str, Any]]) -> list[str]:
-    """Every run must reach the bars. The loss is the held-out one where there is one, and else the last epoch's."""
-    misses = []
-    for run in runs:
-        loss = run.get("log_loss", run["loss"])
-        if quality.min_auc is not None and not run["auc"] >= quality.min_auc:
-            misses.append(f"seed {run['seed']} has AUC {run['auc']:.4f}, below {quality.min_auc:g}")
-        if quality.max_loss is not None and not loss <= quality.max_loss:
-            misses.append(f"seed {run['seed']} has loss {loss:.4f}, above {quality.max_loss:g}")
-    return misses

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from hotloop.bench.machine import Card, cores
 from hotloop.bench.measuring.tasks import Task
@@ -16,6 +16,7 @@ from hotloop.bench.measuring.worker import POLL_SECONDS, Reply, Worker
 Group: TypeAlias = Sequence[Task]  # the tasks of one process
 
 _SPARE_GPU_BYTES = 3 * 2**30  # left for what a timed process may still allocate
+_CACHES = ("HOTLOOP_CACHE", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|PlanTooLarge", re.IGNORECASE)
 
 
@@ -24,13 +25,21 @@ class Schedule:
 
     on_reply hears each task's answer to "prepare" and, if that went well and the task is timed, to "time". A timed
     task that has a GPU process to itself is then answered for "memory", with that process's bytes.
+
+    folder: holds each process's log and, with `empty_caches`, compile caches that are its own.
     """
 
     def __init__(
-        self, device: str, jobs: int, timeout: float, logs: Path, on_reply: Callable[[Task, str, Reply], None]
+        self,
+        device: str,
+        jobs: int,
+        timeout: float,
+        folder: Path,
+        on_reply: Callable[[Task, str, Reply], None],
+        empty_caches: bool = False,
     ) -> None:
-        self._device, self._jobs, self._timeout, self._logs = device, jobs, timeout, logs
-        self._on_reply = on_reply
+        self._device, self._jobs, self._timeout, self._folder = device, jobs, timeout, folder
+        self._on_reply, self._empty_caches = on_reply, empty_caches
         self._card = Card(device)
         self._free_at_first = self._card.free_memory() or 0
         self._workers: list[Worker] = []
@@ -68,9 +77,7 @@ class Schedule:
         while True:
             while waiting and (not first or first & busy.keys()) and self._fits(waiting[0], list(busy)):
                 group = waiting.pop(0)
-                log = self._logs / f"{len(self._workers)}.log"
-                worker = Worker(group, environment(self._device, self._jobs), log, self._timeout)
-                self._workers.append(worker)
+                worker = self._start(group)
                 busy[worker] = deque(group)
                 worker.ask("prepare", group[0])
             first = first or set(busy)
@@ -90,6 +97,14 @@ class Schedule:
                     del busy[worker]
                     if worker not in ready:
                         worker.close()
+
+    def _start(self, group: Group) -> Worker:
+        number = len(self._workers)
+        variables = environment(self._device, self._jobs)
+        if self._empty_caches:
+            variables |= caches_in(self._folder / f"{number}-caches")
+        self._workers.append(Worker(group, variables, self._folder / f"{number}.log", self._timeout))
+        return self._workers[-1]
 
     def _answer(self, task: Task, phase: str, reply: Reply) -> None:
         """A task that ran out of memory beside others gets a second turn, alone."""
@@ -132,6 +147,22 @@ class Schedule:
             worker.kill()
         for worker in self._workers:
             worker.close()
+
+
+def run_alone(task: Task, device: str, timeout: float, folder: Path) -> dict[str, Any]:
+    """Prepares a task in a new process whose caches are in `folder`. Returns its status with the fields it measured."""
+    folder.mkdir(exist_ok=True)
+    worker = Worker([task], environment(device, jobs=1) | caches_in(folder), folder / "log", timeout)
+    try:
+        reply = worker.request("prepare", task)
+    finally:
+        worker.close()
+    return {"status": reply.status, "reason": reply.reason, "detail": reply.detail} | (reply.value or {})
+
+
+def caches_in(folder: Path) -> dict[str, str]:
+    """The variables that move every engine's compile caches to `folder`. JAX has one only if the user has set it up."""
+    return {name: str(folder / name) for name in _CACHES} | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
 
 def environment(device: str, jobs: int) -> dict[str, str]:

@@ -4,15 +4,13 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import hotloop as hl
 from hotloop.bench.engines.engine import Setup
 from hotloop.bench.engines.native import as_argument, new_trainer
 from hotloop.bench.measuring.recording import Recording
-from hotloop.bench.measuring.schedule import environment
-from hotloop.bench.measuring.worker import Worker
+from hotloop.bench.measuring.schedule import run_alone
 from hotloop.bench.options import Options
 from hotloop.bench.workloads.catalog import STANDARD, Workload, quick
 from hotloop.bench.workloads.datasets import synthetic
@@ -91,29 +89,20 @@ class Startup(Recording):
         return not self.interrupted and all(row["status"] == "ok" for row in self.result["startup"])
 
     def execute(self) -> Self:
+        options = self._options
         with self._scratch() as scratch:
-            for precision in self._options.precisions:
-                for kind, task, workload in self._plan:
+            for precision in options.precisions:
+                for kind, task_type, workload in self._plan:
                     row = {"kind": kind, "workload": workload.name, "precision": precision}
                     folder = scratch / "-".join(row.values())
-                    folder.mkdir()
+                    task = task_type(Setup(workload, precision, options.device))
                     for cache in ("empty", "warm"):
-                        measured = self._measure(task(Setup(workload, precision, self._options.device)), folder)
+                        measured = run_alone(task, options.device, options.timeout, folder)
                         self.result["startup"].append(row | {"cache": cache} | measured)
                         self._save()
                         outcome = measured["reason"] or f"{measured.get('seconds') or measured['fit_s']:.2f} s"
                         self._say(f"{' '.join(row.values())}, {cache} cache: {outcome}", measured["detail"])
         return self
-
-    def _measure(self, task: FirstStepTask, folder: Path) -> dict[str, Any]:
-        caches = {name: str(folder / name) for name in ("HOTLOOP_CACHE", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR")}
-        variables = environment(self._options.device, jobs=1) | caches
-        worker = Worker([task], variables, folder / "log", self._options.timeout)
-        try:
-            reply = worker.request("prepare", task)
-        finally:
-            worker.close()
-        return {"status": reply.status, "reason": reply.reason, "detail": reply.detail} | (reply.value or {})
 
 
 def _seconds(call: Callable[[], object]) -> float:

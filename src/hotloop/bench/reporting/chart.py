@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hotloop.bench.reporting.tables import by_row, lead, step_time
+from hotloop.bench.reporting.tables import absent_peers, by_row, lead, step_time
 from hotloop.bench.results import Cell, Result, device_name
 from hotloop.errors import FileError, InputError
 
@@ -21,12 +21,15 @@ def draw(result: Result, path: Path) -> None:
         raise InputError("A chart needs matplotlib, which the extra `bench` has.") from None
     rows = by_row(result)
     names, precisions = (list(dict.fromkeys(part)) for part in zip(*rows, strict=True))
-    height = len(names) * (0.75 + 0.22 * max(map(len, rows.values())))
+    height = len(names) * (0.9 + 0.22 * max(map(len, rows.values())))
     figure = Figure(figsize=(3 + 4 * len(precisions), 0.7 + height), layout="constrained")
     panels = figure.subplots(len(names), len(precisions), squeeze=False, sharex="row")
     for (name, precision), cells in rows.items():
-        found = lead(cells)
-        title = f"{name}, {precision}" + (f": {found[0]:.2f}x the fastest peer" if found else "")
+        title = f"{name}, {precision}"
+        if found := lead(cells):
+            title += f": {found[0]:.2f}x the fastest peer"
+            if absent := absent_peers(result, name, cells):
+                title += f"\nwithout {', '.join(absent)}"
         _panel(panels[names.index(name), precisions.index(precision)], title, cells, result["workloads"][name]["batch"])
     figure.suptitle(
         f"Samples a second on {device_name(result)}\nLonger is faster. Median, with the slowest and fastest pass.",

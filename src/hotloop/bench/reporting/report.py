@@ -5,7 +5,8 @@ from importlib import resources
 from pathlib import Path
 
 from hotloop.bench import results
-from hotloop.bench.measuring import agreement
+from hotloop.bench.engines.engine import ENGINES
+from hotloop.bench.measuring import verdict
 from hotloop.bench.reporting import chart
 from hotloop.bench.reporting.tables import NOTHING, markdown, overlap, sections, step_time
 from hotloop.bench.results import Result, device_name, key_of
@@ -14,6 +15,15 @@ from hotloop.errors import FileError, InputError
 _LEAST_CHANGE = 0.02  # runs differ by about this much even where the passes within each agree
 _LEAST_PASSES = 3  # from which a spread can be judged
 _SAME_WORK = ("model", "batch", "training")
+
+
+def load(file: Path) -> Result:
+    """A file's measurements, judged by the bounds that this release's manual states."""
+    result = results.read(file)
+    try:
+        return verdict.judged_again(result)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise FileError(f"{file} is damaged: a cell lacks measurements that its check needs.") from error
 
 
 def summary(result: Result) -> str:
@@ -26,7 +36,7 @@ def report(files: Sequence[Path], picture: Path | None) -> tuple[str, list[Path]
     """The tables of each file, and the charts that were drawn: at `picture`, or else beside each file."""
     if picture and len(files) > 1:
         raise InputError(f"--chart takes one result file, got {len(files)}.")
-    loaded = [(results.read(file), picture or file.with_suffix(".png")) for file in files]
+    loaded = [(load(file), picture or file.with_suffix(".png")) for file in files]
     drawn = [(result, path) for result, path in loaded if result["cells"]]
     for result, path in drawn:
         chart.draw(result, path)
@@ -38,7 +48,7 @@ def write_page(files: Sequence[Path], page: Path) -> None:
 
     The first run's chart goes beside it.
     """
-    loaded = sorted(((results.read(file), file) for file in files), key=lambda pair: _rank(pair[0]))
+    loaded = sorted(((load(file), file) for file in files), key=lambda pair: _rank(pair[0]))
     parts = [
         "# Benchmarks",
         "`hotloop bench` runs the same work in hotloop, PyTorch, JAX and TensorFlow, checks that it is the same, and "
@@ -103,6 +113,8 @@ def _provenance(result: Result) -> str:
         text += f" Product rate: {', '.join(f'{rate / 1e12:.0f} TFLOP/s in {name}' for name, rate in rates.items())}."
     if result["quick"]:
         text += " These are the `--quick` shapes: they show that the engines run and agree, and say little of speed."
+    if result["cells"] and result["format_version"] == 1:
+        text += " This run did not check its timed passes, and its fp32 bounds on a GPU would have let bf16 pass."
     notes = dict.fromkeys(f" {cell['engine']}: {cell['note']}." for cell in result["cells"] if cell.get("note"))
     return text + "".join(notes)
 
@@ -113,6 +125,9 @@ def _rank(result: Result) -> tuple[object, ...]:
 
 def _method() -> str:
     names = {"ieee": "fp32 on a CPU", "tf32": "fp32 on a GPU", "bf16": "bf16"}
-    rows = [[names[kind], *map("{:g}".format, bounds.values())] for kind, bounds in agreement.BOUNDS.items()]
+    rows = [[names[kind], *map("{:g}".format, bounds.values())] for kind, bounds in verdict.BOUNDS.items()]
     table = markdown(["Precision", "Outputs", "Loss", "Worst gradient", "20 losses"], rows, words=1)
-    return resources.files(__package__).joinpath("method.md").read_text("utf-8").replace("{bounds}", table)
+    text = resources.files(__package__).joinpath("method.md").read_text("utf-8")
+    engines = [[f"`{each.name}`", each.extra and f"`{each.extra}`", each.settings] for each in ENGINES.values()]
+    text = text.replace("{engines}", markdown(["Engine", "Extra", "How it runs"], engines))
+    return text.replace("{bounds}", table).replace("{least_movement}", f"{verdict.LEAST_MOVEMENT:g}")

@@ -4,9 +4,11 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hotloop.bench.measuring.verdict import movement
 from hotloop.bench.results import STATUS_WORDS, Cell, Result, key_of
 
 NOTHING = "-"
+_FIRST_TUNED_PEERS = ("torch-tuned", "jax", "tensorflow")  # for a result that does not name its own
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]], words: int = 3) -> str:
@@ -39,6 +41,12 @@ def lead(cells: dict[str, Cell]) -> tuple[float, Cell] | None:
     return fastest["step_us"] / own["step_us"], fastest
 
 
+def absent_peers(result: Result, workload: str, cells: dict[str, Cell]) -> list[str]:
+    """The tuned peers that a lead is not taken over: they were not asked for, could not run, or did not count."""
+    peers = result["workloads"][workload].get("tuned_peers", _FIRST_TUNED_PEERS)
+    return [peer for peer in peers if peer not in cells or cells[peer]["status"] != "ok"]
+
+
 def overlap(one: Cell, other: Cell) -> bool:
     return one["min_us"] <= other["max_us"] and other["min_us"] <= one["max_us"]
 
@@ -58,8 +66,10 @@ def sections(result: Result, details: bool = True) -> dict[str, str]:
         "Quality: median (minimum to maximum) over seeds": _quality(result),
         "Seconds from process start to the first step": _first_steps(result),
         "`MLPClassifier` on synthetic host rows": _estimator(result),
+        "The default translator: median (minimum to maximum) over seeds": _translation(result),
     }
     if details:
+        tables["What was tried"] = markdown(["Engine", "How it runs"], result.get("engines", {}).items())
         tables["bf16 over fp32"] = _sweep(result)
         tables["Rates, start-up, memory and energy"] = _details(result)
         tables["Same-work check: relative error against float64"] = _errors(result)
@@ -79,6 +89,8 @@ def _times(result: Result) -> str:
             if overlap(cells["hotloop"], peer):
                 word = "level with"
             verdict = f"**{ratio:.2f}x**, {word} {peer['engine']}"
+            if absent := absent_peers(result, key[0], cells):
+                verdict += f"; without {', '.join(absent)}"
         rows.append([*key, verdict, *(step_time(cells[name]) if name in cells else NOTHING for name in engines)])
     return markdown(["Workload", "Precision", "hotloop against the fastest peer", *engines], rows)
 
@@ -112,7 +124,9 @@ def _quality(result: Result) -> str:
                 reached += f" in {_spread(seconds, '.1f')}" if seconds else ""
             scores = [_spread([run.get(name) for run in runs], ".4f") for name in columns]
             rows.append([*key_of(cell), str(len(runs)), *scores, reached])
-    return markdown(["Workload", "Precision", "Engine", "Seeds", *columns.values(), "Seconds to the target AUC"], rows)
+    caches = "empty caches" if result.get("empty_caches") else "caches as they were"
+    header = ["Workload", "Precision", "Engine", "Seeds", *columns.values(), f"Seconds to the target AUC, {caches}"]
+    return markdown(header, rows)
 
 
 def _sweep(result: Result) -> str:
@@ -143,13 +157,20 @@ def _details(result: Result) -> str:
 
 
 def _errors(result: Result) -> str:
-    columns = {"outputs": "Outputs", "loss": "Loss", "gradients": "Worst gradient", "losses": "20 losses"}
-    rows = [
-        [*key_of(cell), *(_number(cell["errors"].get(name), ".1e") for name in columns)]
-        for cell in result["cells"]
-        if cell.get("errors")
-    ]
-    return markdown(["Workload", "Precision", "Engine", *columns.values()], rows)
+    columns = {
+        "outputs": "Outputs",
+        "timed_outputs": "Last timed outputs",
+        "loss": "Loss",
+        "gradients": "Worst gradient",
+        "losses": "20 losses",
+    }
+    rows = []
+    for cell in result["cells"]:
+        if cell.get("errors"):
+            errors = [_number(cell["errors"].get(name), ".1e") for name in columns]
+            moved = f"{movement(cell):.2f}" if "distances" in cell else NOTHING
+            rows.append([*key_of(cell), *errors, moved])
+    return markdown(["Workload", "Precision", "Engine", *columns.values(), "Movement"], rows)
 
 
 def _first_steps(result: Result) -> str:
@@ -175,6 +196,26 @@ def _estimator(result: Result) -> str:
                 [row["precision"], row["cache"], work, *map("{:.2f}".format, seconds), f"{row['predict_us']:.0f}"]
             )
     return markdown(header, rows)
+
+
+def _translation(result: Result) -> str:
+    columns = {
+        "BLEU": ("bleu", ".1f"),
+        "chrF": ("chrf", ".1f"),
+        "Steps, s": ("steps_s", ".1f"),
+        "Training, s": ("training_s", ".1f"),
+        "Whole process, s": ("whole_s", ".1f"),
+        "Translating again, s": ("translate_s", ".3f"),
+    }
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for run in result.get("translation", []):
+        work = run["reason"] or f"{result['corpus']['train']['pairs']:,} pairs, {run['settings']['epochs']} epochs"
+        groups.setdefault((run["precision"], work), []).append(run)
+    rows = [
+        [*key, str(len(runs)), *(_spread([run.get(name) for run in runs], form) for name, form in columns.values())]
+        for key, runs in groups.items()
+    ]
+    return markdown(["Precision", "Work", "Seeds", *columns], rows, words=2)
 
 
 def _workloads(result: Result) -> str:
