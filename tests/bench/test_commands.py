@@ -65,6 +65,22 @@ def test_startup_measures_an_empty_and_a_warm_cache(bench):
     assert "One row, µs" in bench("report", *Path("benchmarks/results").iterdir())[1]
 
 
+def test_multi30k_trains_and_scores_a_translator_for_each_seed(bench, tmp_path):
+    lines = [f"das ist die Zahl {number}\tthis is the number {number}\n" for number in range(60)]
+    for name, part in {"train": lines[:50], "val": lines[50:55], "test": lines[55:]}.items():
+        Path(f"{name}.tsv").write_text("".join(part))
+    words = "multi30k --train train.tsv --test test.tsv --runs 2 --quick --json --validation"
+    status, output, _ = bench(words, tmp_path / "val.tsv")
+    result = json.loads(output)
+    assert status == 0, result["translation"]
+    assert [(run["precision"], run["seed"]) for run in result["translation"]] == [("fp32", 0), ("fp32", 1)]
+    assert all(0 < run["steps_s"] < run["training_s"] < run["whole_s"] for run in result["translation"])
+    assert all(0 <= run["bleu"] <= 100 and 0 <= run["chrf"] <= 100 for run in result["translation"])
+    assert [split["pairs"] for split in result["corpus"].values()] == [50, 5, 5]
+    assert str(tmp_path) not in output
+    assert "50 pairs, 1 epochs" in bench("report", *Path("benchmarks/results").iterdir())[1]
+
+
 def test_the_shapes_are_timed_against_jax_and_both_tuned_pytorches(bench, monkeypatch):
     monkeypatch.setattr(Run, "execute", lambda run: run)
     result = json.loads(bench("shapes --workloads small-batch --json")[1])
@@ -111,6 +127,7 @@ def test_the_recorded_command_names_no_folder():
         ("higgs --rows 100", "--batch must be at most"),
         ("higgs --min-auc 80", "from 0 to 1"),
         ("transformer --width 100", "multiple of the 8 heads"),
+        ("multi30k --train absent.tsv --validation absent.tsv --test absent.tsv", "Cannot read absent.tsv"),
         ("profile resnet", "got 'resnet'"),
         ("report absent.json", "Cannot read absent.json"),
     ],

@@ -207,6 +207,27 @@ def startup(
 
 
 @app.command()
+def multi30k(
+    train: Annotated[Path, Option(metavar="FILE", help="Lines of a source, a tab and a target.")],
+    validation: Annotated[Path, Option(metavar="FILE", help="The pairs that choose the best epoch.")],
+    test: Annotated[Path, Option(metavar="FILE", help="The pairs that are scored.")],
+    runs: Seeds = 1,
+    precision: Precision = "both",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train hotloop's default translator, and score it."""
+    from hotloop.bench.measuring.translation import Translation
+    from hotloop.bench.options import from_flags
+
+    options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
+    _execute(Translation({"train": train, "validation": validation, "test": test}, runs, options), as_json)
+
+
+@app.command()
 def profile(
     workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all` or `shapes`.")],
     precision: Precision = "auto",
