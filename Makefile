@@ -5,8 +5,9 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 # Prints the extra that suits the NVIDIA driver, and nothing where there is none.
 GPU_EXTRA = from hotloop.backends.cuda.discovery import suitable_extra; print(suitable_extra())
+SMOKE_TESTS = tests/cli tests/export tests/storage tests/tables/files tests/tables/columns
 
-.PHONY: demo test kernels lint bench bench-quick benchmarks-page api-page
+.PHONY: demo test kernels lint lowest bench bench-quick benchmarks-page api-page
 
 demo: $(VENV)/.installed
 	$(BIN)/hotloop demo
@@ -22,6 +23,12 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A smoke test with each dependency at the lowest version that pyproject.toml allows. The pins need Python 3.11 or 3.12.
+lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(VENV)-lowest/bin/python -m pip install --quiet $$($(PYTHON) tests/lowest_versions.py) pytest hypothesis --editable .
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)-lowest/bin/python -m pytest --quiet $(SMOKE_TESTS)
 
 # The six workloads on a GPU. The peers pin their own CUDA libraries, so they get an environment of their own.
 bench:

@@ -37,7 +37,7 @@ class OnnxGraph:
         return name
 
     def output(self, name: str, source: str, dtype: DTypeLike, shape: Shape) -> None:
-        self._graph.node.append(helper.make_node("Identity", [source], [name]))
+        self._graph.node.append(helper.make_node("Identity", [source], [name], next(self._names)))
         self._graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
@@ -47,7 +47,9 @@ class OnnxGraph:
     def node(self, op: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
         """An input that is not a name becomes a constant."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-        self._graph.node.append(helper.make_node(op, names, [name := next(self._names)], domain=domain, **attributes))
+        name = next(self._names)
+        # ONNX Runtime 1.20 names the nodes that it fuses after the old ones, and refuses two of one name.
+        self._graph.node.append(helper.make_node(op, names, [name], name=name, domain=domain, **attributes))
         return name
 
     def cast(self, source: str, dtype: DTypeLike) -> str:
