@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import os
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -187,4 +188,6 @@ def test_published_tables_are_read_with_only_a_target(hotloop, name):
     result = hotloop("train", REAL_DATA / name, "--target", target, *marks, *QUICK, "--epochs", 1, "--json")
     assert (result["rows"], "".join(kind[0] for kind in result["columns"].values())) == EXPECTED[name]
     assert metric in result["test"]
-    assert hotloop.err.count("warning") == hotloop.err.count("holds what training did not")
+    warned = [line for line in hotloop.err.splitlines() if line.startswith("warning")]
+    assert all(re.search("holds what training did not|left out as|copies of training rows", line) for line in warned)
+    assert any("left out as" in line for line in warned) == ("ignored" in result["columns"].values())

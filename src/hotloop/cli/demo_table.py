@@ -38,6 +38,6 @@ def run_demo(device: str, precision: str, say: Callable[[str], None]) -> dict[st
         "precision": trainer.precision,
         "batch_size": trainer.batch_size,
         "rate": epochs[-1].rate,
-        "test": classes.metrics(trainer.predict(X[rows:]), y[rows:]),
-        "ceiling": classes.metrics(logits[rows:], y[rows:]),
+        "test": classes.metrics([trainer.predict(X[rows:])], y[rows:]),
+        "ceiling": classes.metrics([logits[rows:]], y[rows:]),
     }

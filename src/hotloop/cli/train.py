@@ -42,6 +42,9 @@ def train(
     missing: Annotated[
         list[str] | None, Option(metavar="MARK", help="Another mark for a missing value. Repeatable.")
     ] = None,
+    not_missing: Annotated[
+        list[str] | None, Option(metavar="WORD", help="A usual mark, such as NA, that is a category here. Repeatable.")
+    ] = None,
     day_first: options.DayFirst = None,
     task: Annotated[str, Option(metavar="auto|classification|regression", help="auto goes by the target.")] = "auto",
     header: options.Header = None,
@@ -105,7 +108,7 @@ def train(
         "memory_budget": memory_budget,
     }
     given = {name: value for name, value in settings.items() if value is not None}
-    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()))
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     result = training.train(
         data, out, target=target, test=test, report=report, task=task, options=reading, settings=given, run=run, say=say

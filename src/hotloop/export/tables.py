@@ -14,6 +14,7 @@ from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.column import Column
+from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.fitted import Fitted
@@ -42,16 +43,18 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
     used = [preparation.columns[index] for index in preparation.used]
     if all(isinstance(column, NumberColumn) for column in used):
         X = graph.input("X", np.float64, [_ROWS, len(used)])
-        numbers, codes = used[0].to_onnx(graph, X, preparation.missing)
+        numbers, codes = used[0].to_onnx(graph, X, preparation.missing, preparation.legacy)
         inputs = f"input X, float64 rows of {len(used):,}"
     else:
-        numbers, codes = _separate_inputs(graph, used, preparation.missing)
+        numbers, codes = _separate_inputs(graph, used, preparation)
         inputs = f"an input for each of {len(used):,} columns, string for categories and float64 for the others"
     parts = _standardized(graph, graph.node("Concat", *numbers, axis=1), preparation) if numbers else []
     matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts + codes), axis=1)
     outputs, count = _network(graph, fitted.network, fitted.weights, matrix, preparation.width)
 
     metadata: dict[str, Any] = {"columns": {column.name: column.kind for column in used}}
+    if zones := {column.name: column.zone for column in used if isinstance(column, DateColumn) and column.zone}:
+        metadata["time_zones"] = zones
     if isinstance(target, Classes):
         metadata["classes"] = _classify(graph, outputs, target)
     else:
@@ -72,7 +75,7 @@ def _network(
     return graph.convert([outputs], {"X": X}, weights)[0], outputs.width
 
 
-def _separate_inputs(graph: OnnxGraph, columns: list[Column], missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+def _separate_inputs(graph: OnnxGraph, columns: list[Column], preparation: Preparation) -> tuple[list[str], list[str]]:
     """Adds an input for each column, and returns all their numbers and all their codes."""
     numbers, codes = [], []
     taken = {"prediction", "probabilities", ""}
@@ -82,7 +85,7 @@ def _separate_inputs(graph: OnnxGraph, columns: list[Column], missing: tuple[str
             name += "_"
         taken.add(name)
         cells = graph.node("Unsqueeze", graph.input(name, column.onnx_type, [_ROWS]), [1])
-        own_numbers, own_codes = column.to_onnx(graph, cells, missing)
+        own_numbers, own_codes = column.to_onnx(graph, cells, preparation.missing, preparation.legacy)
         numbers += own_numbers
         codes += own_codes
     return numbers, codes
@@ -92,6 +95,11 @@ def _standardized(graph: OnnxGraph, numbers: str, preparation: Preparation) -> l
     """The standardized numbers, then the flags of the missing ones."""
     absent = graph.node("IsNaN", numbers)
     scaled = graph.node("Div", graph.node("Sub", numbers, preparation.scaler.mean), preparation.scaler.scale)
+    if (bounds := preparation.scaler.bounds) is not None:
+        within = graph.node("Min", graph.node("Max", scaled, bounds[0]), bounds[1])
+        beyond = graph.node("Sub", scaled, within)
+        distance = graph.node("Log", graph.node("Add", graph.node("Abs", beyond), 1.0))
+        scaled = graph.node("Add", within, graph.node("Mul", graph.node("Sign", beyond), distance))
     flags = [graph.node("Gather", absent, preparation.flags, axis=1)] if preparation.flags else []
     return [graph.node("Where", absent, 0.0, scaled), *flags]
 

@@ -18,9 +18,9 @@ from hotloop.tables.targets import Classes, Numbers
 class MLPClassifier(ClassifierMixin, Perceptron):
     """A dense network that predicts a label from an array, a GPU array, or a pandas, Polars or Arrow frame.
 
-    It prepares the columns itself: numbers, categories, dates and missing values. Ids and free text are left out.
-    The parameters have the names and meanings of `sklearn.neural_network.MLPClassifier`, and those that are "auto"
-    are chosen by the table's size. These are new or differ:
+    It prepares the columns itself: numbers, categories, dates and missing values. Ids and free text are left out, with
+    a warning. The parameters have the names and meanings of `sklearn.neural_network.MLPClassifier`, and those that are
+    "auto" are chosen by the table's size. These are new or differ:
 
     plain: dense layers alone on the standardized numbers. "auto" is then ReLU, a constant rate of 1e-3, and no dropout.
     activation: also "gelu" and "silu".
@@ -36,6 +36,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     After `fit`: `classes_`, `n_features_in_`, `feature_names_in_` (from a frame), `columns_` (each column's type),
     `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `best_loss_`, `n_iter_`, `n_layers_`, `n_outputs_`,
     `out_activation_`, `validation_loss_curve_`, and `kept_epoch_`, the epoch whose weights it has, counted from 1.
+    The curves and `kept_epoch_` run through all warm starts, and `n_iter_` counts the epochs of the last call.
     """
 
     class_weight: str | Mapping[Any, float] | None = None
@@ -52,7 +53,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
-        return cast(Classes, self.fitted_.target).probabilities(self._outputs(X))
+        return self._each_piece(cast(Classes, self.fitted_.target).probabilities, X)
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """The logarithm of `predict_proba`."""

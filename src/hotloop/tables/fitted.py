@@ -14,6 +14,7 @@ from hotloop.nn.description import describe
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
+from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.registry import restore_column
 from hotloop.tables.columns.scaling import Scaler
@@ -25,18 +26,27 @@ class History:
     losses: list[float]  # one for each epoch, through all warm starts
     validation_losses: list[float]  # one for each epoch that had rows held out
     kept_epoch: int  # the epoch whose weights the model has, counted from 1
+    earlier_epochs: int = 0  # those before the last call
 
     def then(self, later: "History") -> "History":
         validation_losses = self.validation_losses + later.validation_losses
-        return History(self.losses + later.losses, validation_losses, len(self.losses) + later.kept_epoch)
+        earlier = len(self.losses)
+        return History(self.losses + later.losses, validation_losses, earlier + later.kept_epoch, earlier)
 
 
 @dataclass(frozen=True)
 class TargetColumn:
-    """Where the target was in the file that a model was trained on."""
+    """Where the target was in the file that a model was trained on, and the `Notation` of its numbers."""
 
     name: str
     position: int
+    decimal: str | None = None
+    clock: str | None = None
+    is_small: bool = False
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.decimal, self.clock, self.is_small)
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class Fitted:
             "seed": self.seed,
             "columns": [{"kind": column.kind, **asdict(column)} for column in preparation.columns],
             "named": preparation.named,
+            "keys": preparation.keys,
+            "legacy": preparation.legacy,
             "missing": preparation.missing,
             "target": target,
             "history": asdict(self.history),
@@ -85,7 +97,10 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
     target = target_type.restore(file, outputs=check_weights(network, width, weights))
     columns = tuple(map(restore_column, header["columns"]))
     missing = tuple(map(str, header["missing"]))
-    draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned())
+    keys = tuple(map(str, header.get("keys", ())))
+    if len(keys) not in (0, len(columns)):
+        raise InputError(f"it has {len(keys):,} names for {len(columns):,} columns.")
+    draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned(), keys, header.get("legacy", True))
     if draft.width != width:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
     preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))

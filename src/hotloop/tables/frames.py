@@ -1,5 +1,8 @@
 """An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
 
+import datetime
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +15,7 @@ import scipy.sparse
 from hotloop.data.arrays import as_array, is_on_gpu
 from hotloop.data.mapped import memory_limit
 from hotloop.errors import InputError
-from hotloop.tables.table import Cells, Table, Text, numbered, require_few_columns
+from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
 
 _SHARE_FOR_DENSE = 4  # of the memory: a sparse matrix is made dense, and then prepared into a copy
 
@@ -26,10 +29,12 @@ def is_missing(cell: Any) -> bool:
         return False
 
 
-def as_table(X: Any) -> Table:
+def as_table(X: Any, legacy: bool = False) -> Table:
     """Numbers keep their type and their device, and are not copied."""
-    if isinstance(X, Table):
-        return X
+    return replace(X if isinstance(X, Table) else _table_of(X, legacy), legacy=legacy)
+
+
+def _table_of(X: Any, legacy: bool) -> Table:
     if scipy.sparse.issparse(X):
         X = _dense(X)
     try:
@@ -37,12 +42,7 @@ def as_table(X: Any) -> Table:
     except narwhals.exceptions.DuplicateError as error:
         raise InputError(f"X has more than one column of the same name. {error}") from error
     if isinstance(frame, narwhals.DataFrame):
-        _require_matrix(frame.shape)
-        require_few_columns(frame.shape[1], "X")
-        names = tuple(map(str, frame.columns))
-        named = len(set(names)) == len(names) and not all(isinstance(name, Integral) for name in frame.columns)
-        names = names if named else numbered(frame.shape[1])
-        return Table([_series_cells(series) for series in frame.iter_columns()], names, named)
+        return _frame_table(frame, legacy)
 
     try:
         array = as_array(X, "X") if is_on_gpu(X) or np.ma.isMaskedArray(X) else np.asarray(X)
@@ -57,7 +57,20 @@ def as_table(X: Any) -> Table:
         return Table(array, numbered(array.shape[1]), named=False)
     require_few_columns(array.shape[1], "X")
     array = array.astype(str) if array.dtype.kind == "S" else array
-    return Table([_object_cells(column) for column in array.T], numbered(array.shape[1]), named=False)
+    return Table([_object_cells(column, legacy) for column in array.T], numbered(array.shape[1]), named=False)
+
+
+def _frame_table(frame: Any, legacy: bool) -> Table:
+    _require_matrix(frame.shape)
+    require_few_columns(frame.shape[1], "X")
+    own = tuple(map(str, frame.columns))
+    are_distinct = len(set(own)) == len(own)
+    named = are_distinct and not all(isinstance(name, Integral) for name in frame.columns)
+    names = own if named else numbered(frame.shape[1])
+    sources = [_arrow_or_objects(series, legacy) for series in frame.iter_columns()]
+    cells = [x if isinstance(x, Text | np.ndarray) else arrow_cells(x, legacy) for x in sources]
+    zones = zones_of(names, (getattr(source, "type", None) for source in sources), legacy)
+    return Table(cells, names, named, keys=own if are_distinct and not named else (), zones=zones)
 
 
 def _dense(X: Any) -> Any:
@@ -75,40 +88,61 @@ def _are_cells(array: Any) -> bool:
     return array.ndim == 1 and not any(isinstance(cell, dict) for cell in array[:1])
 
 
-def arrow_cells(column: pa.Array | pa.ChunkedArray) -> Cells:
-    """A time with a zone counts as what the local clock showed."""
+def zones_of(names: Sequence[str], types: Iterable[pa.DataType | None], legacy: bool) -> dict[str, str]:
+    zones = (None if legacy else getattr(kind, "tz", None) for kind in types)
+    return {name: zone for name, zone in zip(names, zones, strict=True) if zone}
+
+
+def arrow_cells(column: pa.Array | pa.ChunkedArray, legacy: bool) -> Cells:
+    """A time with a zone is given in UTC or, if `legacy`, by its own clock."""
     types, kind = pa.types, column.type
-    if types.is_integer(kind) or types.is_floating(kind):
+    if types.is_integer(kind) or types.is_decimal(kind):
+        numbers = (column.cast(pa.float64()) if types.is_decimal(kind) else column).to_numpy(zero_copy_only=False)
+        is_rounded = numbers.dtype.kind == "f" and (np.abs(numbers) >= EXACT_IN_FLOAT).any()  # as a null makes it
+        if legacy or not is_rounded:
+            return numbers
+    if types.is_floating(kind) or types.is_duration(kind):
         return column.to_numpy(zero_copy_only=False)
-    if types.is_decimal(kind):
-        return arrow_cells(column.cast(pa.float64()))
-    if types.is_duration(kind):
-        return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
     if types.is_timestamp(kind) or types.is_date(kind):
-        return (pc.local_timestamp(column) if getattr(kind, "tz", None) else column).to_numpy(zero_copy_only=False)
+        column = pc.local_timestamp(column) if legacy and getattr(kind, "tz", None) else column
+        return column.to_numpy(zero_copy_only=False)
     if types.is_nested(kind):
-        return _object_cells(column.to_pylist())
+        return _object_cells(column.to_pylist(), legacy)
     if types.is_boolean(kind):
         column = pc.if_else(column, "True", "False")
     try:
         return Text.join([Text.piece(x) for x in getattr(column, "chunks", [column])], types.is_dictionary(kind))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, and types that Arrow cannot spell
-        return _object_cells(column.to_pylist())
+        return _object_cells(column.to_pylist(), legacy)
 
 
-def _series_cells(series: Any) -> Cells:
-    if series.dtype.is_integer() or series.dtype.is_float():
+def _arrow_or_objects(series: Any, legacy: bool) -> Any:
+    """A frame's column as an Arrow array where that keeps what it means, and else as cells."""
+    if series.dtype.is_float() or (series.dtype.is_integer() and (legacy or not series.null_count())):
         return series.to_numpy()
     if series.dtype in (narwhals.Object, narwhals.Unknown):
-        return _object_cells(series.to_list())
+        return _object_cells(series.to_list(), legacy)
     try:
-        return arrow_cells(series.to_arrow())
-    except pa.ArrowException:  # pandas lets a column mix words and numbers
-        return _object_cells(series.to_list())
+        column = series.to_arrow()
+    except (pa.ArrowException, OverflowError):  # pandas lets a column mix words and numbers
+        return _object_cells(series.to_list(), legacy)
+    if pa.types.is_dictionary(column.type) and not legacy:
+        kind = column.type.value_type
+        if pa.types.is_temporal(kind) or isinstance(kind, pa.BaseExtensionType):  # Arrow spells a period as a count
+            return _spelled(series.to_list(), categorical=True)
+    return column
 
 
-def _object_cells(cells: Any) -> Text:
-    return Text.join([Text.piece(pa.array(["" if is_missing(cell) else str(cell) for cell in cells], pa.string()))])
+def _object_cells(cells: Any, legacy: bool) -> Cells:
+    kinds = set() if legacy else {type(cell) for cell in cells if not is_missing(cell)}
+    if kinds and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
+        return np.array([None if is_missing(cell) else cell for cell in cells], "timedelta64[us]")
+    return _spelled(cells)
+
+
+def _spelled(cells: Any, categorical: bool = False) -> Text:
+    words = pa.array(["" if is_missing(cell) else str(cell) for cell in cells], pa.string())
+    return Text.join([Text.piece(words)], categorical)
 
 
 def _require_matrix(shape: tuple[int, ...]) -> None:

@@ -19,7 +19,7 @@ from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pi
 from hotloop.tables.settings import Settings
 from hotloop.tables.table import Table, to_host
 from hotloop.tables.targets import Classes, Target
-from hotloop.tables.training_rows import Part, TrainingRows, class_weights
+from hotloop.tables.training_rows import Part, TrainingRows, class_weights, warn_of_wild_targets
 
 Labelled: TypeAlias = tuple[Table, NDArray[Any], NDArray[Any] | None]  # X, y and sample_weight
 
@@ -71,7 +71,11 @@ def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArr
 
     def prepared() -> Iterator[list[NDArray[Any]]]:
         for X, labels, given in table.rest():
-            encoded = target.encode(type(target).read(labels))
+            targets = type(target).read(labels)
+            rows.preparation.warn_of_left_out(X)
+            if not isinstance(target, Classes) and not X.path:
+                warn_of_wild_targets(X, targets)
+            encoded = target.encode(targets)
             yield [rows.preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]
 
     like = [array for array in (first.X, first.y, first.weights) if array is not None]

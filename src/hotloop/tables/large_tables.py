@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.data import mapped
@@ -91,11 +92,12 @@ def numbers_of(piece: Table) -> NDArray[np.intp]:
 @contextmanager
 def warning_once_a_column() -> Iterator[None]:
     """Around work on pieces, each of which would warn of the same thing. The warnings come at the end."""
-    named: set[str] = set()
+    named: set[tuple[str, str]] = set()
     kept: list[tuple[Warning | str, type[Warning]]] = []
 
     def note(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        subjects = set(re.findall(r"column ('[^']*'|\d+)", str(message))) or {str(message)}
+        ending = re.sub(r"'[^']*'|[^a-z]", "", str(message))[-20:]  # tells one kind of warning from another
+        subjects = {(name, ending) for name in re.findall(r"column ('[^']*'|\d+)", str(message)) or [str(message)]}
         if subjects - named:
             named.update(subjects)
             kept.append((message, category))
@@ -126,7 +128,10 @@ def _copied(table: Table, kept: NDArray[Any]) -> Table:
     """Some rows, which hold on to no memory of the others."""
 
     def column(cells: Cells) -> Cells:
-        return Text.join([_spelled(cells, kept)], cells.categorical) if isinstance(cells, Text) else cells[kept]
+        if not isinstance(cells, Text):
+            return cells[kept]
+        text = Text.join([_spelled(cells, kept)], cells.categorical)
+        return replace(text, padded=cells.padded.filter(pc.is_in(pc.utf8_trim_whitespace(cells.padded), text.values)))
 
     data = table.data[kept] if table.is_matrix else list(map(column, table.data))
     return replace(table, data=data, row_numbers=numbers_of(table)[kept])
@@ -137,7 +142,8 @@ def _joined(tables: Sequence[Table]) -> Table:
         texts = [part for part in parts if isinstance(part, Text)]
         if not texts:
             return np.concatenate(parts)
-        return Text.join([_spelled(Text.of(part), slice(None)) for part in parts], texts[0].categorical)
+        text = Text.join([_spelled(Text.of(part), slice(None)) for part in parts], texts[0].categorical)
+        return replace(text, padded=pa.concat_arrays([part.padded for part in texts]).unique())
 
     parts = [table.data for table in tables]
     data = np.concatenate(parts) if tables[0].is_matrix else list(map(column, zip(*parts, strict=True)))

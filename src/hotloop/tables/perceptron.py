@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -14,7 +15,7 @@ from hotloop.data import arrays
 from hotloop.engine.saving import check_weights
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import BestEpoch
-from hotloop.engine.training.checkpoint import planned_epochs, run_seed
+from hotloop.engine.training.checkpoint import open_checkpoint, planned_epochs, run_seed
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import DivergedError, InputError
@@ -24,7 +25,7 @@ from hotloop.tables.columns.registry import summary
 from hotloop.tables.fitted import Fitted, History, restore_fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.large_rows import sampled_if_large, with_the_rest
-from hotloop.tables.predictor import Predictor
+from hotloop.tables.predictor import Predictor, predicted_pieces
 from hotloop.tables.recipe import Recipe, choose_recipe, validates
 from hotloop.tables.settings import (
     Settings,
@@ -35,13 +36,27 @@ from hotloop.tables.settings import (
     saved_settings,
     seed_of,
 )
-from hotloop.tables.table import Table, to_host
-from hotloop.tables.targets import Classes, Target
+from hotloop.tables.table import Table
+from hotloop.tables.targets import Classes, Target, row_losses
 from hotloop.tables.training_rows import Part, TrainingRows, prepare_rows
 
 
 class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
     """An estimator was used before `fit`."""
+
+
+class _BestEpochOfTable(BestEpoch):
+    """A checkpoint also says by which rules its rows were prepared, since it resumes only on the same matrix."""
+
+    legacy = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"legacy": self.legacy}
+
+
+def is_legacy_run(checkpoint: PathLike | None) -> bool:
+    state = open_checkpoint(checkpoint).header.get("callback")
+    return not isinstance(state, dict) or bool(state.get("legacy", True))
 
 
 class Perceptron(Settings):
@@ -68,29 +83,19 @@ class Perceptron(Settings):
 
         The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
         """
-        check_settings(self)
-        earlier = self._fitted if self.warm_start else None
-        settings = replace(self)
-        seed = seed_of(self)
-        require_callback(on_epoch)
-        if checkpoint is not None:
-            require_writable(checkpoint)
-        if resume:
-            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume)
-            settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
-        expect_device(self.device)
-        rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=True)
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-        return self._train(settings, rows, earlier, seed, on_epoch, run)
+        _, train = self._prepared_run(X, y, sample_weight, on_epoch, run)
+        return train()
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label or a number for each row, as a NumPy array."""
-        return self.fitted_.target.decode(self._outputs(X))
+        return self._each_piece(self.fitted_.target.decode, X)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, float]:
         """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`."""
-        outputs = self._outputs(X)
-        return self.fitted_.target.metrics(outputs, self._targets(y, outputs))
+        table = self._table(X)
+        targets = self._targets(y, table)
+        return self.fitted_.target.metrics(self._predictor().pieces(table), targets)
 
     def save(self, path: PathLike) -> None:
         """Writes the model to one file, which `hl.load` opens on any device."""
@@ -122,7 +127,7 @@ class Perceptron(Settings):
         self.validation_loss_curve_ = list(history.validation_losses)
         self.loss_ = history.losses[-1]
         self.best_loss_ = min(history.losses)
-        self.n_iter_ = len(history.losses)
+        self.n_iter_ = len(history.losses) - history.earlier_epochs
         self.kept_epoch_ = history.kept_epoch
 
         dense = sorted(int(name.removesuffix(".weight")) for name in fitted.weights if name.endswith(".weight"))
@@ -161,6 +166,26 @@ class Perceptron(Settings):
         estimator._predictor()
         return estimator
 
+    def _prepared_run(
+        self, X: Any, y: Any, weights: Any, on_epoch: Any, run: dict[str, Any]
+    ) -> tuple[TrainingRows, Callable[[], Self]]:
+        """The two halves of `fit`: the prepared rows, and the call that trains on them."""
+        check_settings(self)
+        earlier = self._fitted if self.warm_start else None
+        settings = replace(self)
+        seed = seed_of(self)
+        require_callback(on_epoch)
+        checkpoint = run["checkpoint"]
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        if run["resume"]:
+            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume=True)
+            settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
+        expect_device(self.device)
+        table = self._table(X) if earlier else as_table(X, legacy=run["resume"] and is_legacy_run(checkpoint))
+        rows = self._rows(table, y, weights, earlier, seed, may_validate=True)
+        return rows, partial(self._train, settings, rows, earlier, seed, on_epoch, run)
+
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """One epoch of a warm start, with no rows held out and in the batches of the first call."""
         check_settings(self)
@@ -169,13 +194,20 @@ class Perceptron(Settings):
         seed = seed_of(self)
         if earlier and is_auto(self.batch_size):
             settings.batch_size = earlier.batch_size
-        rows = self._rows(X, y, sample_weight, earlier, seed, may_validate=False, classes=classes)
+        table = self._table(X) if earlier else as_table(X)
+        rows = self._rows(table, y, sample_weight, earlier, seed, may_validate=False, classes=classes)
         return self._train(settings, rows, earlier, seed, None, {})
 
     def _rows(
-        self, X: Any, y: Any, weights: Any, earlier: Fitted | None, seed: int, may_validate: bool, classes: Any = None
+        self,
+        table: Table,
+        y: Any,
+        weights: Any,
+        earlier: Fitted | None,
+        seed: int,
+        may_validate: bool,
+        classes: Any = None,
     ) -> TrainingRows:
-        table = self._table(X) if earlier else as_table(X)
         table, y, weights = sampled_if_large(self, self._target_type, table, y, weights)
         y = self._targets(y, table)
         target = earlier.target if earlier else None
@@ -205,7 +237,8 @@ class Perceptron(Settings):
         seed = earlier.seed if earlier else seed
         trainer = self._trainer_to_fit(recipe, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
-        best = BestEpoch(trainer, watch, on_epoch, patience=recipe.patience, tolerance=self.tol)
+        best = _BestEpochOfTable(trainer, watch, on_epoch, patience=recipe.patience, tolerance=self.tol)
+        best.legacy = rows.preparation.legacy
         options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": best, **run}
         X, y, sample_weight = rows.training
         epochs = trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options)
@@ -226,7 +259,7 @@ class Perceptron(Settings):
 
     def _table(self, X: Any) -> Table:
         preparation = self.fitted_.preparation
-        table = as_table(X)
+        table = as_table(X, preparation.legacy)
         if not preparation.matches_by_name(table) and len(table.names) != len(preparation.columns):
             raise InputError(
                 f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
@@ -267,15 +300,18 @@ class Perceptron(Settings):
             self._running = Predictor.place(self.fitted_, placement)
         return self._running
 
-    def _outputs(self, X: Any) -> NDArray[Any]:
-        return self._predictor().outputs(self._table(X))
+    def _each_piece(self, work: Callable[[NDArray[Any]], NDArray[Any]], X: Any) -> NDArray[Any]:
+        """What `work` makes of the outputs, for all rows."""
+        table = self._table(X)
+        first, *others = map(work, self._predictor().pieces(table))
+        return np.concatenate([first, *others]) if others else first
 
 
 def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:
     X = trainer.to_device(rows.X)  # uploaded once for all epochs
 
     def loss() -> float:
-        losses = target.row_losses(to_host(trainer.predict(X)), rows.y)
+        losses = row_losses(target, predicted_pieces(trainer, X, target.outputs), rows.y)
         return float(np.average(losses, weights=None if rows.weights is None else rows.weights[:, 0]))
 
     return loss

@@ -1,16 +1,16 @@
 """A fitted model on a device: from a table or a prepared matrix to the network's outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.mapped import mapping_of
 from hotloop.engine.trainer import Trainer
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
+from hotloop.tables.scoring import OutputPieces, Recomputed, in_pieces
 from hotloop.tables.table import Table, to_host
 
 _MOST_ROWS_IN_FLOAT64 = 256
@@ -30,13 +30,22 @@ class Predictor:
         trainer.set_parameters(fitted.weights)
         return cls(fitted, placement, trainer.build(fitted.preparation.width))
 
-    def outputs(self, table: Table) -> NDArray[Any]:
-        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
-        preparation = self.fitted.preparation
+    def pieces(self, table: Table) -> OutputPieces:
         if mapping_of(table.data) is not None and len(table) > piece_rows(len(table.names)):
-            with warning_once_a_column():
-                return np.concatenate([self.trainer.predict(preparation.apply(x)) for x in matrix_pieces(table.data)])
-        matrix = preparation.apply(table)
+            return Recomputed(lambda: self._pieces_of_mapped(table))
+        return self.pieces_of(self.fitted.preparation.apply(table))
+
+    def pieces_of(self, matrix: Any) -> OutputPieces:
+        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
         if self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
-            return self.fitted.outputs_in_float64(to_host(matrix))
-        return to_host(self.trainer.predict(matrix))
+            return [self.fitted.outputs_in_float64(to_host(matrix))]
+        return predicted_pieces(self.trainer, matrix, self.fitted.target.outputs)
+
+    def _pieces_of_mapped(self, table: Table) -> Iterator[NDArray[Any]]:
+        with warning_once_a_column():
+            for piece in matrix_pieces(table.data):
+                yield from self.pieces_of(self.fitted.preparation.apply(piece))
+
+
+def predicted_pieces(trainer: Trainer, matrix: Any, outputs: int) -> OutputPieces:
+    return in_pieces(lambda rows: to_host(trainer.predict(rows)), matrix, outputs)

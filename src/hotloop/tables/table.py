@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from hotloop.errors import InputError
 
 MAX_COLUMNS = 10_000  # of a file or a frame
 MAX_CLASSES = 65_536
+EXACT_IN_FLOAT = 2**53  # float64 holds every whole number below this
 
 Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
 
@@ -44,6 +45,14 @@ def to_host(values: Any) -> Any:
     return as_array(values, "An array").get() if is_on_gpu(values) else values
 
 
+def library_of(matrix: Any) -> Any:
+    if is_on_gpu(matrix):
+        import cupy
+
+        return cupy
+    return np
+
+
 def require_few_columns(count: int, source: str) -> None:
     if count > MAX_COLUMNS:
         raise InputError(f"{source} has {count:,} columns, and the limit is {MAX_COLUMNS:,}.")
@@ -54,32 +63,45 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(f"column{number}" for number in range(1, count + 1))
 
 
+def are_positions(keys: Sequence[str]) -> bool:
+    """Whether these are 0, 1, 2 and so on, which pandas calls columns that have no names."""
+    return bool(keys) and all(key == str(position) for position, key in enumerate(keys))
+
+
 @dataclass(frozen=True)
 class Text:
     """A column as it was written: its distinct cells, trimmed, and each row's position among them.
 
     categorical: whether a frame's type says that these are categories, even if they read as numbers.
+    padded: the distinct cells that had spaces around them, with those spaces.
     """
 
     values: pa.Array
     codes: NDArray[np.int32]
     categorical: bool = False
+    padded: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
 
     @staticmethod
     def piece(cells: pa.Array) -> pa.DictionaryArray:
-        return pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null("")).dictionary_encode()
+        return cells.cast(pa.large_string()).fill_null("").dictionary_encode()
 
     @classmethod
     def join(cls, pieces: Sequence[pa.DictionaryArray], categorical: bool = False) -> Self:
         whole = pa.chunked_array(pieces, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
-        return cls(whole.dictionary, whole.indices.to_numpy(), categorical)
+        written, codes = whole.dictionary, whole.indices.to_numpy()
+        trimmed = pc.utf8_trim_whitespace(written)
+        if trimmed.equals(written):
+            return cls(written, codes, categorical)
+        merged = trimmed.dictionary_encode()
+        padded = written.filter(pc.not_equal(written, trimmed))
+        return cls(merged.dictionary, merged.indices.to_numpy()[codes], categorical, padded)
 
     @classmethod
     def of(cls, cells: "Cells") -> Self:
         """Numbers are spelled as a file would spell them, and a missing one is empty."""
         if isinstance(cells, cls):
             return cells
-        distinct, codes = np.unique(to_host(cells), return_inverse=True)
+        distinct, codes = np.unique(in_seconds(to_host(cells)), return_inverse=True)
         spelled = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
         return cls(pa.array(spelled, pa.large_string()), codes.astype(np.int32))
 
@@ -87,11 +109,20 @@ class Text:
         return np.bincount(self.codes if rows is None else self.codes[rows], minlength=len(self.values))
 
 
-Cells: TypeAlias = Text | NDArray[Any]  # an array holds numbers, with NaN for a missing one, or datetime64
+Cells: TypeAlias = Text | NDArray[Any]  # an array holds numbers, with NaN for a missing one, datetime64 or timedelta64
 
 
 def is_dates(cells: Cells) -> bool:
     return not isinstance(cells, Text) and cells.dtype.kind == "M"
+
+
+def is_durations(cells: Cells) -> bool:
+    return not isinstance(cells, Text) and cells.dtype.kind == "m"
+
+
+def in_seconds(cells: NDArray[Any]) -> NDArray[Any]:
+    """Durations as numbers, and anything else as it is."""
+    return cells / np.timedelta64(1, "s") if is_durations(cells) else cells
 
 
 def is_categorical(cells: Cells) -> bool:
@@ -107,6 +138,10 @@ class Table:
     decimal: the decimal mark of numbers in text, if the user said so; `usual_decimal` is for cells that leave it open.
     rows: the rows of `data` that the table has. Choosing rows copies nothing.
     row_numbers: where each row of `data` is in a larger table, if this is a piece or a sample of one.
+    keys: a frame's own names, if they are all whole numbers. They may be mere positions, so they are not its `names`.
+    zones: by name, the time zone of each typed column that has one. Its cells are in UTC.
+    marks: the cells that stand for a missing category or label. A typed source has nulls, which are empty here.
+    legacy: whether it is read as release 0.1 read it, for a model or a run that was started with that.
     """
 
     data: Any
@@ -117,6 +152,10 @@ class Table:
     usual_decimal: str | None = None
     rows: Selection = None
     row_numbers: Selection = None
+    keys: tuple[str, ...] = ()
+    zones: Mapping[str, str] = field(default_factory=dict)
+    marks: frozenset[str] = frozenset({""})
+    legacy: bool = False
 
     @property
     def source(self) -> str:
@@ -144,7 +183,9 @@ class Table:
         return self if rows is None else replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def select(self, positions: Sequence[int]) -> Self:
-        return replace(self, data=list(map(self.column, positions)), names=tuple(self.names[x] for x in positions))
+        names = tuple(self.names[position] for position in positions)
+        keys = tuple(self.keys[position] for position in positions) if self.keys else ()
+        return replace(self, data=list(map(self.column, positions)), names=names, keys=keys)
 
     def without(self, position: int) -> Self:
         return self.select([other for other in range(len(self.names)) if other != position])

@@ -16,16 +16,19 @@ from hotloop.errors import InputError
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
 from hotloop.tables.frames import is_missing
+from hotloop.tables.scoring import OutputPieces, mean_auc, paired
 from hotloop.tables.table import MAX_CLASSES, Selection, listed, to_host
 
 
 def scaler_tensors(prefix: str, scaler: Scaler) -> dict[str, NDArray[Any]]:
-    return grouped(prefix, {"mean": scaler.mean, "scale": scaler.scale})
+    return grouped(prefix, {name: array for name, array in vars(scaler).items() if array is not None})
 
 
 def read_scaler(file: ModelFile, prefix: str, width: int) -> Scaler:
-    scaler = Scaler(file.tensors[f"{prefix}/mean"], file.tensors[f"{prefix}/scale"])
-    if not scaler.mean.shape == scaler.scale.shape == (width,):
+    tensors = file.tensors
+    scaler = Scaler(tensors[f"{prefix}/mean"], tensors[f"{prefix}/scale"], tensors.get(f"{prefix}/bounds"))
+    bounds_fit = scaler.bounds is None or scaler.bounds.shape == (2, width)
+    if not scaler.mean.shape == scaler.scale.shape == (width,) or not bounds_fit:
         raise InputError(f"its {prefix} statistics are not for {width:,} columns.")
     return scaler
 
@@ -123,19 +126,17 @@ class Classes:
             return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))  # np.logaddexp is three times slower
         return -log_softmax(logits, axis=1)[np.arange(len(codes)), codes]
 
-    def metrics(self, outputs: NDArray[Any], y: NDArray[Any]) -> dict[str, float]:
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
         codes = self.encode(y)
-        present = np.unique(codes)
-        scores = self.probabilities(outputs)
-        if len(present) == 1:
+        rows = [(self.row_losses(outputs, own), self._choices(outputs)) for outputs, own in paired(pieces, codes)]
+        losses, choices = map(np.concatenate, zip(*rows, strict=True))
+        if codes.min() == codes.max():
             auc = math.nan
         elif self.outputs == 1:
-            auc = metrics.roc_auc_score(codes, outputs[:, 0])
+            auc = metrics.roc_auc_score(codes, np.concatenate(list(pieces))[:, 0])
         else:
-            auc = np.mean([metrics.roc_auc_score(codes == code, scores[:, code]) for code in present])
-        accuracy = np.mean(self._choices(outputs) == codes)
-        log_loss = self.row_losses(outputs, codes).mean()
-        return {"accuracy": float(accuracy), "log_loss": float(log_loss), "auc": float(auc)}
+            auc = mean_auc(pieces, codes, losses)
+        return {"accuracy": float(np.mean(choices == codes)), "log_loss": float(losses.mean()), "auc": float(auc)}
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         dtype = self.labels.dtype
@@ -198,9 +199,9 @@ class Numbers:
     def row_losses(self, outputs: NDArray[Any], encoded: NDArray[Any]) -> NDArray[np.float64]:
         return np.square(outputs.astype(np.float64) - encoded).mean(axis=1)
 
-    def metrics(self, outputs: NDArray[Any], y: NDArray[Any]) -> dict[str, float]:
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
         self._require_width(y)
-        predicted = self.scaler.undo(outputs)
+        predicted = self.scaler.undo(np.concatenate(list(pieces)))
         r2 = metrics.r2_score(y, predicted) if len(y) > 1 else math.nan
         errors = predicted - y
         return {"r2": float(r2), "rmse": math.sqrt(np.mean(errors**2)), "mae": float(np.mean(np.abs(errors)))}
@@ -218,3 +219,7 @@ class Numbers:
 
 
 Target: TypeAlias = Classes | Numbers
+
+
+def row_losses(target: Target, pieces: OutputPieces, encoded: NDArray[Any]) -> NDArray[np.float64]:
+    return np.concatenate([target.row_losses(outputs, own) for outputs, own in paired(pieces, encoded)])

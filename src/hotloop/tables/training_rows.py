@@ -1,5 +1,6 @@
 """From an estimator's X, y and weights to the matrices that it trains and validates on."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +11,15 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.errors import InputError, require_number
 from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.columns.wild import wild_targets
+from hotloop.tables.copies import find_copies, sample_of_rows
 from hotloop.tables.settings import Settings, hints_of, is_auto
 from hotloop.tables.splits import split_rows
 from hotloop.tables.table import Selection, Table, listed, to_host
 from hotloop.tables.targets import Classes, Numbers, Target
+
+_NOTABLE_SHARE = 0.2  # of the validation rows, which are copies
+_MOST_CELLS_SEARCHED = 1 << 22  # for copies. It would slow the start of a larger fit
 
 
 class Part(NamedTuple):
@@ -59,11 +65,39 @@ def prepare_rows(
     if preparation is None:
         hints = hints_of(settings)
         preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust=not settings.plain)
+    else:
+        preparation.warn_of_left_out(table)
 
     def part(rows: Selection) -> Part:
         return Part(preparation.apply(table.take(rows), warn=not is_new), _rows(encoded, rows), _rows(weights, rows))
 
-    return TrainingRows(preparation, target, part(kept), None if held is None else part(held))
+    prepared = TrainingRows(preparation, target, part(kept), None if held is None else part(held))
+    if not table.path:  # the commands have their own words for these
+        _warn_of_copies(prepared.training, prepared.validation)
+        if isinstance(target, Numbers):
+            warn_of_wild_targets(table, y)
+    return prepared
+
+
+def warn_of_wild_targets(table: Table, y: NDArray[Any]) -> None:
+    for position, column in enumerate(y.T):
+        if wild := wild_targets(column):
+            row = wild[0] if table.row_numbers is None else table.row_numbers[wild[0]]
+            place = f"row {row}, column {position} (counting from 0)"
+            warnings.warn(f"y at {place} {wild[1]} If it is a mistake, leave such rows out.", stacklevel=1)
+
+
+def _warn_of_copies(training: Part, validation: Part | None) -> None:
+    if validation is None or not isinstance(training.X, np.ndarray) or training.X.size > _MOST_CELLS_SEARCHED:
+        return
+    rows = sample_of_rows(len(validation.y))
+    copies = find_copies(training.X, training.y, validation.X[rows], validation.y[rows], rows)
+    if copies.beyond_chance >= _NOTABLE_SHARE and copies.found.sum() >= 10:
+        warnings.warn(
+            f"{copies.in_words('validation')}, so the validation loss is too good, and early stopping may come late. "
+            "Remove the copies, and use sample_weight to make rows count more.",
+            stacklevel=1,
+        )
 
 
 def _rows(array: Any, rows: Selection) -> Any:

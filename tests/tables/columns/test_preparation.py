@@ -157,7 +157,7 @@ def test_dates_as_numbers_are_pointed_out_and_read_as_dates_if_given(cells):
 @pytest.mark.filterwarnings("error")
 def test_ordinary_columns_get_no_warning():
     columns = {"salary": 40_000 + ROWS * 50, "steps_per_day": 10_000 + ROWS, "people": 20_000_000 + ROWS % 30}
-    columns |= {"share": [f"{number}%" for number in ROWS], "code": [f"A{number}" for number in ROWS]}
+    columns |= {"share": [f"{number}%" for number in ROWS], "code": [f"A{number % 9}" for number in ROWS]}
     matrix(learn(columns), columns)
 
 

@@ -4,8 +4,8 @@ A column with over 255 categories takes several codes, each 255 lower than the l
 exact in bf16.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from hotloop.nn.column_embedding import MAX_CODE
 from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
-from hotloop.tables.columns.number import read_numbers
+from hotloop.tables.columns.marked import keeping_advice, read_categories
+from hotloop.tables.columns.notation import read_numbers
+from hotloop.tables.columns.number import why_not_quantities
+from hotloop.tables.spelling.codes import LEADING_ZEROS, loose_keys
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
-from hotloop.tables.spelling.numbers import numeric_marks, parse_numbers
-from hotloop.tables.table import Text, folded, is_categorical, listed, normalized
+from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, listed, normalized
 
 MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names
-_MOST_LOOSE_MATCHES = 100_000
-_TRUTHS: dict[str, str | float] = {"false": 0.0, "true": 1.0}
 _WITH_UNIT = r"^[+-]?\d[\d.,]*( \D{1,12}|[^\d\s]{1,3})$|^\D{1,4} \d[\d.,]*$|^(=\"|')\d[\d.,]*\"?$"
 
 
@@ -32,10 +32,14 @@ class CategoryColumn(Column):
     """
     categories: most frequent first. "" stands for a missing value.
     pooled: whether training had rarer categories, which the network sees as none of these.
+    spellings: the other ways in which training wrote them, or a missing value. An exported model must list them.
+    are_codes: whether they resemble numbers and are not, so that 3.10 is not 3.1.
     """
 
     categories: tuple[str, ...] = ()
     pooled: bool = False
+    spellings: tuple[str, ...] = ()
+    are_codes: bool = False
 
     kind = "category"
     onnx_type = object
@@ -46,10 +50,10 @@ class CategoryColumn(Column):
         column = cls._of(series, is_given=False)
         if is_categorical(series.cells):
             return column
-        if isinstance(column, IgnoredColumn):
-            _warn_of_units(series)
-        else:
+        if isinstance(column, CategoryColumn):
             _warn_of_numbers(series)
+        elif example := _number_with_unit(series):
+            return replace(column, note=f"numbers with text beside them, as in {listed([example])}")
         return column
 
     @classmethod
@@ -84,7 +88,10 @@ class CategoryColumn(Column):
         if absent:
             notes.append(f"{absent:,} missing")
             categories.append("")
-        return cls(series.name, ", ".join(notes), categories=tuple(categories), pooled=len(kept) < len(seen))
+        column = cls(series.name, ", ".join(notes), categories=tuple(categories), pooled=len(kept) < len(seen))
+        _warn_of_lost_identity(series, text, marked)
+        column = replace(column, are_codes=_are_codes(series, text))
+        return replace(column, spellings=column._other_spellings(series, text))
 
     @property
     def code_sizes(self) -> tuple[int, ...]:
@@ -95,41 +102,59 @@ class CategoryColumn(Column):
         return range(0, len(self.categories), MAX_CODE)
 
     def read(self, series: Series) -> Reading:
-        text, marked = read_categories(series)
+        text, codes, unseen = self._codes(series)
+        of_rows = codes[series.table.chosen(text.codes)]
+        news = "" if self.pooled else _in_words(unseen[:4].to_pylist())
+        if self.are_codes and not isinstance(series.cells, Text) and self._has_twins():
+            series.warn(f"column {self.name!r} has numbers, which cannot tell all its codes apart. Pass it as text.")
+        return Reading(codes=[of_rows - offset for offset in self._offsets], news=news)
+
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
+        """ONNX compares text exactly, so it gets a list of spellings, each with the code that the model gives it."""
+        usual = [*self.categories, *(f"{cell}.0" for cell in self.categories if cell.isdecimal())]
+        usual += [*sorted(MISSING_MARKS), "NaN", "NaT", *missing]
+        cases = (str, str.lower, str.upper, str.title, str.capitalize)
+        spellings = list(dict.fromkeys([*self.spellings, *(case(cell) for cell in usual for case in cases)]))
+        codes = self._codes_of(pa.array(spellings), missing, legacy).tolist()
+        lookup = {"keys_strings": spellings, "values_int64s": codes, "default_int64": 0}
+        code = graph.node("LabelEncoder", cells, domain="ai.onnx.ml", **lookup)
+        return [], [graph.node("Sub", code, offset) for offset in self._offsets]
+
+    def _codes(self, series: Series) -> tuple[Text, NDArray[np.int32], pa.Array]:
+        """The column as text, the code of each distinct cell, and those cells of the chosen rows that have none."""
+        text, marked = read_categories(series, self.categories)
         cells = pc.if_else(marked, "", text.values)
         known = pa.array(self.categories, text.values.type)
         codes = pc.index_in(cells, known).fill_null(-1).to_numpy() + 1
         unseen = np.flatnonzero((codes == 0) & (text.counts(series.table.rows) > 0))
-        if 0 < len(unseen) <= _MOST_LOOSE_MATCHES:  # "YES" for "yes", 2.0 for 2, or 1 for True
-            loose: dict[str | float, int] = {}
-            for code, key in enumerate(_loose_keys(known), 1):
-                loose.setdefault(key, code)
-            codes[unseen] = [loose.get(key, 0) for key in _loose_keys(cells.take(unseen))]
-            unseen = unseen[codes[unseen] == 0]
-        of_rows = codes[series.table.chosen(text.codes)]
-        news = "" if self.pooled else _in_words(cells.take(unseen[:4]).to_pylist())
-        return Reading(codes=[of_rows - offset for offset in self._offsets], news=news)
+        if len(unseen):
+            codes[unseen] = self._loose_codes(cells.take(unseen), known, wide=not series.table.legacy)
+        return text, codes, cells.take(unseen[codes[unseen] == 0])
 
-    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
-        """ONNX compares text exactly, so categories and marks for a missing value are listed in their usual cases."""
-        known = {category: code for code, category in enumerate(self.categories, 1)}
-        marks = sorted({*MISSING_MARKS, "NaN", *missing}) if "" in known else []
-        spellings = [*reversed(known.items()), *((mark, known[""]) for mark in marks)]
-        cases = (str, str.lower, str.upper, str.title, str.capitalize)
-        codes = {case(cell): code for cell, code in spellings for case in cases} | known
-        lookup = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": 0}
-        code = graph.node("LabelEncoder", cells, domain="ai.onnx.ml", **lookup)
-        return [], [graph.node("Sub", code, offset) for offset in self._offsets]
+    def _loose_codes(self, cells: pa.Array, known: pa.Array, wide: bool) -> NDArray[np.intp]:
+        loose: dict[Hashable, int] = {}
+        for code, key in enumerate(loose_keys(known, wide), 1):
+            loose.setdefault(key, code)
+        codes = np.array([loose.get(key, 0) for key in loose_keys(cells, wide)])
+        if self.are_codes:  # 7 may be what a program has made of 007, and 07 is another code
+            codes[matches(cells, r"^0\d|[.,]\d+0$")] = 0
+        codes[(codes == 0) & is_marked(cells, MISSING_MARKS)] = loose.get("", 0)
+        return codes
 
+    def _codes_of(self, cells: pa.Array, missing: tuple[str, ...], legacy: bool) -> NDArray[np.int32]:
+        table = Table([Text.join([Text.piece(cells)])], (self.name,), named=True, legacy=legacy)
+        text, codes, _ = self._codes(Series(table, 0, missing))
+        return codes[text.codes]
 
-def read_categories(series: Series) -> tuple[Text, NDArray[np.bool_]]:
-    """A column as text, and which of its distinct cells mean that the value is missing."""
-    text = Text.of(series.cells)
-    marked = is_marked(text.values, MISSING_MARKS, series.missing)
-    if len(marks := numeric_marks(series.missing)):
-        decimal = series.table.decimal or series.table.usual_decimal or "."
-        marked = marked | np.isin(parse_numbers(text.values, decimal), marks)
-    return text, marked
+    def _other_spellings(self, series: Series, text: Text) -> tuple[str, ...]:
+        cells = pa.concat_arrays([text.values, text.padded])
+        cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(self.categories, cells.type))))
+        if len(cells) == 0:
+            return ()
+        return tuple(sorted(cells.filter(self._codes_of(cells, series.missing, series.table.legacy) > 0).to_pylist()))
+
+    def _has_twins(self) -> bool:
+        return len(set(loose_keys(pa.array(self.categories)))) < len(self.categories)
 
 
 def _merged_counts(
@@ -164,29 +189,42 @@ def _why_useless(name: str, cells: pa.Array, counts: NDArray[np.intp], absent: i
     return None
 
 
+def _are_codes(series: Series, text: Text) -> bool:
+    if not isinstance(series.cells, Text) or not matches(text.values, r"^\d[\d.e]*$").any():
+        return False
+    as_points = replace(series, table=replace(series.table, decimal="."))
+    return bool(why_not_quantities(series, read_numbers(as_points)))
+
+
 def _warn_of_numbers(series: Series) -> None:
     values = read_numbers(series)
     words, example = values.stray_words(series)
-    if words <= values.count(series):
+    reason = why_not_quantities(series, values)
+    if not (words or reason) or words > values.count(series) or reason == LEADING_ZEROS:
+        return
+    if reason:
+        series.warn(f"column {series.name!r} is read as categories: it has {reason}. If not, give its type as number.")
+    else:
         series.warn(
             f"numbers are mixed with words, such as {example}, so that column is read as categories. If it is not, "
             "give its type as number, or name the words as marks for missing values."
         )
 
 
-def _warn_of_units(series: Series) -> None:
+def _warn_of_lost_identity(series: Series, text: Text, marked: NDArray[np.bool_]) -> None:
+    cells = series.cells
+    if not isinstance(cells, Text) and cells.dtype.kind == "f" and (np.abs(cells) >= EXACT_IN_FLOAT).any():
+        series.warn(f"column {series.name!r} holds floats, which have lost digits of its codes. Pass integers or text.")
+    if marked.sum() > 1 and (advice := keeping_advice(series, text, marked)):
+        marks = listed(text.values.filter(marked).to_pylist())
+        series.warn(f"in column {series.name!r}, {marks} all count as missing.{advice}")
+
+
+def _number_with_unit(series: Series) -> str | None:
     cells = Text.of(series.cells).values
     measures = cells.filter(matches(cells, _WITH_UNIT))
-    if len(measures) > max(1, 0.9 * len(cells)) and not ID_NAME.search(series.name):
-        series.warn(
-            f"column {series.name!r} is left out, since its numbers have text beside them, as in "
-            f"{listed([measures[0].as_py()])}. To use it, keep the numbers alone."
-        )
-
-
-def _loose_keys(values: pa.Array) -> list[str | float]:
-    pairs = zip(values.to_pylist(), parse_numbers(values, ".").tolist(), strict=True)
-    return [number if abs(number) < 2**53 else _TRUTHS.get(folded(word), folded(word)) for word, number in pairs]
+    is_usual = len(measures) > max(1, 0.9 * len(cells)) and not ID_NAME.search(series.name)
+    return measures[0].as_py() if is_usual else None
 
 
 def _in_words(unseen: list[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.table import Cells, Table
+from hotloop.tables.table import Cells, Table, Text, listed
 
 if TYPE_CHECKING:
     from hotloop.export.onnx_graph import OnnxGraph
@@ -52,6 +52,18 @@ class Series:
         """All of them, whichever rows of the table are chosen."""
         return self.table.column(self.position)
 
+    @property
+    def zone(self) -> str | None:
+        return self.table.zones.get(self.name)
+
+    def first_of(self, text: Text, wanted: NDArray[np.bool_]) -> str:
+        """The first cell of the chosen rows that is among the `wanted` distinct ones, with its place. "" if none is."""
+        found = wanted[self.table.chosen(text.codes)] if wanted.any() else wanted
+        if not found.any():
+            return ""
+        row = int(self.table.chosen(np.arange(len(text.codes)))[found.argmax()])
+        return f"{listed([text.values[text.codes[row]].as_py()])} at {self.place(row)}"
+
     def place(self, row: int) -> str:
         return self.table.place(row, self.position)
 
@@ -83,11 +95,14 @@ class Column:
 
     note: what was done with it, in words.
     flagged: whether some of its numbers were missing in training, so that the network is told where they are.
+    low, high: the range of its first number in training.
     """
 
     name: str
     note: str = ""
     flagged: bool = False
+    low: float | None = None
+    high: float | None = None
 
     kind: ClassVar[str]  # its name in `column_types`, in `columns_` and in a model file
     onnx_type: ClassVar[type] = np.float64
@@ -118,6 +133,10 @@ class Column:
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
 
-    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def in_words(self, number: float) -> str:
+        """Its first number, for a message."""
+        return f"{number:g}"
+
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """The numbers and the codes of `read`, as ONNX values. `cells` is one column of `onnx_type`."""
         raise NotImplementedError

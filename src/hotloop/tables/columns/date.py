@@ -1,23 +1,26 @@
 """Columns of dates and times, typed or as text. The network gets those of their parts that vary, as numbers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotloop.errors import require_choice
 from hotloop.tables.columns.column import Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.values import Values
-from hotloop.tables.spelling.dates import DAY, best_readings, look_like_dates
-from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
+from hotloop.tables.spelling import dates, zones
+from hotloop.tables.spelling.dates import DAY, WrittenDates
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
 from hotloop.tables.table import Text, is_categorical, is_dates
 
 # Each of these parts is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
 _CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}
 _PARTS = ("trend", *_CYCLES)
+_OTHER_ORDER = {"day": "month", "month": "day"}
+_MOST_SHORT_YEARS = 90  # with more, no gap shows where the century starts
 
 
 @dataclass(frozen=True)
@@ -25,92 +28,184 @@ class DateColumn(Column):
     """
     parts: those that the network gets.
     order: whether 10.03.04 starts with the "day", the "month" or the "hour". None if training had no such cells.
+    zone: the one by whose clock all times are read. None if training had none.
+    first_year: of the hundred that a year of two digits can stand for.
     """
 
     parts: tuple[str, ...] = ()
     order: str | None = None
+    zone: str | None = None
+    first_year: int = dates.USUAL_FIRST_YEAR
 
     kind = "date"
 
     def __post_init__(self) -> None:
         for part in self.parts:
             require_choice("Each part of a date", part, _PARTS)
+        if self.zone is not None:
+            zones.offsets_in(self.zone, np.zeros(1))  # fails if there is no such zone
 
     @classmethod
     def recognize(cls, series: Series, whole: Series, hints: Hints) -> Column | None:
         cells = series.cells
-        is_candidate = look_like_dates(cells.values[:50]).any() if isinstance(cells, Text) else is_dates(cells)
+        is_candidate = dates.look_like_dates(cells.values[:50]).any() if isinstance(cells, Text) else is_dates(cells)
         if not is_candidate or is_categorical(cells):
             return None
-        seconds, orders = _read_seconds(series, hints.order)
-        return cls._of(seconds, orders, series, whole, hints.order) if seconds.outweigh_words(series) else None
+        written = _written(series)
+        orders = written.best_orders(hints.order) if written else []
+        draft = cls(series.name, order=orders[0] if orders else None)
+        if not draft._seconds(replace(series, quiet=True), written).outweigh_words(series):
+            return None
+        return cls._of(series, whole, written, hints.order)
 
     @classmethod
     def learn(cls, series: Series, whole: Series, hints: Hints) -> Column:
-        seconds, orders = _read_seconds(series, hints.order)
-        return cls._of(seconds, orders, series, whole, hints.order)
+        return cls._of(series, whole, _written(series), hints.order)
 
     @classmethod
-    def _of(cls, seconds: Values, orders: list[str], series: Series, whole: Series, asked: str | None) -> Column:
-        seconds.check_words(whole, cls.kind)
-        order = orders[0] if orders else asked
-        if asked and order not in (asked, "hour"):
+    def _of(cls, series: Series, whole: Series, written: WrittenDates | None, asked: str | None) -> Column:
+        orders = written.best_orders(asked) if written else []
+        column = cls(series.name, order=orders[0] if orders else asked)
+        if asked and column.order not in (asked, "hour"):
             raise series.error(f"the dates in column {series.name!r} do not have the {asked} first.")
+        notes = [f"{column.order} first"] if orders and column.order != "hour" else []
+        if not series.table.legacy:
+            if written and column.order != "hour" and (years := written.short_years()):
+                column = replace(column, first_year=_first_of_short_years(years, series))
+                notes.append(f"years from {column.first_year} to {column.first_year + 99}")
+            else:
+                seconds = column._seconds(replace(series, quiet=True), written)
+                column = replace(column, first_year=dates.first_year_around(seconds[None]))
+            column = replace(column, zone=column._zone_of(series, written) if written else series.zone)
+        seconds = column._seconds(whole, written)
+        seconds.check_words(whole, cls.kind)
         parts = _varying_parts(seconds[series.table.rows])
         if not parts:
             return IgnoredColumn(series.name, "constant")
         if not asked:
-            _warn_of_open_order(orders, series, series.name)
-        note = ", ".join(parts)
-        if orders and order != "hour":
-            note = f"{order} first: {note}"
-        return cls(series.name, note, parts=parts, order=order)
+            _warn_of_open_order(orders, series)
+        note = ": ".join(filter(None, [", ".join(notes), ", ".join(parts)]))
+        return replace(column, note=note, parts=parts)
 
     @property
     def number_count(self) -> int:
         return len(self.parts)
 
     def read(self, series: Series) -> Reading:
-        seconds, orders = _read_seconds(series, self.order)
+        written = _written(series)
+        seconds = self._with_order_of(series, written)._seconds(series, written)
+        seconds.check_words(series, self.kind)
+        return Reading([replace(seconds, then=partial(_part_of, part=part)) for part in self.parts])
+
+    def in_words(self, number: float) -> str:
+        moment = np.datetime64(round(np.clip(number, -1e15, 1e15)), "s")
+        return str(moment).partition("T")[0 if "trend" in self.parts else 2]
+
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
+        for mark in () if legacy else self._marks(missing):
+            cells = graph.node("Where", graph.node("Equal", cells, mark), np.nan, cells)
+        return [_onnx_part_of(graph, cells, part) for part in self.parts], []
+
+    def _with_order_of(self, series: Series, written: WrittenDates | None) -> "DateColumn":
+        """If training did not settle the order, the cells must."""
+        if written is None or (self.order and not series.table.legacy):
+            return self
+        orders = written.best_orders(self.order)
         if not self.order:
-            _warn_of_open_order(orders, series, self.name)
+            _warn_of_open_order(orders, series)
         elif orders and self.order not in orders:
             series.warn(
                 f"the dates in column {self.name!r} do not have the {self.order} first, and are read with the "
                 f"{orders[0]} first."
             )
-        seconds.check_words(series, self.kind)
-        return Reading([replace(seconds, then=partial(_part_of, part=part)) for part in self.parts])
+        return replace(self, order=orders[0]) if orders else self
 
-    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
-        return [_onnx_part_of(graph, cells, part) for part in self.parts], []
+    def _seconds(self, series: Series, written: WrittenDates | None) -> Values:
+        """Seconds since 1970 by the clock of `zone`. What a cell gives depends on no other cell."""
+        marks = None if series.table.legacy else self._marks(series.missing)
+        if written is None:
+            seconds = (np.asarray(series.cells, "datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+            if series.zone:
+                self._warn_of_new_zone(series)
+                seconds = seconds + zones.offsets_in(self.zone or series.zone, seconds)
+            return Values(seconds, marks=marks)
+        text = Text.of(series.cells)
+        seconds = self._as_written(series, text, written)
+        if (zoned := ~np.isnan(written.offsets)).any():
+            self._warn_of_new_zone(series)
+            if self.zone:
+                instants = seconds[zoned] - written.offsets[zoned]
+                seconds[zoned] = instants + zones.offsets_in(self.zone, instants)
+        values = Values.of_text(text, seconds, is_marked(text.values, NO_NUMBER_MARKS, series.missing))
+        return replace(values, marks=marks)
+
+    def _as_written(self, series: Series, text: Text, written: WrittenDates) -> NDArray[np.float64]:
+        """A cell that is a date only in the other order is read in that."""
+        seconds = written.seconds(self.order or "month", self.first_year)
+        if series.table.legacy or self.order not in _OTHER_ORDER or not np.isnan(seconds).any():
+            return seconds
+        other = written.seconds(_OTHER_ORDER[self.order], self.first_year)
+        turned = np.isnan(seconds) & ~np.isnan(other)
+        if example := series.first_of(text, turned):
+            advice = f"pass --{_OTHER_ORDER[self.order]}-first" if series.table.path else "convert the column to dates"
+            series.warn(
+                f"{example} has the {_OTHER_ORDER[self.order]} first. Dates such as 01/02/2024 are still read with the "
+                f"{self.order} first, as the model reads them. If that is wrong, {advice}."
+            )
+        return np.where(turned, other, seconds)
+
+    def _marks(self, missing: tuple[str, ...]) -> NDArray[np.float64]:
+        """The user's marks that are dates, so that 1900-01-01 is missing however it is written or typed."""
+        if not missing:
+            return np.empty(0)
+        seconds = WrittenDates.of(pa.array([x.strip() for x in missing])).seconds(
+            self.order or "month", self.first_year
+        )
+        return seconds[~np.isnan(seconds)]
+
+    def _zone_of(self, series: Series, written: WrittenDates) -> str | None:
+        instants = written.seconds(self.order or "month", self.first_year) - written.offsets
+        zoned = ~np.isnan(instants)
+        if not zoned.any():
+            return None
+        zone = zones.zone_that_fits(instants[zoned], written.offsets[zoned])
+        if zone is None:
+            offsets, counts = np.unique(written.offsets[zoned], return_counts=True)
+            zone = zones.fixed_zone(offsets[counts.argmax()])
+            series.warn(
+                f"column {self.name!r} has several time zones, and all its times are read by the clock of {zone}. To "
+                "keep each one's own clock, remove the zones."
+            )
+        return zone
+
+    def _warn_of_new_zone(self, series: Series) -> None:
+        if self.zone is None and not series.table.legacy:
+            series.warn(f"column {self.name!r} has a time zone, and training had none. It is read by its own clock.")
 
 
-def _read_seconds(series: Series, order: str | None) -> tuple[Values, list[str]]:
-    """Seconds since 1970, and the orders that fit best and differ in their result. `order` is taken if it fits."""
-    cells = series.cells
-    if not isinstance(cells, Text) and is_dates(cells):
-        return Values((cells.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")), []
-    text = Text.of(cells)
-    readings = best_readings(text.values)
-    preferred = order or ("day" if matches(text.values, r"^\d\d?\.").any() else "month")
-    orders = sorted(readings, key=lambda each: each != preferred)
-    seconds = readings[orders[0]]
-    if not matches(text.values, r"^\d\d?[-/.] ?\d").any():
-        orders = []
-    elif all(np.array_equal(seconds, other, equal_nan=True) for other in readings.values()):
-        orders = orders[:1]
-    return Values.of_text(text, seconds, is_marked(text.values, NO_NUMBER_MARKS, series.missing)), orders
+def _written(series: Series) -> WrittenDates | None:
+    """None if the column has the type of dates."""
+    return None if is_dates(series.cells) else WrittenDates.of(Text.of(series.cells).values)
 
 
-def _warn_of_open_order(orders: Sequence[str], series: Series, name: str) -> None:
+def _first_of_short_years(years: list[int], series: Series) -> int:
+    first = dates.first_year_of_run(years)
+    if len(years) > _MOST_SHORT_YEARS:
+        series.warn(
+            f"the years in column {series.name!r} have two digits, and are read as {first} to {first + 99}. If that is "
+            "wrong, write them in full."
+        )
+    return first
+
+
+def _warn_of_open_order(orders: list[str], series: Series) -> None:
     if len(orders) > 1:
         advice = (
             "Pass --day-first or --month-first." if series.table.path else "Convert the column to dates to be sure."
         )
         series.warn(
-            f"the dates in column {name!r} may have the day or the month first, and are read with the {orders[0]} "
-            f"first. {advice}"
+            f"the dates in column {series.name!r} may have the day or the month first, and are read with the "
+            f"{orders[0]} first. {advice}"
         )
 
 

@@ -1,41 +1,54 @@
-"""Columns of numbers, typed or in any spelling. The network gets each as one standardized number."""
+"""Columns of numbers or durations, typed or in any spelling. The network gets each as one standardized number."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.errors import InputError
+from hotloop.errors import require_choice
 from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.notation import CLOCKS, Notation, are_small, read_numbers
 from hotloop.tables.columns.values import Values
+from hotloop.tables.spelling.codes import why_codes
 from hotloop.tables.spelling.dates import may_be_dates
-from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
-from hotloop.tables.spelling.numbers import decimal_votes, numeric_marks, parse_numbers
-from hotloop.tables.table import Text, is_categorical, is_dates, listed
+from hotloop.tables.spelling.marks import matches
+from hotloop.tables.spelling.numbers import numeric_marks
+from hotloop.tables.table import EXACT_IN_FLOAT, Text, is_categorical, is_dates
 
+_SAMPLE_ROWS = 100_000
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^day$|datum|fecha|ed_(at|on)$)|Date")
 
 
 @dataclass(frozen=True)
 class NumberColumn(Column):
-    """percent: whether training had numbers with a percent sign."""
+    """
+    percent: whether training had numbers with a percent sign.
+    decimal, clock: the `Notation` of training.
+    """
 
     percent: bool = False
+    decimal: str | None = None
+    clock: str | None = None
 
     kind = "number"
+
+    def __post_init__(self) -> None:
+        require_choice("A decimal mark", self.decimal or ".", (".", ","))
+        require_choice("A clock", self.clock or CLOCKS[0], CLOCKS)
 
     @classmethod
     def recognize(cls, series: Series, whole: Series, hints: Hints) -> Column | None:
         if is_categorical(series.cells) or is_dates(series.cells):
             return None
-        values = read_numbers(series)
-        if not values.outweigh_words(series):
+        notation, values = Notation.learn(series)
+        if not values.outweigh_words(series) or (not notation.clock and why_not_quantities(series, values)):
             return None
-        values.check_words(whole, cls.kind)
+        if values.text is not None and not series.table.legacy and np.isnan(values.numbers).all():
+            return None  # such as "none" beside empty cells
+        values = _checked(notation, values, whole)
         numbers = values[series.table.rows]
         if reason := _why_useless(numbers, series):
             return IgnoredColumn(series.name, reason)
@@ -44,17 +57,23 @@ class NumberColumn(Column):
                 f"column {series.name!r} is read as numbers, and may hold dates, such as a spreadsheet's serial dates "
                 "or 20240131. Give its type as date or as number to say which."
             )
-        return cls._of(values, series)
+        if _are_repeated_ids(numbers, series):
+            series.warn(
+                f"column {series.name!r} is read as quantities, and its name suggests ids. Give its type as category "
+                "or as number to say which."
+            )
+        return cls._of(notation, values, series)
 
     @classmethod
     def learn(cls, series: Series, whole: Series, hints: Hints) -> Column:
-        values = read_numbers(series, truths=True)
-        values.check_words(whole, cls.kind)
-        return cls._of(values, series)
+        notation, values = Notation.learn(series, is_given=True)
+        return cls._of(notation, _checked(notation, values, whole, truths=True), series)
 
     @classmethod
-    def _of(cls, values: Values, series: Series) -> Column:
-        column = cls(series.name, percent=bool(_percents(values).any()))
+    def _of(cls, notation: Notation, values: Values, series: Series) -> Column:
+        note = "durations, in seconds" if notation.clock else ""
+        percent = bool(_percents(values).any())
+        column = cls(series.name, note, percent=percent, decimal=notation.decimal, clock=notation.clock)
         column._check_percents(values, series)
         return column
 
@@ -63,12 +82,13 @@ class NumberColumn(Column):
         return 1
 
     def read(self, series: Series) -> Reading:
-        values = read_numbers(series, truths=True)
+        is_small = self.low is not None and self.high is not None and are_small(self.low, self.high)
+        values = read_numbers(series, Notation(self.decimal, self.clock, is_small), truths=True)
         self._check_percents(values, series)
         values.check_words(series, self.kind)
         return Reading([values])
 
-    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """`cells` may be several columns of numbers here."""
         for mark in numeric_marks(missing):
             cells = graph.node("Where", graph.node("Equal", cells, mark), np.nan, cells)
@@ -88,49 +108,40 @@ class NumberColumn(Column):
             series.warn(f"column {self.name!r} has {fault}. 12% is read as 12, not as 0.12.")
 
 
-def read_numbers(series: Series, truths: bool = False) -> Values:
-    """With `truths`, a column of true and false is ones and zeros."""
-    cells = series.cells
-    marks = numeric_marks(series.missing)
-    if is_dates(cells):
-        raise series.error(f"column {series.name!r} holds dates, and must hold numbers.")
-    if not isinstance(cells, Text):
-        return Values(cells, marks=marks)
-    numbers = _spelled_numbers(series, cells)
-    if truths and np.isnan(numbers).all():
-        numbers[is_marked(cells.values, ["false"])] = 0
-        numbers[is_marked(cells.values, ["true"])] = 1
-    marked = is_marked(cells.values, NO_NUMBER_MARKS, series.missing) | np.isin(numbers, marks)
-    return Values.of_text(cells, numbers, marked)
+def why_not_quantities(series: Series, values: Values) -> str | None:
+    """What shows that a column which reads as numbers holds codes, if anything does."""
+    if series.table.legacy:
+        return None
+    if values.text is not None:
+        return why_codes(values.text.values, values.text.counts(series.table.rows), values.numbers)
+    start = values.numbers[:_SAMPLE_ROWS]
+    if start.dtype.kind not in "iu" or max(-int(start.min()), int(start.max())) < EXACT_IN_FLOAT:
+        return None
+    text = Text.of(start)
+    return why_codes(text.values, text.counts(), np.unique(start).astype(np.float64))
 
 
-def _spelled_numbers(series: Series, text: Text) -> NDArray[np.float64]:
-    """The number of each of a column's distinct cells, by the decimal mark that the column or else its table shows."""
-    table, values = series.table, text.values
-    decimal = table.decimal
-    has_comma = pc.any(pc.match_substring(values, ",")).as_py()
-    if decimal is None and (has_comma or table.usual_decimal == ","):
-        points, commas = decimal_votes(values)
-        decimal = table.usual_decimal
-        if points or commas:
-            decimal = "," if commas > points else "."
-    numbers = parse_numbers(values, decimal or ".")
-    if decimal is None and has_comma and 2 * np.isnan(numbers).sum() <= len(numbers):
-        open_cells = matches(values, ",") & ~np.isnan(numbers)
-        if open_cells.any():
-            row = int(open_cells[text.codes].argmax())
-            advice = "Pass --decimal , or --decimal . to say which." if table.path else "Convert the column to numbers."
-            raise InputError(
-                f"{table.source}, {series.place(row)}: in {listed([values[text.codes[row]].as_py()])} the "
-                f"comma may be a decimal mark or may group thousands. {advice}"
-            )
-    return numbers
+def _checked(notation: Notation, values: Values, whole: Series, truths: bool = False) -> Values:
+    """The values as prediction will read them, with warnings of the cells that are amiss."""
+    if values.words is not None and (truths or values.words.any()):
+        values = read_numbers(whole, notation, truths)
+    values.check_words(whole, NumberColumn.kind)
+    return values
 
 
 def _percents(values: Values) -> NDArray[np.bool_]:
     if values.text is None:
         return np.zeros(1, bool)
     return matches(values.text.values, "%") & ~np.isnan(values.numbers)
+
+
+def _are_repeated_ids(numbers: NDArray[Any], series: Series) -> bool:
+    if not series.table.named or not ID_NAME.search(series.name):
+        return False
+    start = numbers[:_SAMPLE_ROWS]
+    start = start[~np.isnan(start)]
+    distinct = np.unique(start)
+    return 2 < len(distinct) < len(start) and bool((distinct == np.floor(distinct)).all())
 
 
 def _why_useless(numbers: NDArray[Any], series: Series) -> str | None:
@@ -143,7 +154,7 @@ def _why_useless(numbers: NDArray[Any], series: Series) -> str | None:
             return "constant"
     if len(numbers) < 20 or len(series.table.names) == 1 or not (start == np.floor(start)).all():
         return None
-    sample = numbers[:100_000].astype(np.float64)
+    sample = numbers[:_SAMPLE_ROWS].astype(np.float64)
     steps = np.diff(sample)
     is_first = series.position == 0
     if is_first and 0 <= sample[0] <= 10 and steps.min() >= 1 and steps.mean() < 1.6:  # held-out rows leave gaps

@@ -16,38 +16,47 @@ from numpy.typing import NDArray
 
 from hotloop.errors import InputError
 from hotloop.tables.columns.column import Column, Hints, Reading, Series
-from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import PickledColumn, learn_columns, restore_column
-from hotloop.tables.columns.scaling import NotFiniteError, Scaler, library_of
+from hotloop.tables.columns.scaling import NotFiniteError, Scaler
 from hotloop.tables.columns.values import Stacked
+from hotloop.tables.columns.wild import FarCells
 from hotloop.tables.spelling.numbers import numeric_marks
-from hotloop.tables.table import Table, to_host
+from hotloop.tables.table import Table, are_positions, library_of, listed, to_host
 
 _MOST_COLUMNS_NAMED = 8
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`columns` are all those of the training table. If they are `named`, a table with names is matched by them."""
+    """`columns` are all those of the training table. If they are `named`, a table with names is matched by them.
+
+    keys, legacy: those of the training table.
+    """
 
     columns: tuple[Column, ...]
     named: bool
     missing: tuple[str, ...]
     scaler: Scaler
+    keys: tuple[str, ...] = ()
+    legacy: bool = True  # what a pickle that does not say is
 
     @classmethod
     def learn(cls, table: Table, whole: Table, hints: Hints, weights: NDArray[Any] | None, robust: bool) -> Self:
         """`table` has the training rows, with `weights` for them, and `whole` has the validation rows too."""
         columns = learn_columns(table, whole, hints)
-        draft = cls(tuple(columns), table.named, hints.missing, Scaler.unlearned())
+        draft = cls(tuple(columns), table.named, hints.missing, Scaler.unlearned(), table.keys, table.legacy)
         numbers, _ = draft._read(table, draft.sources, quiet=True)
         with draft._naming_infinities(table, numbers):
-            scaler, absent = Scaler.learn(numbers, table.rows, weights, robust)
-        for index, count in dict(zip(draft.sources, absent.tolist(), strict=True)).items():
-            if count:
-                note = ", ".join(filter(None, [columns[index].note, f"{count:,} missing"]))
-                columns[index] = replace(columns[index], flagged=True, note=note)
+            scaler, survey = Scaler.learn(numbers, table.rows, weights, robust, tame=not table.legacy)
+        for index, at in draft._first_numbers.items():
+            absent = int(survey.absent[at])
+            notes = [columns[index].note, f"{absent:,} missing" if absent else ""]
+            if scaler.bounds is not None and np.isfinite(scaler.bounds[:, at]).any():
+                notes.append("wild values drawn in")
+            note, low, high = ", ".join(filter(None, notes)), float(survey.low[at]), float(survey.high[at])
+            columns[index] = replace(columns[index], flagged=absent > 0, note=note, low=low, high=high)
         return replace(draft, columns=tuple(columns), scaler=scaler)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -65,9 +74,22 @@ class Preparation:
         return [index for index, column in enumerate(self.columns) for _ in range(column.number_count)]
 
     @cached_property
+    def _first_numbers(self) -> dict[int, int]:
+        """For each column that gives numbers, the position of its first."""
+        return {index: at for at, index in reversed(list(enumerate(self.sources)))}
+
+    @cached_property
+    def _ranges(self) -> NDArray[np.float64]:
+        """The least and the greatest of each standardized number's cells in training. NaN where that is not known."""
+        ranges = np.full((2, len(self.sources)), np.nan)
+        for index, at in self._first_numbers.items():
+            ranges[:, at] = self.columns[index].low, self.columns[index].high
+        return ranges
+
+    @cached_property
     def flags(self) -> list[int]:
         """For each flag, the first standardized number of its column."""
-        return [self.sources.index(index) for index, column in enumerate(self.columns) if column.flagged]
+        return [self._first_numbers[index] for index, column in enumerate(self.columns) if column.flagged]
 
     @cached_property
     def code_sizes(self) -> tuple[int, ...]:
@@ -90,11 +112,13 @@ class Preparation:
 
     def apply(self, table: Table, warn: bool = True) -> Any:
         """A new fp32 matrix, on the table's device if the table is a matrix of numbers."""
+        table = replace(table, legacy=self.legacy)
         numbers, readings = self._read(table, self.used, quiet=not warn)
+        far = FarCells(*self._ranges)
         library = library_of(numbers)
         result = library.empty((len(table), self.width), np.float32)
         with self._naming_infinities(table, numbers):
-            gaps = self.scaler.apply(numbers, table.rows, result[:, : len(self.sources)])
+            gaps = self.scaler.apply(numbers, table.rows, result[:, : len(self.sources)], far.look if warn else None)
         rows = slice(None) if table.rows is None else library.asarray(table.rows)
         flags = [library.isnan(_column_of(numbers, at)[rows]) for at in self.flags]
         codes = [code for reading in readings.values() for code in reading.codes]
@@ -105,16 +129,41 @@ class Preparation:
             news = {index: "a missing value" for index in lacking if not self.columns[index].flagged}
             news |= {index: reading.news for index, reading in readings.items() if reading.news}
             self._warn_of_news(table, news)
+            self._warn_of_far_cells(table, far.farthest(len(table)))
+            self._warn_of_other_keys(table)
         return result
 
+    def warn_of_left_out(self, table: Table) -> None:
+        """For more rows to train on, in which a column that was constant may vary."""
+        names = self._names_in(table)
+        if names is None:
+            positions = {index: index for index in range(len(self.columns))}
+        else:
+            places = {name: position for position, name in enumerate(table.keys or table.names)}
+            positions = {index: places[name] for index, name in enumerate(names) if name in places}
+        warn_of_left_out(self.columns, table, positions, self.missing, is_first=False)
+
     def matches_by_name(self, table: Table) -> bool:
-        return self.named and table.named
+        return self._names_in(table) is not None
+
+    @cached_property
+    def own_names(self) -> tuple[str, ...]:
+        """What the user calls the columns."""
+        return self.keys or tuple(column.name for column in self.columns)
+
+    def _names_in(self, table: Table) -> tuple[str, ...] | None:
+        """The names to look for, if any. Whole numbers may be mere positions, so they count only if all are there."""
+        if self.named and table.named:
+            return self.own_names
+        have_names = (self.named or self.keys) and (table.named or table.keys)
+        return self.own_names if have_names and set(self.own_names) <= set(table.keys or table.names) else None
 
     def _positions(self, table: Table) -> dict[int, int]:
         """Where in the table each column that is used is."""
-        if not self.matches_by_name(table):
+        names = self._names_in(table)
+        if names is None:
             return {index: index for index in self.used}
-        positions = table.positions([self.columns[index].name for index in self.used])
+        positions = replace(table, names=table.keys or table.names).positions([names[index] for index in self.used])
         return dict(zip(self.used, positions, strict=True))
 
     def _read(self, table: Table, indices: list[int], quiet: bool) -> tuple[Any, dict[int, Reading]]:
@@ -133,15 +182,38 @@ class Preparation:
     def _warn_of_news(self, table: Table, news: dict[int, str]) -> None:
         if not news:
             return
-        facts = [f"column {self.columns[index].name!r} has {what}" for index, what in sorted(news.items())]
-        shown = "; ".join(facts[:_MOST_COLUMNS_NAMED])
-        if len(facts) > _MOST_COLUMNS_NAMED:
-            shown += f", and {len(facts) - _MOST_COLUMNS_NAMED:,} more columns likewise"
         warnings.warn(
-            f"{table.source} holds what training did not: {shown}. A new category counts as none of the known ones, "
-            "and a missing number as a typical one.",
+            f"{table.source} holds what training did not: {self._listed(news)}. A new category counts as none of the "
+            "known ones, and a missing number as a typical one.",
             stacklevel=1,
         )
+
+    def _warn_of_far_cells(self, table: Table, farthest: dict[int, float]) -> None:
+        facts = {}
+        for at, value in farthest.items():
+            cell, low, high = map(self.columns[self.sources[at]].in_words, (value, *self._ranges[:, at]))
+            facts[self.sources[at]] = f"{cell}, where training had {low} to {high}"
+        if facts:
+            warnings.warn(
+                f"{table.source} has values far outside those of training: {self._listed(facts)}. Check the units and "
+                "the marks for missing values, since predictions there are guesses.",
+                stacklevel=1,
+            )
+
+    def _warn_of_other_keys(self, table: Table) -> None:
+        names = table.keys or (table.names if table.named else ())
+        have_names = (self.named or self.keys) and names
+        if have_names and not (self.matches_by_name(table) or are_positions(names) or are_positions(self.keys)):
+            warnings.warn(
+                f"{table.source} has the columns {listed(names)}, and training had {listed(self.own_names)}. They are "
+                "matched by position.",
+                stacklevel=1,
+            )
+
+    def _listed(self, facts: dict[int, str]) -> str:
+        lines = [f"column {self.own_names[index]!r} has {what}" for index, what in sorted(facts.items())]
+        more = len(lines) - _MOST_COLUMNS_NAMED
+        return "; ".join(lines[:_MOST_COLUMNS_NAMED]) + (f", and {more:,} more columns likewise" if more > 0 else "")
 
     @contextmanager
     def _naming_infinities(self, table: Table, numbers: Any) -> Iterator[None]:

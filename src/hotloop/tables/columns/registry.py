@@ -1,5 +1,6 @@
 """The types of column, and finding the type of each column of a table."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -8,7 +9,7 @@ from hotloop.errors import InputError
 from hotloop.tables.columns.category import CategoryColumn
 from hotloop.tables.columns.column import Column, Hints, Series
 from hotloop.tables.columns.date import DateColumn
-from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.table import Table, listed
 
@@ -24,7 +25,7 @@ def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
     for position, name in enumerate(table.names):
         arguments = Series(table, position, hints.missing), Series(whole, position, hints.missing), hints
         if table.is_matrix and given.get(position, "number") == "number":
-            columns.append(NumberColumn(name))
+            columns.append(NumberColumn(name, decimal=None if table.legacy else "."))
         elif position in given:
             columns.append(TYPES[given[position]].learn(*arguments))
         else:
@@ -33,7 +34,17 @@ def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
         reasons = "; ".join(f"{listed([column.name])}: {column.note}" for column in columns[:5])
         raise InputError(f"{table.source} has no column to learn from ({reasons}). Give a column's type to keep it.")
     if (total := sum(sum(column.code_sizes) for column in columns)) > MAX_ALL_CATEGORIES:
-        raise InputError(f"{table.source} has {total:,} categories in all, and the limit is {MAX_ALL_CATEGORIES:,}.")
+        largest = sorted(columns, key=lambda column: -sum(column.code_sizes))
+        sizes = ", ".join(f"{listed([column.name])} ({sum(column.code_sizes):,})" for column in largest[:5])
+        raise InputError(
+            f"{table.source} has {total:,} categories in all, and the limit is {MAX_ALL_CATEGORIES:,}. The columns "
+            f"with the most are {sizes}. Give some the type ignored or number."
+        )
+    columns = [
+        column.noting(Series(table, position, hints.missing)) if isinstance(column, IgnoredColumn) else column
+        for position, column in enumerate(columns)
+    ]
+    warn_of_left_out(columns, whole, {at: at for at in range(len(columns))}, hints.missing, is_first=True)
     return columns
 
 
@@ -41,7 +52,14 @@ def _position(key: Any, table: Table) -> int:
     if isinstance(key, str):
         return table.position(key)
     if not 0 <= key < len(table.names):
+        if str(key) in table.keys:
+            return table.keys.index(str(key))
         raise InputError(f"column_types names column {key}, and X has {len(table.names):,}, counted from 0.")
+    if str(key) in table.keys and table.keys[key] != str(key):
+        warnings.warn(
+            f"In column_types, {key} counts as a position, which is that of the column named {table.keys[key]}.",
+            stacklevel=1,
+        )
     return int(key)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.tables.columns.column import Series
-from hotloop.tables.table import Text, listed
+from hotloop.tables.table import Text
 
 _STRAY_SHARE = 0.05
 
@@ -52,12 +52,7 @@ class Values:
         """How many of the chosen rows hold a word, and the first of them with its place."""
         if self.text is None or self.words is None or not self.words.any():
             return 0, ""
-        table = series.table
-        rows = table.chosen(np.arange(len(self)))[self.words[table.chosen(self.text.codes)]]
-        if len(rows) == 0:
-            return 0, ""
-        word = self.text.values[self.text.codes[rows[0]]].as_py()
-        return len(rows), f"{listed([word])} at {series.place(int(rows[0]))}"
+        return int(self.text.counts(series.table.rows)[self.words].sum()), series.first_of(self.text, self.words)
 
     def outweigh_words(self, series: Series) -> bool:
         """Whether any words are strays: few in all, or a few marks such as "<LOD" among many values."""

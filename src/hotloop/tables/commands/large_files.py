@@ -6,12 +6,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hotloop.tables.columns.category import read_categories
 from hotloop.tables.columns.column import Series
-from hotloop.tables.columns.number import read_numbers
+from hotloop.tables.columns.notation import Notation, read_numbers
 from hotloop.tables.commands.predicting import labelled_rows
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import without_padding
+from hotloop.tables.files.target_column import read_labels
 from hotloop.tables.large_rows import Labelled, Sample
 from hotloop.tables.large_tables import beyond, draw_sample
 from hotloop.tables.table import Cells, Table, counted
@@ -34,7 +34,7 @@ class LargeFile:
         X: Table,
         position: int,
         missing: tuple[str, ...],
-        classes: NDArray[Any] | None,
+        written: NDArray[Any] | Notation,
         say: Callable[[str], None],
     ) -> Sample:
         """Rows of the sample, with the way to the file's other rows. `position` is the target's in `sample`."""
@@ -45,8 +45,8 @@ class LargeFile:
             for piece in beyond(self._drawn, self._file):
                 piece = replace(piece.select(kept), names=self.sample.names)
                 column = piece.select([position])
-                if _has_targets(Series(column, 0, missing), classes is not None):
-                    rows, y = labelled_rows(piece.without(position), column, missing, classes, lambda _: None)
+                if _has_targets(Series(column, 0, missing), written):
+                    rows, y = labelled_rows(piece.without(position), column, missing, written, lambda _: None)
                     self.others += len(y)
                     yield rows, y, None
             if skipped := self.rows - len(self.sample) - self.others:
@@ -66,9 +66,9 @@ def _positions(selection: Table, table: Table) -> list[int]:
     return [places[id(column)] for column in selection.data]
 
 
-def _has_targets(series: Series, are_labels: bool) -> bool:
-    if are_labels:
-        text, marked = read_categories(series)
+def _has_targets(series: Series, written: NDArray[Any] | Notation) -> bool:
+    if not isinstance(written, Notation):
+        text, marked = read_labels(series, written)
         return not marked[text.codes].all()
-    values = read_numbers(series)
+    values = read_numbers(series, written)
     return values.count(series) > 0 or values.stray_words(series)[0] > 0

@@ -14,17 +14,20 @@ from hotloop.loading import load
 from hotloop.storage.atomic import replacing
 from hotloop.tables.columns.column import Column, Series
 from hotloop.tables.columns.date import DateColumn
+from hotloop.tables.columns.marked import keeping_advice
+from hotloop.tables.columns.notation import Notation
+from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.csv_writer import write_csv
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
-from hotloop.tables.files.target_column import target_labels, target_numbers
+from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.perceptron import Perceptron
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import placement_of
-from hotloop.tables.table import Table, counted
+from hotloop.tables.table import Table, are_positions, counted
 from hotloop.tables.targets import Classes
 
 _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
@@ -57,14 +60,14 @@ def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, s
     opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
     with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
         for piece in _pieces_for(fitted, data, options, say):
-            outputs = predictor.outputs(_matched(fitted, piece, None)[0])
-            write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
-            count += len(piece)
+            for outputs in predictor.pieces(_matched(fitted, piece, None)[0]):
+                write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
+                count += len(outputs)
     return count
 
 
 def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[str], None]) -> Iterator[Table]:
-    source = path, options, *_names_to_read(fitted, None)
+    source = path, _as_in_training(options, fitted), *_names_to_read(fitted, None)
     file = TableFile(*source)
     if file.size() > _MOST_BYTES_AT_ONCE:
         yield from file()
@@ -93,26 +96,32 @@ def evaluate(
     fitted = estimator.fitted_
     if target is None and fitted.target_column is None:
         raise InputError("This model was not trained from a file, so pass --target to say which column to score on.")
-    table, how = read_table(data, options, *_names_to_read(fitted, target))
+    table, how = read_table(data, _as_in_training(options, fitted), *_names_to_read(fitted, target))
     say(f"read {data} ({how})")
     table, column = _matched(fitted, table, target, labelled=True)
     assert column is not None
-    classes = getattr(estimator, "classes_", None)
-    return estimator.evaluate(*labelled_rows(table, column, fitted.preparation.missing, classes, say))
+    notation = fitted.target_column.notation if fitted.target_column else Notation()
+    written = getattr(estimator, "classes_", notation)
+    return estimator.evaluate(*labelled_rows(table, column, fitted.preparation.missing, written, say))
 
 
 def labelled_rows(
-    table: Table, column: Table, missing: tuple[str, ...], classes: NDArray[Any] | None, say: Callable[[str], None]
+    table: Table, column: Table, missing: tuple[str, ...], written: NDArray[Any] | Notation, say: Callable[[str], None]
 ) -> tuple[Table, NDArray[Any]]:
-    """The rows of `table` that have a value in the target `column`, and those values: `classes`, or else numbers."""
+    """The rows of `table` that have a value in the target `column`, and those values.
+
+    `written` has the classes, or else the notation of the numbers.
+    """
+    series = Series(column, 0, missing)
     y: NDArray[Any]
-    if classes is None:
-        column, y = target_numbers(Series(column, 0, missing))
+    if isinstance(written, Notation):
+        column, y = target_numbers(series, written)
     else:
-        column, _, codes = target_labels(Series(column, 0, missing), classes)
-        y = classes[codes]
+        column, _, codes = target_labels(series, written)
+        y = written[codes]
     if skipped := len(table) - len(y):
-        say(f"{table.source}: skipped {counted(skipped, 'row')} with no target")
+        advice = "" if isinstance(written, Notation) else keeping_advice(series, *read_labels(series, written))
+        say(f"{table.source}: skipped {counted(skipped, 'row')} with no target{advice and '.'}{advice}")
     return table.take(column.rows), y
 
 
@@ -121,16 +130,26 @@ def with_width(table: Table, *widths: int) -> Table:
     return table if len(table.names) in widths else without_padding(table)
 
 
+def _as_in_training(options: CsvOptions, fitted: Fitted) -> CsvOptions:
+    marks = [column.decimal for column in fitted.preparation.columns if isinstance(column, NumberColumn)]
+    marks += [fitted.target_column.decimal] if fitted.target_column else []
+    return replace(options, trained_decimals=frozenset(filter(None, marks)), legacy=fitted.preparation.legacy)
+
+
 def _target_name(fitted: Fitted, target: str | None) -> str:
     return target or (fitted.target_column.name if fitted.target_column else "")
 
 
 def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[str]]:
     """The names that mark a header, and those of the columns that keep their spelling."""
-    columns = fitted.preparation.columns
-    name = _target_name(fitted, target)
-    expected = [*(column.name for column in columns), name] if fitted.preparation.named else []
-    return expected, [*(column.name for column in columns if column.kind in ("category", "date")), name]
+    preparation = fitted.preparation
+    names, target_name = preparation.own_names, _target_name(fitted, target)
+    has_names = preparation.named or (preparation.keys and not are_positions(preparation.keys))
+    expected = [*names, target_name] if has_names else []
+    spelled = [
+        name for name, column in zip(names, preparation.columns, strict=True) if column.kind in ("category", "date")
+    ]
+    return list(filter(None, expected)), [*spelled, target_name]
 
 
 def _matched(fitted: Fitted, table: Table, target: str | None, labelled: bool = False) -> tuple[Table, Table | None]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from hotloop.errors import InputError
 from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import learn_columns
 from hotloop.tables.commands.large_files import LargeFile
 from hotloop.tables.commands.predicting import labelled_rows, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
-from hotloop.tables.files.target_column import infer_task, target_labels, warn_of_totals
+from hotloop.tables.files.target_column import infer_task, target_labels, target_notation, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import Settings, hints_of, seed_of
@@ -80,13 +81,17 @@ def read_problem(
     task = infer_task(series) if task == "auto" else task
     classes = Classes.learn(target_labels(series)[1]) if task == "classification" else None
     labels = classes.labels if classes else None
-    X, y = labelled_rows(table, column, hints.missing, labels, say)
-    X = large.standing_for_all(X, position, hints.missing, labels, say) if large else X
+    notation = Notation() if classes else target_notation(series)
+    written = notation if labels is None else labels
+    target_column = TargetColumn(name, position, **asdict(notation))
+    X, y = labelled_rows(table, column, hints.missing, written, say)
+    X = large.standing_for_all(X, position, hints.missing, written, say) if large else X
     say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
     if test is None:
         kept, held = split_rows(len(y), _TEST_SHARE, seed_of(settings), classes.encode(y) if classes else None)
-        return Problem(task, TargetColumn(name, position), len(y), X.take(kept), y[kept], X.take(held), y[held], large)
+        return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], large)
 
+    options = replace(options, trained_decimals=frozenset({whole.decimal or whole.usual_decimal or "."}))
     other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])
     if whole.named and other.named:
         at = other.position(name)
@@ -100,5 +105,5 @@ def read_problem(
                 f"{test} has {len(other.names):,} columns, and {data} has {len(whole.names):,}. Columns are matched by "
                 "position unless both files have a header."
             )
-    X_test, y_test = labelled_rows(other.without(at), other.select([at]), hints.missing, labels, say)
-    return Problem(task, TargetColumn(name, position), len(y), X, y, X_test, y_test, large)
+    X_test, y_test = labelled_rows(other.without(at), other.select([at]), hints.missing, written, say)
+    return Problem(task, target_column, len(y), X, y, X_test, y_test, large)

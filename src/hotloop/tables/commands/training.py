@@ -1,20 +1,24 @@
 """From a table file to a model file and its scores: the work of `hotloop train`."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hotloop.backends import choose_backend
-from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.errors import InputError, require_choice
 from hotloop.storage.atomic import require_writable
-from hotloop.tables.commands.problem import read_problem
+from hotloop.tables.commands.problem import Problem, read_problem
+from hotloop.tables.copies import Copies, find_copies, sample_of_rows
 from hotloop.tables.estimators import MLPClassifier, MLPRegressor
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.perceptron import Perceptron, is_legacy_run
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import Settings, check_settings, placement_of
+from hotloop.tables.training_rows import TrainingRows
+
+_NOTABLE_SHARE = 0.02  # of the test rows
 
 ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
 
@@ -46,11 +50,15 @@ def train(
     for path in written:
         require_writable(path, data, test)
     if run["resume"]:
-        open_checkpoint(run["checkpoint"])
+        options = replace(options, legacy=is_legacy_run(run["checkpoint"]))
     problem = read_problem(data, target, checked, options, say, task, test)
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
-    estimator = ESTIMATORS[problem.task](**settings, verbose=True).fit(problem.X, problem.y, **run)
+    estimator = ESTIMATORS[problem.task](**settings, verbose=True)
+    rows, train_on = estimator._prepared_run(problem.X, problem.y, None, None, dict(run))
+    copies = _copies(rows, problem) if len(problem.y_test) else None
+    train_on()
+    del rows, train_on
     estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
     estimator.save(out)
     say(f"saved {out}")
@@ -60,6 +68,8 @@ def train(
         predictor = Predictor.place(estimator.fitted_, placement_of(estimator))
         write_report(report, predictor, problem)
         say(f"wrote {report}")
+    if copies and copies.found.any():
+        _report_copies(copies, estimator, problem, say)
     columns = list(estimator.columns_.items())
     columns.insert(problem.target.position, (problem.target.name, "target"))
     return {
@@ -74,3 +84,25 @@ def train(
         "test_rows": len(problem.y_test),
         "test": estimator.evaluate(problem.X_test, problem.y_test) if len(problem.y_test) else {},
     }
+
+
+def _copies(rows: TrainingRows, problem: Problem) -> Copies:
+    chosen = sample_of_rows(len(problem.y_test))
+    X = rows.preparation.apply(problem.X_test.take(chosen), warn=False)
+    y = rows.target.encode(rows.target.read(problem.y_test[chosen]))
+    return find_copies(rows.training.X, rows.training.y, X, y, chosen)
+
+
+def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say: Callable[[str], None]) -> None:
+    """In a table of few distinct values, equal rows are to be expected, and the score is honest all the same."""
+    if copies.beyond_chance < _NOTABLE_SHARE:
+        say(copies.in_words("test"))
+        return
+    message = f"{copies.in_words('test')}, so the test score may be too good."
+    if len(others := copies.rows[~copies.found]):
+        with warnings.catch_warnings(action="ignore"):  # scoring all test rows gives them
+            scores = estimator.evaluate(problem.X_test.take(others), problem.y_test[others])
+        message += (
+            f" The other {len(others):,} score " + ", ".join(f"{name} {x:.4g}" for name, x in scores.items()) + "."
+        )
+    warnings.warn(f"{message} Remove the copies, or pass other rows to --test.", stacklevel=1)

@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,9 @@ _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # of two that fit equally well, the
 _SAMPLE_ROWS = 1_000
 _SAMPLE_CHARACTERS = 1 << 20
 _MOST_TITLE_ROWS = 50
+MOST_ROW_BYTES = 1 << 21
 _SPACED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+_QUOTED_CELL = re.compile(r'(?<![^\t;|, \n])"(?:[^"]++|"")*+"(?![^\t;|, \n])')
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,11 @@ def find_dialect(
 ) -> Dialect:
     """`delimiter`, `header` and `skip` are found where they are None. A row that has an `expected` name is a header."""
     above = min(skip or 0, len(text))
-    lines = []
-    size = 0
-    for line in itertools.islice(io.StringIO(text), above, above + _SAMPLE_ROWS):
-        lines.append(line)
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(lines) > 10:
-            break
-    candidates = {each: _split(lines, each, above) for each in ([delimiter] if delimiter else _DELIMITERS)}
-    delimiter = delimiter or _best_delimiter(candidates)
-    rows = candidates[delimiter]
+    lines = _first_lines(itertools.islice(io.StringIO(text), above, None))
+    if not delimiter:  # the lines within a cell say nothing about it
+        joined = _QUOTED_CELL.sub(lambda cell: '"cell"' if "\n" in cell[0] else cell[0], "".join(lines))
+        delimiter = _best_delimiter({each: _split(io.StringIO(joined), each, above) for each in _DELIMITERS})
+    rows = _split(lines, delimiter, above)
     if not rows:
         raise InputError(f"{path} has no rows.")
     width = _usual_width(rows)
@@ -82,17 +79,39 @@ def find_dialect(
     return Dialect(delimiter, _fitted_header(rows[first], body, path), rows[first].end, first, body)
 
 
-def _split(lines: Sequence[str], delimiter: str, skipped: int) -> list[_Row]:
+def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int, int]]:
+    """Each row's cells, the number of lines above it, and the number of its last line."""
     source, separator = (map(with_tabs, lines), "\t") if delimiter == SPACES else (lines, delimiter)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    rows = []
+    usual_limit = csv.field_size_limit(MOST_ROW_BYTES)
     start = 0
     try:
         for cells in reader:
-            rows.append(_Row([cell.strip() for cell in cells], skipped + start, skipped + reader.line_num))
+            yield cells, start, reader.line_num
             start = reader.line_num
     except csv.Error:  # a quote that never closes: the wrong delimiter, or a fault that the parser will name
         pass
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _first_lines(source: Iterable[str]) -> list[str]:
+    """Enough of them to judge by, and not cut short within quotes."""
+    lines = []
+    size = quotes = 0
+    for line in source:
+        lines.append(line)
+        size += len(line)
+        quotes += line.count('"')
+        is_enough = len(lines) >= _SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(lines) > 10)
+        if is_enough and (quotes % 2 == 0 or size > _SAMPLE_CHARACTERS + MOST_ROW_BYTES):
+            break
+    return lines
+
+
+def _split(lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
+    found = records(lines, delimiter)
+    rows = (_Row([cell.strip() for cell in cells], skipped + start, skipped + end) for cells, start, end in found)
     return [row for row in rows if row.filled]
 
 
@@ -136,7 +155,7 @@ def _first_row(
     data = next((at for at in wide if values[at] > words[at]), len(rows))
     if header is not False:
         above = [at for at in top if at <= data and rows[at].filled > usual / 2]
-        naming = [at for at in above if expected.intersection(map(folded, rows[at].cells))]
+        naming = [at for at in above if _has_names(rows[at], expected)]
         wordy = [at for at in above if at < data and (words[at] or not of_values.any())]
         if naming or (wordy and (header or of_values.any() or _stands_out(rows, wordy[0]))):
             # Of several, the first that is full. Rows of units or remarks below it show up as stray words.
@@ -146,6 +165,12 @@ def _first_row(
         header = len(rows) == 1 and not value.any()
         header = header or _counts_up(rows[start].cells, value[start], bool(words[start]))
     return start, header
+
+
+def _has_names(row: _Row, expected: set[str]) -> bool:
+    """A name such as 2024 may be a value too, so those count only if all are there."""
+    found = expected.intersection(map(folded, row.cells))
+    return bool(found) and (found == expected or not all(name.isdecimal() for name in found))
 
 
 def _is_title(row: _Row, word: np.ndarray, usual: float) -> bool:

@@ -7,11 +7,10 @@ import itertools
 import math
 import os
 import re
-import tempfile
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +20,10 @@ import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import FileError, InputError
-from hotloop.tables.files.csv_dialect import SPACES, Dialect, find_dialect, with_tabs
-from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
+from hotloop.tables.files.csv_dialect import MOST_ROW_BYTES, SPACES, Dialect, find_dialect
+from hotloop.tables.files.csv_lines import TextFile, survey, tidy_copy, warn_of_swallowed_rows
+from hotloop.tables.spelling.codes import may_be_codes
+from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import decimal_votes, parse_numbers
 from hotloop.tables.table import Cells, Table, Text, counted, numbered
 
@@ -34,13 +35,21 @@ _FP32_REACH = 1e4  # fp32 resolves a column to a thousandth of its deviation whi
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user has said about a file. Whatever is None is found out."""
+    """What the user has said about a file. Whatever is None is found out.
+
+    not_missing: usual marks for a missing value that are words in this file.
+    trained_decimals: the decimal marks of the model that the file is for.
+    legacy: as for a `Table`.
+    """
 
     header: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip_lines: int | None = None
+    not_missing: tuple[str, ...] = ()
+    trained_decimals: frozenset[str] = frozenset()
+    legacy: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,44 +70,55 @@ def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
     """
     with open_csv(path, options, expected, as_text) as file:
         width = len(file.table.names)
-        cells = _scan(file.arguments, width, {at: file.types.get(at) for at in range(width)}, file.decimal)
+        cells = _scan(file, {at: file.types.get(at) for at in range(width)})
         if late_words := [at for at in range(width) if at not in cells]:
-            cells |= _scan(file.arguments, width, dict.fromkeys(late_words), file.decimal)
+            cells |= _scan(file, dict.fromkeys(late_words))
     return replace(file.table, data=[cells[at] for at in range(width)]), file.how
 
 
 @contextmanager
 def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> Iterator[OpenCsv]:
     with open(path, "rb") as raw:
-        opener: Any = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+        file = TextFile(path, is_gzipped=raw.read(2) == b"\x1f\x8b")
     with _reading(path):
-        with opener(path, "rb") as stream:
-            start = stream.read(_START_BYTES)
-        large = len(start) == _START_BYTES
-        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
-        encoding = options.encoding or _encoding(start, path)
-        text = start.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        if "\0" in text[:4]:
-            raise FileError(f"Cannot read {path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
-        dialect = find_dialect(text, path, options.delimiter, options.header, options.skip_lines, expected)
+        file, dialect, large = _examined(file, options, expected)
+        found = survey(file, dialect)
+        if found.has_open_quotes:
+            warn_of_swallowed_rows(file, dialect)
         names = _names(dialect, path)
         usual_decimal = _usual_decimal(dialect)
         decimal = options.decimal or usual_decimal or "."
-        if not (options.decimal or usual_decimal) and dialect.delimiter == ";":
+        if not (options.decimal or usual_decimal or options.trained_decimals) and dialect.delimiter == ";":
             _warn_of_open_points(dialect, path)
-        types = _plain_number_types(dialect, names, decimal, as_text) if large else {}
-        direct = large and encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
-        with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
-            source, gaps = (path, 0) if direct else _tidy_copy(opener, path, encoding, dialect, folder)
+        is_plain = large and (options.decimal or options.trained_decimals <= {decimal})
+        types = _plain_number_types(dialect, names, decimal, as_text, options.legacy) if is_plain else {}
+        direct = large and file.encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
+        direct = direct and (found.is_tidy or options.legacy)
+        with nullcontext((path, 0)) if direct else tidy_copy(file, dialect, options.legacy) as (source, gaps):
             arguments = {
                 "path": glob.escape(os.path.abspath(source)),
                 "delimiter": "\t" if dialect.delimiter == SPACES else dialect.delimiter,
                 "skip": dialect.lines_above if direct else 0,
-                "compression": "gzip" if direct and opener is gzip.open else "none",
+                "compression": "gzip" if direct and file.is_gzipped else "none",
             }
+            marks = MISSING_MARKS - {word.strip().lower() for word in options.not_missing} | {""}
             table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
-            del start, text
-            yield OpenCsv(table, _described(dialect, encoding, decimal, gaps), arguments, types, decimal)
+            table = replace(table, marks=marks, legacy=options.legacy)
+            yield OpenCsv(table, _described(dialect, file.encoding, decimal, gaps), arguments, types, decimal)
+
+
+def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) -> tuple[TextFile, Dialect, bool]:
+    """The file with its encoding, its dialect, and whether it is large."""
+    with file.open("rb") as stream:
+        start = stream.read(_START_BYTES)
+    large = len(start) == _START_BYTES
+    start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
+    file = replace(file, encoding=options.encoding or _encoding(start, file.path))
+    text = start.decode(file.encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text[:4]:
+        raise FileError(f"Cannot read {file.path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
+    dialect = find_dialect(text, file.path, options.delimiter, options.header, options.skip_lines, expected)
+    return file, dialect, large
 
 
 def _encoding(start: bytes, path: str) -> str:
@@ -106,29 +126,6 @@ def _encoding(start: bytes, path: str) -> str:
     if not fitting:
         raise FileError(f"Cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. Pass --encoding.")
     return min((match.encoding for match in fitting), key=_ENCODINGS.index)
-
-
-def _tidy_copy(opener: Any, path: str, encoding: str, dialect: Dialect, folder: str) -> tuple[str, int]:
-    """The rows alone, in UTF-8 and with one kind of line end, and how many rows of empty cells were between them.
-
-    Other lines are left blank, so the numbering holds.
-    """
-    copy = os.path.join(folder, "rows.csv")
-    with opener(path, "rt", encoding=encoding) as stream, open(copy, "w", encoding="utf-8", newline="") as out:
-        lines = itertools.chain([next(stream).removeprefix("\ufeff")], stream)
-        above = list(itertools.islice(lines, dialect.lines_above))
-        repeated = above[-1] if dialect.header and dialect.width > 1 else None  # files that were joined end to end
-        blank = f' \t\n\x1a"{dialect.delimiter}'
-        out.write("\n" * len(above))
-        empty = gaps = 0
-        for line in lines:
-            if line == repeated or (not line.strip(blank) and line.count('"') % 2 == 0):
-                out.write("\n")
-                empty += line != repeated and (dialect.width == 1 or dialect.delimiter in line)
-            else:
-                out.write(with_tabs(line) if dialect.delimiter == SPACES else line)
-                gaps = empty
-    return copy, gaps
 
 
 def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
@@ -162,7 +159,7 @@ def _warn_of_open_points(dialect: Dialect, path: str) -> None:
 
 
 def _plain_number_types(
-    dialect: Dialect, names: tuple[str, ...], decimal: str, as_text: Collection[str]
+    dialect: Dialect, names: tuple[str, ...], decimal: str, as_text: Collection[str], legacy: bool
 ) -> dict[int, str]:
     """The columns that start with plain numbers only, each with the array type that holds it."""
     types = {}
@@ -173,6 +170,8 @@ def _plain_number_types(
         spelled = names[position] in as_text or ends.get(position) in as_text
         if not plain.any() or not (plain | is_marked(values, NO_NUMBER_MARKS)).all():
             continue
+        if not legacy and may_be_codes(values.filter(plain)):
+            continue
         if not spelled or 2 * len(set(cells)) > len(cells):
             numbers = parse_numbers(values, decimal)[plain]
             with np.errstate(all="ignore"):
@@ -181,11 +180,12 @@ def _plain_number_types(
     return types
 
 
-def _scan(arguments: dict[str, Any], width: int, types: dict[int, str | None], decimal: str) -> dict[int, Cells]:
+def _scan(file: OpenCsv, types: dict[int, str | None]) -> dict[int, Cells]:
     """One pass for the columns in `types`: as text if None. A column of numbers that has a word is left out."""
-    selected = [_as_number(f"c{at}", decimal) if kind else f"c{at}" for at, kind in types.items()]
+    width = len(file.table.names)
+    selected = [_as_number(f"c{at}", file) if kind else f"c{at}" for at, kind in types.items()]
     parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
-    for batch in batches(arguments, width, selected, max(2048, _BATCH_CELLS // width)):
+    for batch in batches(file.arguments, width, selected, max(2048, _BATCH_CELLS // width)):
         for (at, kind), column in zip(types.items(), batch.columns, strict=True):
             if not kind:
                 parts[at].append(Text.piece(column))
@@ -205,8 +205,8 @@ def batches(
     query = f"""
         SELECT {", ".join(selected)}
         FROM read_csv($path, delim = $delimiter, skip = $skip, compression = $compression, columns = $columns,
-            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false
-            {", buffer_size = 4194304" if frugal else ""})
+            header = false, auto_detect = false, quote = '"', escape = '"', comment = '', hive_partitioning = false,
+            max_line_size = {MOST_ROW_BYTES} {", buffer_size = 4194304" if frugal else ""})
         WHERE coalesce({", ".join(columns)}) IS NOT NULL
     """
     settings: dict[str, Any] = {"autoinstall_known_extensions": False} | ({"threads": 1} if frugal else {})
@@ -216,12 +216,13 @@ def batches(
         yield from result.to_arrow_reader(rows)
 
 
-def _as_number(cell: str, decimal: str) -> str:
-    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else."""
+def _as_number(cell: str, file: OpenCsv) -> str:
+    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else, or has a leading zero."""
     marks = ", ".join(f"'{mark}'" for mark in sorted(NO_NUMBER_MARKS))
-    digits = cell if decimal == "." else f"translate({cell}, ',.', '.,')"
+    digits = cell if file.decimal == "." else f"translate({cell}, ',.', '.,')"
     missing = f"CASE WHEN coalesce(lower(trim({cell})), '') IN ({marks}) THEN 'nan'::DOUBLE END"
-    return f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
+    number = f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
+    return number if file.table.legacy else f"CASE WHEN {cell} >= '00' AND {cell} < '0:' THEN NULL ELSE {number} END"
 
 
 def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from hotloop.errors import InputError
 from hotloop.tables.files.csv_reader import CsvOptions, batches, open_csv
-from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet
+from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet, parquet_table
 from hotloop.tables.frames import arrow_cells
 from hotloop.tables.large_tables import matrix_pieces, piece_rows
+from hotloop.tables.spelling.codes import has_leading_zero
 from hotloop.tables.table import Cells, Table
 
 _GZIP_RATIO = 4  # about what it does to a table of numbers
@@ -44,7 +45,8 @@ class TableFile:
         start = 0
         for piece in filter(len, read()):
             numbers = np.arange(start, start + len(piece))
-            yield replace(piece, path=self._path, decimal=self._options.decimal, row_numbers=numbers)
+            piece = replace(piece, decimal=self._options.decimal, legacy=self._options.legacy)
+            yield replace(piece, path=self._path, row_numbers=numbers)
             start += len(piece)
         if start == 0:
             raise InputError(f"{self._path} has no rows.")
@@ -56,7 +58,7 @@ class TableFile:
         with open_parquet(self._path) as (file, names):
             for group in range(file.num_row_groups):  # one by one, or Arrow keeps what it has read
                 for batch in file.iter_batches(piece_rows(len(names)), [group], use_threads=False):
-                    yield Table([arrow_cells(batch[name]) for name in names], names, True)
+                    yield parquet_table(batch, names, self._options.legacy)
 
     def _csv(self) -> Iterator[Table]:
         with open_csv(self._path, self._options, *self._names) as file:
@@ -72,5 +74,5 @@ class TableFile:
 def _cells(column: pa.Array, plain: bool) -> Cells:
     """A column of `plain` numbers is text only in the pieces where it has something else."""
     with suppress(pa.ArrowInvalid):
-        column = column.cast(pa.float64()) if plain else column
-    return arrow_cells(column)
+        column = column.cast(pa.float64()) if plain and not has_leading_zero(column).any() else column
+    return arrow_cells(column, legacy=False)

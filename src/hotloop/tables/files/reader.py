@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hotloop.errors import FileError, InputError, require_choice
 from hotloop.tables.files.csv_dialect import SPACES
 from hotloop.tables.files.csv_reader import CsvOptions, read_csv
-from hotloop.tables.frames import arrow_cells
+from hotloop.tables.frames import arrow_cells, zones_of
 from hotloop.tables.table import Cells, Table, Text, numbered, require_few_columns
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": SPACES}
@@ -40,10 +40,10 @@ def read_table(
     if how == "CSV":
         table, how = read_csv(path, options, expected, as_text)
     else:
-        table = _read_parquet(path) if how == "Parquet" else _read_npy(path)
+        table = _read_parquet(path, options.legacy) if how == "Parquet" else _read_npy(path)
     if len(table) == 0:
         raise InputError(f"{path} has no rows.")
-    return replace(table, decimal=options.decimal), how
+    return replace(table, decimal=options.decimal, legacy=options.legacy), how
 
 
 def file_format(path: str) -> str:
@@ -108,10 +108,15 @@ def open_parquet(path: str) -> Iterator[tuple[Any, tuple[str, ...]]]:
         raise FileError(f"Cannot read {path} as Parquet: {error}") from error
 
 
-def _read_parquet(path: str) -> Table:
+def parquet_table(contents: pa.Table | pa.RecordBatch, names: tuple[str, ...], legacy: bool) -> Table:
+    zones = zones_of(names, (contents[name].type for name in names), legacy)
+    return Table([arrow_cells(contents[name], legacy) for name in names], names, True, zones=zones)
+
+
+def _read_parquet(path: str, legacy: bool) -> Table:
     with open_parquet(path) as (file, names):
         contents = file.read()
-    return Table([arrow_cells(contents[name]) for name in names], names, True, path)
+    return replace(parquet_table(contents, names, legacy), path=path)
 
 
 def open_npy(path: str) -> NDArray[Any]:

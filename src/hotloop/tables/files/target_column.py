@@ -8,24 +8,26 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.columns.category import read_categories
 from hotloop.tables.columns.column import Series
-from hotloop.tables.columns.number import read_numbers
-from hotloop.tables.spelling.marks import NO_NUMBER_MARKS
+from hotloop.tables.columns.marked import read_categories
+from hotloop.tables.columns.notation import Notation, are_small, read_numbers
+from hotloop.tables.columns.number import why_not_quantities
+from hotloop.tables.columns.wild import wild_targets
+from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS
 from hotloop.tables.spelling.numbers import parse_numbers
-from hotloop.tables.table import MAX_CLASSES, Table, Text, folded, is_dates, listed
+from hotloop.tables.table import MAX_CLASSES, Table, Text, folded, in_seconds, is_dates, listed
 
 _MOST_NUMBERED_CLASSES = 20
 _MOST_RARE_WORDS = 100  # beyond this many, words that hardly repeat are names and not classes
 
 
 def infer_task(series: Series) -> str:
-    """Words, two numbers, or up to 20 whole numbers that repeat are classes. Other numbers are quantities."""
+    """Words, codes, two numbers, or up to 20 whole numbers that repeat are classes. Other numbers are quantities."""
     table = series.table
     name = series.name
     if is_dates(series.cells):
         raise InputError(f"{table.source}: the target {name!r} holds dates, and must hold labels or numbers.")
-    values = read_numbers(series)
+    _, values = Notation.learn(series)
     numbers = values[None]
     numbers = numbers[~np.isnan(numbers)]
     distinct = np.unique(numbers)
@@ -39,6 +41,8 @@ def infer_task(series: Series) -> str:
                     f"such as {listed(examples)}. Check --target, or pass --task classification if they are classes."
                 )
             return "classification"
+    if why_not_quantities(series, values) and len(distinct) <= len(numbers) / 2:
+        return "classification"
     few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(numbers) / 2) and (distinct == np.floor(distinct)).all()
     return "classification" if few or len(distinct) <= 2 else "regression"
 
@@ -50,15 +54,22 @@ def warn_of_totals(series: Series) -> None:
     if isinstance(cells, Text):
         numbers = parse_numbers(cells.values, table.decimal or table.usual_decimal or ".")[cells.codes]
     else:
-        numbers = cells.astype(np.float64)
+        numbers = in_seconds(cells).astype(np.float64)
     above = numbers[:-1][np.isfinite(numbers[:-1])]
     if len(above) >= 10 and numbers[-1] > 2 * above.max() > 0 and np.isclose(numbers[-1], above.sum(), rtol=1e-3):
         series.warn(f"the last row's {series.name!r} is the sum of the others. If that is a row of totals, remove it.")
 
 
-def target_numbers(series: Series) -> tuple[Table, NDArray[np.float64]]:
+def target_notation(series: Series) -> Notation:
+    """How a target of numbers is written, for the other files that the model will be scored on."""
+    notation, values = Notation.learn(series, is_given=True)
+    numbers = np.nan_to_num(values[None].astype(np.float64))
+    return replace(notation, is_small=are_small(numbers.min(), numbers.max()))
+
+
+def target_numbers(series: Series, notation: Notation) -> tuple[Table, NDArray[np.float64]]:
     """The rows that have a target, and their targets."""
-    values = read_numbers(series)
+    values = read_numbers(series, notation)
     count, example = values.stray_words(series)
     if count:
         raise series.error(
@@ -69,13 +80,15 @@ def target_numbers(series: Series) -> tuple[Table, NDArray[np.float64]]:
     if (wrong := np.abs(numbers) > np.finfo(np.float32).max).any():
         place = series.place(int(wrong.argmax()))
         raise InputError(f"{series.table.source} must hold finite numbers, got {numbers[wrong][0]} at {place}.")
+    if wild := wild_targets(numbers):
+        series.warn(f"the target at {series.place(wild[0])} {wild[1]} If it stands for none, pass it to --missing.")
     table = _with_targets(series, np.isnan(numbers))
     return table, table.chosen(numbers)
 
 
 def target_labels(series: Series, classes: NDArray[Any] | None = None) -> tuple[Table, NDArray[Any], NDArray[np.int32]]:
     """The rows that have a target, the classes, and each row's position among them. `classes` are a model's own."""
-    text, marked = read_categories(series)
+    text, marked = read_labels(series, classes)
     table = _with_targets(series, marked[text.codes])
     used = np.flatnonzero(text.counts(table.rows))
     if len(used) > MAX_CLASSES:
@@ -99,6 +112,14 @@ def target_labels(series: Series, classes: NDArray[Any] | None = None) -> tuple[
                 )
             lookup[code] = found[word if word in found else key]
     return table, classes, lookup[table.chosen(text.codes)]
+
+
+def read_labels(series: Series, classes: NDArray[Any] | None) -> tuple[Text, NDArray[np.bool_]]:
+    """The column as text, and which of its distinct cells are no label."""
+    if classes is None:
+        return read_categories(series)
+    as_text_file = replace(series, table=replace(series.table, marks=MISSING_MARKS))  # NA is a class, or else no label
+    return read_categories(as_text_file, list(map(str, classes.tolist())))
 
 
 def _with_targets(series: Series, absent: NDArray[np.bool_]) -> Table:

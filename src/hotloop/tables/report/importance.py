@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.tables.predictor import Predictor
+from hotloop.tables.predictor import Predictor, predicted_pieces
 from hotloop.tables.table import Table, to_host
+from hotloop.tables.targets import row_losses
 
 _MOST_ROWS = 5_000
 _LEAST_ROWS = 100
@@ -20,13 +21,15 @@ def permutation_importance(predictor: Predictor, X: Table, y: NDArray[Any]) -> t
     preparation = fitted.preparation
     spans = preparation.spans
     generator = np.random.default_rng(0)
-    affordable = int(np.clip(_PREDICTED_CELLS / (len(spans) * preparation.width), _LEAST_ROWS, _MOST_ROWS))
+    cells_of_row = preparation.width + 10 * (fitted.target.outputs - 1)  # a softmax costs more than an input
+    affordable = int(np.clip(_PREDICTED_CELLS / (len(spans) * cells_of_row), _LEAST_ROWS, _MOST_ROWS))
     rows = np.sort(generator.choice(len(y), min(len(y), affordable), replace=False))
     matrix = to_host(preparation.apply(X.take(rows), warn=False))
     encoded = fitted.target.encode(fitted.target.read(y[rows]))
 
     def loss() -> float:
-        return float(fitted.target.row_losses(predictor.trainer.predict(matrix), encoded).mean())
+        pieces = predicted_pieces(predictor.trainer, matrix, fitted.target.outputs)
+        return float(row_losses(fitted.target, pieces, encoded).mean())
 
     orders = [generator.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, affordable // len(rows)))]
     intact = loss()

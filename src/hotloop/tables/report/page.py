@@ -13,6 +13,7 @@ from hotloop.storage.atomic import replacing
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.report import charts
 from hotloop.tables.report.importance import permutation_importance
+from hotloop.tables.scoring import PIECE_OUTPUTS, OutputPieces, in_pieces
 from hotloop.tables.targets import Classes, Target
 
 if TYPE_CHECKING:
@@ -64,12 +65,13 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem") -> None:
         _section("Learning curves", "The training loss is the mean over each epoch, with any dropout on.", curves)
     ]
     if len(y):
-        outputs = predictor.trainer.predict(fitted.preparation.apply(X, warn=False))
+        matrix = fitted.preparation.apply(X, warn=False)
+        outputs = predictor.pieces_of(matrix)
         sections.insert(0, _scores(fitted.target, problem, outputs))
         if isinstance(fitted.target, Classes):
-            sections += _classification(fitted.target, outputs, y)
+            sections += [_roc(predictor, fitted.target, matrix, y), _confusion(fitted.target, outputs, y)]
         else:
-            sections += _regression(fitted.target.decode(outputs), y)
+            sections += _regression(fitted.target.decode(np.concatenate(list(outputs))), y)
         sections.append(_importance(*permutation_importance(predictor, X, y), loss))
     columns = [(column.name, column.kind, column.note) for column in fitted.preparation.columns]
     sections.append(_section("Columns", "What was done with each.", _table(("Column", "Type", ""), columns, "words")))
@@ -82,7 +84,7 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem") -> None:
         draft.write_text(page + "\n</html>\n", "utf-8", "replace")
 
 
-def _scores(target: Target, problem: "Problem", outputs: NDArray[Any]) -> _Markup:
+def _scores(target: Target, problem: "Problem", outputs: OutputPieces) -> _Markup:
     y = problem.y_test
     if isinstance(target, Classes):
         logits = np.log(np.bincount(target.encode(problem.y), minlength=len(target.labels)))
@@ -91,17 +93,20 @@ def _scores(target: Target, problem: "Problem", outputs: NDArray[Any]) -> _Marku
     else:
         guess = target.encode(problem.y[:, None]).mean(axis=0)
         note = "the training rows' mean"
-    model, baseline = (target.metrics(x, target.read(y)) for x in (outputs, np.broadcast_to(guess, outputs.shape)))
+    guesses = in_pieces(lambda rows: np.broadcast_to(guess, (len(rows), len(guess))), y, len(guess))
+    model, baseline = (target.metrics(pieces, target.read(y)) for pieces in (outputs, guesses))
     rows = [(_METRICS[name], _number(name, model[name]), _number(name, baseline[name])) for name in model]
     return _section(
         "Scores on the test rows", f"The baseline always predicts {note}.", _table(("", "Model", "Baseline"), rows)
     )
 
 
-def _classification(classes: Classes, outputs: NDArray[Any], y: NDArray[Any]) -> list[_Markup]:
+def _roc(predictor: Predictor, classes: Classes, matrix: NDArray[Any], y: NDArray[Any]) -> _Markup:
+    """Of a sample of the rows, if all rows by all classes are too many."""
     labels = classes.labels.tolist()
-    actual = classes.encode(y)
-    predicted = classes.encode(classes.decode(outputs))
+    rows = np.random.default_rng(0).permutation(len(y))[: max(1, PIECE_OUTPUTS // classes.outputs)]
+    outputs = np.concatenate(list(predictor.pieces_of(matrix[rows])))
+    actual = classes.encode(y[rows])
     if classes.outputs == 1:
         truth = actual == 1
         scores = outputs[:, 0]
@@ -111,7 +116,13 @@ def _classification(classes: Classes, outputs: NDArray[Any], y: NDArray[Any]) ->
         note = "Of each class against the rest, pooled."
         truth = (actual[:, None] == np.arange(len(labels))).ravel()
     curve = _Markup(charts.roc(truth, scores)) if 0 < truth.sum() < len(truth) else "The test rows have one class."
+    return _section("ROC curve", note, curve)
 
+
+def _confusion(classes: Classes, outputs: OutputPieces, y: NDArray[Any]) -> _Markup:
+    labels = classes.labels.tolist()
+    actual = classes.encode(y)
+    predicted = classes.encode(np.concatenate(list(map(classes.decode, outputs))))
     shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:_MOST_CLASSES_SHOWN])
     names = [labels[code] for code in shown]
     if len(shown) < len(labels):
@@ -125,7 +136,7 @@ def _classification(classes: Classes, outputs: NDArray[Any], y: NDArray[Any]) ->
     ]
     matrix = _table(("", *names), rows)
     reading = "A row for each actual class, and a column for each predicted one."
-    return [_section("ROC curve", note, curve), _section("Confusion matrix", reading, matrix)]
+    return _section("Confusion matrix", reading, matrix)
 
 
 def _regression(predicted: NDArray[Any], y: NDArray[Any]) -> list[_Markup]:

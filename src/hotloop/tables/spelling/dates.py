@@ -1,63 +1,120 @@
-"""Reading dates and times from text, as seconds since 1970."""
+"""Reading dates and times from text, as seconds since 1970.
 
-from typing import Any
+A cell is cut into its day, its clock and its zone, and each distinct day or clock is worked out once.
+"""
 
-import duckdb
+import datetime
+import math
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.tables.spelling.marks import matches
+from hotloop.tables.spelling.zones import offset_of
 
 DAY = 86_400
+USUAL_FIRST_YEAR = 1969  # of the hundred that a year of two digits can stand for, as in strptime
 
-_TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_DATES = (
+_MONTH_NAMES = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, None)}
+_MONTH = f"(?:{'|'.join(name[:3] for name in _MONTH_NAMES)})"
+_DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|(?:19|20)\d{6}|\d{4}-\d\d|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d"
     r"|\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?[-/. ]+[a-z]{3,9}[-/., ]+\d\d(?:\d\d)?|[a-z]{3,9}[-. ]+\d\d?[-, ]+\d{4}"
     rf"|\d\d?{_MONTH}\d\d(?:\d\d)?|{_MONTH}[a-z]*[- ]\d{{4}}"
 )
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
 _ZONE = r"(?: ?(?:z|utc|gmt))?(?: ?[+-]\d\d?(?::?\d\d)?)?(?: (?:utc|[a-z]{2,3}t))?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-_SHAPE = rf"^(?:{_WEEKDAY})?({_DATES})?(?:(?:^|[t,: ]+)({_TIME}){_ZONE})?$"
-_SERIAL = r"^[1-6]\d{4}([.,]\d+)?$"
+_SHAPE = re.compile(rf"(?:{_WEEKDAY})?({_DAYS})?(?:(?:^|[t,: ]+)({_CLOCK})({_ZONE}))?", re.ASCII)
+_DOTTED_TIME = re.compile(r"\d\d?\.\d\d\.\d\d", re.ASCII)
+_OPEN_START = re.compile(r"\d\d?[-/.] ?\d", re.ASCII)  # with a day, a month or an hour
+_SERIAL = re.compile(r"[1-6]\d{4}([.,]\d+)?", re.ASCII)
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 30 December 1899
-_DOTTED_TIME = r"^(\d\d?)\.(\d\d)\.(\d\d)$"
-_NAMED = [form for month in ("%b", "%B") for form in (f"%d-{month}-%y", f"%d-{month}-%Y", f"{month}-%d-%Y")]
-_NAMED += ["%d%b%y", "%d%b%Y", "%b-%Y", "%B-%Y"]
-_ORDERS = {"day": ["%d-%m-%y", "%d-%m-%Y"], "month": ["%m-%d-%y", "%m-%d-%Y"]}
-_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%I:%M%p", "%I:%M:%S%p"]
-_QUERY = r"""
-    SELECT coalesce(
-        CASE WHEN day = '' THEN 0
-             WHEN regexp_matches(day, '^\d{{4}}') THEN epoch(try_strptime(day, ['%Y-%m-%d', '%Y-%m', '%Y%m%d']))
-             ELSE epoch(try_strptime(day, {formats})) END
-        + CASE WHEN clock = '' THEN 0 ELSE epoch(try_strptime(clock, {clocks})::TIME) END
-        + CASE WHEN day = '' AND clock = '' THEN NULL ELSE 0 END, 'nan') AS seconds
-    FROM (SELECT regexp_replace(found.day, '[-/., ]+', '-', 'g') AS day, replace(found.clock, ' ', '') AS clock
-          FROM (SELECT regexp_extract(lower(cell), '{shape}', ['day', 'clock']) AS found FROM cells))
-"""
+_ORDINAL_OF_1970 = datetime.date(1970, 1, 1).toordinal()
+_WORDS = re.compile(r"\d+|[a-z]+")
+
+
+@dataclass(frozen=True)
+class WrittenDates:
+    """Cells, taken apart as far as that can be done without knowing their order or their century.
+
+    days, day_of: the distinct days as they are written, and each cell's position among them. "" is no day.
+    clocks: the seconds to add to the day. NaN for a cell that is no date.
+    offsets: the seconds by which a cell's clock is ahead of UTC. NaN if it does not say.
+    hours: the seconds of a cell such as 10.03.04 if that is a time of day, and else NaN.
+    """
+
+    days: list[str]
+    day_of: NDArray[np.intp]
+    clocks: NDArray[np.float64]
+    offsets: NDArray[np.float64]
+    hours: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, values: pa.Array) -> Self:
+        days: dict[str, int] = {}
+        clock_seconds, offset_seconds = cache(_clock_seconds), cache(offset_of)
+        parts = np.empty((len(values), 4))
+        for at, cell in enumerate(values.to_pylist()):
+            match = _SHAPE.fullmatch(cell.lower())
+            day, clock, zone = match.groups("") if match else ("", "", "")
+            seconds = clock_seconds(clock) if day or clock else _serial_seconds(cell)
+            hours = clock_seconds(cell.replace(".", ":")) if _DOTTED_TIME.fullmatch(cell) else math.nan
+            parts[at] = days.setdefault(day, len(days)), seconds, offset_seconds(zone), hours
+        return cls(list(days), parts[:, 0].astype(np.intp), *parts[:, 1:].T)
+
+    def seconds(self, order: str, first_year: int = USUAL_FIRST_YEAR) -> NDArray[np.float64]:
+        """Each cell's seconds by its own clock, or NaN. `order` says what 10.03.04 starts with: day, month or hour."""
+        seconds = np.array([_day_seconds(day, order, first_year) for day in self.days])[self.day_of] + self.clocks
+        return np.where(np.isnan(seconds), self.hours, seconds) if order == "hour" else seconds
+
+    def best_orders(self, preferred: str | None) -> list[str]:
+        """The orders under which the most cells are dates, and which differ in their result. None if none matters."""
+        open_days = [day for day in self.days if _OPEN_START.match(day)]
+        if not open_days and np.isnan(self.hours).all():
+            return []
+        preferred = preferred or ("day" if any("." in day[:3] for day in open_days) else "month")
+        readings = {order: self.seconds(order) for order in ("month", "day", "hour")}
+        failures = {order: np.isnan(seconds).sum() for order, seconds in readings.items()}
+        best = [order for order in readings if failures[order] == min(failures.values())]
+        best.sort(key=lambda order: order != preferred)
+        agree = all(np.array_equal(readings[best[0]], readings[order], equal_nan=True) for order in best)
+        return best[:1] if agree else best
+
+    def short_years(self) -> list[int]:
+        """The distinct years that are written with two digits, in rising order."""
+        ends = (_WORDS.findall(day)[-1] for day in self.days if day and not day[:4].isdecimal())
+        return sorted({int(year) for year in ends if len(year) == 2})
 
 
 def look_like_dates(values: pa.Array) -> NDArray[np.bool_]:
-    return (matches(values, _SHAPE) | matches(values, _DOTTED_TIME)) & matches(values, r"\d")
+    def looks_so(cell: str) -> bool:
+        match = _SHAPE.fullmatch(cell.lower())
+        return bool((match and any(match.groups())) or _DOTTED_TIME.fullmatch(cell))
+
+    cells = values.dictionary_encode()
+    return np.array(list(map(looks_so, cells.dictionary.to_pylist())), bool)[cells.indices.to_numpy()]
 
 
-def parse_dates(values: pa.Array, order: str) -> NDArray[np.float64]:
-    """Each cell's seconds by the local clock, or NaN. `order` says what 10.03.04 starts with: day, month or hour."""
-    if order == "hour":
-        values = pc.replace_substring_regex(values, _DOTTED_TIME, r"\1:\2:\3")
-    query = _QUERY.format(formats=_ORDERS.get(order, []) + _NAMED, clocks=_CLOCKS, shape=_SHAPE)
-    with duckdb.connect() as database:
-        database.execute("SET enable_progress_bar = false")
-        database.register("cells", pa.table({"cell": values}))
-        seconds = np.array(database.execute(query).fetchnumpy()["seconds"], np.float64)
-    serial = matches(values, _SERIAL)
-    days = pc.replace_substring(values.filter(serial), ",", ".").cast(pa.float64()).to_numpy()
-    seconds[serial] = np.round((days - _SERIAL_OF_1970) * DAY)
-    return seconds
+def first_year_around(seconds: NDArray[np.float64]) -> int:
+    """The first of the hundred years that have these dates in their middle."""
+    years = 1970 + seconds[~np.isnan(seconds)] / (365.2425 * DAY)
+    if len(years) == 0:
+        return USUAL_FIRST_YEAR
+    middle = (years.min() + years.max()) / 2 if np.ptp(years) < 100 else np.median(years)
+    return math.floor(middle) - 49
+
+
+def first_year_of_run(short_years: list[int]) -> int:
+    """The same for years of two digits, which are taken as the shortest run: 45 to 05 is 1945 to 2005."""
+    gaps = np.diff(short_years, prepend=short_years[-1] - 100)
+    middle = short_years[int(gaps.argmax())] + (100 - int(gaps.max())) // 2
+    return 1940 + (middle - 40) % 100 - 49  # the run's middle is from 1940 to 2039
 
 
 def may_be_dates(numbers: NDArray[Any], named_so: bool) -> bool:
@@ -70,9 +127,43 @@ def may_be_dates(numbers: NDArray[Any], named_so: bool) -> bool:
     return named_so and float(numbers[0]) >= 10_000 and float(numbers[-1]) < 70_000
 
 
-def best_readings(values: pa.Array) -> dict[str, NDArray[np.float64]]:
-    """The orders under which the most cells are dates, with what each gives."""
-    orders = ["month", "day", "hour"] if matches(values, r"^\d\d?[-/.] ?\d").any() else ["month"]
-    readings = {order: parse_dates(values, order) for order in orders}
-    failures = {order: int(np.isnan(seconds).sum()) for order, seconds in readings.items()}
-    return {order: seconds for order, seconds in readings.items() if failures[order] == min(failures.values())}
+def _day_seconds(text: str, order: str, first_year: int) -> float:
+    if not text:
+        return 0
+    words = _WORDS.findall(text)
+    if len(words) == 1:
+        year, month, day = text[:4], text[4:6], text[6:]
+    elif text[:4].isdecimal():
+        year, month, day = [*words, "1"][:3]
+    elif len(words) == 2:
+        month, year, day = *words, "1"
+    elif words[0].isalpha() or (order == "month" and words[1].isdecimal()):
+        month, day, year = words
+    elif words[1].isalpha() or order == "day":
+        day, month, year = words
+    else:
+        return math.nan
+    full_year = first_year + (int(year) - first_year) % 100 if len(year) == 2 else int(year)
+    try:
+        date = datetime.date(full_year, _MONTHS.get(month) or int(month), int(day))
+    except ValueError:
+        return math.nan
+    return (date.toordinal() - _ORDINAL_OF_1970) * DAY
+
+
+def _clock_seconds(text: str) -> float:
+    if not text:
+        return 0
+    whole, _, fraction = text.rstrip(" apm").partition(".")
+    hours, minutes, seconds = map(int, [*whole.split(":"), "0"][:3])
+    if text.endswith("m"):
+        if fraction or not 1 <= hours <= 12:
+            return math.nan
+        hours = hours % 12 + 12 * text.endswith("pm")
+    if hours > 23 or max(minutes, seconds) > 59 or len(fraction) > 9:
+        return math.nan
+    return hours * 3600 + minutes * 60 + seconds + int(fraction[:6].ljust(6, "0")) / 1e6
+
+
+def _serial_seconds(cell: str) -> float:
+    return round((float(cell.replace(",", ".")) - _SERIAL_OF_1970) * DAY) if _SERIAL.fullmatch(cell) else math.nan

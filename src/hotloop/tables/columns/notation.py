@@ -1,0 +1,138 @@
+"""How a column writes its numbers. Training finds that out from all its cells, and prediction reads each by itself."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hotloop.errors import InputError
+from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.values import Values
+from hotloop.tables.spelling.dates import WrittenDates
+from hotloop.tables.spelling.durations import has_minutes_first, may_be_other_units, parse_durations
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
+from hotloop.tables.spelling.numbers import decimal_votes, numeric_marks, parse_numbers, with_plain_signs
+from hotloop.tables.table import Text, in_seconds, is_dates, is_durations
+
+CLOCKS = ("hours", "minutes")
+_OTHER_MARK = {".": ",", ",": "."}
+_TRIED_CELLS = 50
+_SMALL = 200  # among numbers up to this, a thousand would be far out of place
+
+
+@dataclass(frozen=True)
+class Notation:
+    """
+    decimal: the decimal mark. None leaves it to the cells.
+    clock: in a column of durations, whether 45:30 starts with the "hours" or the "minutes".
+    is_small: whether the numbers are too small to have thousands, so that 1,500 is 1.5 under either mark.
+    """
+
+    decimal: str | None = None
+    clock: str | None = None
+    is_small: bool = False
+
+    @classmethod
+    def learn(cls, series: Series, is_given: bool = False) -> tuple["Notation", Values]:
+        """Also returns the column's numbers. `is_given` says that it holds numbers, so that 10:30 is a duration."""
+        table, cells = series.table, series.cells
+        values = read_numbers(series)
+        if table.legacy:
+            return cls(), values
+        if not isinstance(cells, Text):
+            return cls(table.decimal or table.usual_decimal or ".", "hours" if is_durations(cells) else None), values
+        notation = cls(_decimal_shown(series, with_plain_signs(cells.values)) or ".")
+        words = cells.values.filter(values.words)
+        if (is_given or not values.outweigh_words(series)) and _are_durations(words, is_given):
+            notation = replace(notation, clock="minutes" if has_minutes_first(words) else "hours")
+            values = read_numbers(replace(series, quiet=True), notation)
+        return notation, values
+
+
+def are_small(low: float, high: float) -> bool:
+    return bool(max(-low, high) <= _SMALL)
+
+
+def read_numbers(series: Series, notation: Notation | None = None, truths: bool = False) -> Values:
+    """With `truths`, true and false are one and zero."""
+    cells, notation = series.cells, notation or Notation()
+    marks = numeric_marks(series.missing)
+    if is_dates(cells):
+        raise series.error(f"column {series.name!r} holds dates, and must hold numbers.")
+    if not isinstance(cells, Text):
+        return Values(in_seconds(cells), marks=marks)
+    spelled = cells.values if series.table.legacy else with_plain_signs(cells.values)
+    if notation.decimal and not series.table.decimal:
+        numbers = _as_in_training(series, cells, spelled, notation.decimal, notation.is_small)
+    else:
+        numbers = _as_shown(series, cells, spelled)
+    unread = np.isnan(numbers)
+    if notation.clock:
+        numbers[unread] = parse_durations(cells.values.filter(unread), notation.clock == "minutes")
+    if truths and (unread.all() if series.table.legacy else unread.any()):
+        numbers[is_marked(cells.values, ["false"])] = 0
+        numbers[is_marked(cells.values, ["true"])] = 1
+    marked = is_marked(cells.values, NO_NUMBER_MARKS, series.missing) | np.isin(numbers, marks)
+    return Values.of_text(cells, numbers, marked)
+
+
+def _has_comma(values: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring(values, ",")).as_py())
+
+
+def _decimal_shown(series: Series, values: pa.Array) -> str | None:
+    """The mark that the user has given, or else that the column shows, or else its table."""
+    table = series.table
+    if table.decimal is None and (_has_comma(values) or table.usual_decimal == ","):
+        points, commas = decimal_votes(values)
+        if points or commas:
+            return "," if commas > points else "."
+    return table.decimal or table.usual_decimal
+
+
+def _as_shown(series: Series, text: Text, values: pa.Array) -> NDArray[np.float64]:
+    decimal = _decimal_shown(series, values)
+    numbers = parse_numbers(values, decimal or ".")
+    if decimal is None and _has_comma(values) and 2 * np.isnan(numbers).sum() <= len(numbers):
+        whole = replace(series, table=replace(series.table, rows=None))
+        if example := whole.first_of(text, matches(values, ",") & ~np.isnan(numbers)):
+            raise InputError(
+                f"{series.table.source}: in {example} the comma may be a decimal mark or may group thousands. "
+                f"{_advice(series)}"
+            )
+    return numbers
+
+
+def _as_in_training(series: Series, text: Text, values: pa.Array, decimal: str, is_small: bool) -> NDArray[np.float64]:
+    """A cell that is a number only under the other mark is read with that. Other cells decide only the warnings."""
+    own = parse_numbers(values, decimal)
+    if decimal == "." and series.table.usual_decimal != "," and not _has_comma(values):
+        return own
+    other = parse_numbers(values, _OTHER_MARK[decimal])
+    only_own, only_other = ~np.isnan(own) & np.isnan(other), np.isnan(own) & ~np.isnan(other)
+    numbers = np.where(only_other | (is_small & (np.abs(other) < np.abs(own))), other, own)
+
+    shown = other if _decimal_shown(series, values) == _OTHER_MARK[decimal] else own
+    doubtful = ~only_own & ~only_other & ~np.isnan(numbers) & (numbers != shown)
+    if example := series.first_of(text, doubtful):
+        number = numbers[series.table.chosen(text.codes)][doubtful[series.table.chosen(text.codes)]][0]
+        series.warn(f"{example} is read as {number:g}, going by the numbers of training. {_advice(series)}")
+    elif only_own.any() and (example := series.first_of(text, only_other)):
+        series.warn(f"{example} has another decimal mark than other cells of that column, and is read with its own.")
+    return numbers
+
+
+def _advice(series: Series) -> str:
+    return "Pass --decimal , or --decimal . to say which." if series.table.path else "Convert the column to numbers."
+
+
+def _are_durations(words: pa.Array, is_given: bool) -> bool:
+    """Cells such as 10:30 are times of day, unless others in their column can only be durations."""
+    if np.isnan(parse_durations(words[:_TRIED_CELLS])).all():
+        return False
+    durations = words.filter(~np.isnan(parse_durations(words)))
+    if is_given:
+        return True
+    return not may_be_other_units(durations) and bool(np.isnan(WrittenDates.of(durations).clocks).any())

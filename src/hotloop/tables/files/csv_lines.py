@@ -1,0 +1,128 @@
+"""The lines of a text file, before they are parsed: those that are no rows, and quotes that swallow rows."""
+
+import gzip
+import itertools
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TextIO
+
+from hotloop.errors import FileError
+from hotloop.storage.temporary import temporary_folder
+from hotloop.tables.files.csv_dialect import SPACES, Dialect, records, with_tabs
+
+_BLOCK_CHARACTERS = 1 << 20
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: str
+    is_gzipped: bool
+    encoding: str = "utf_8"
+
+    def open(self, mode: str = "rt") -> Any:
+        """As text, every kind of line end reads as a newline."""
+        opener: Any = gzip.open if self.is_gzipped else open
+        return opener(self.path, mode, encoding=self.encoding if mode == "rt" else None)
+
+
+class Survey(NamedTuple):
+    is_tidy: bool  # whether a tidy copy would have the same rows
+    has_open_quotes: bool  # whether any line has an odd number of them
+
+
+def survey(file: TextFile, dialect: Dialect) -> Survey:
+    """One quick pass over all of the file."""
+    blank_line = re.compile(rf"\n[{re.escape(_blanks(dialect))}]+\n")
+    is_tidy, has_open_quotes = True, False
+    with file.open() as stream:
+        header = _header_line(stream, dialect)
+        while block := stream.read(_BLOCK_CHARACTERS) + stream.readline():
+            is_tidy = is_tidy and not (header and header in block) and not blank_line.search(f"\n{block}\n")
+            if not has_open_quotes and '"' in block:
+                has_open_quotes = any(line.count('"') % 2 for line in block.split("\n"))
+        return Survey(is_tidy and stream.newlines in (None, "\n", "\r\n"), has_open_quotes)
+
+
+@contextmanager
+def tidy_copy(file: TextFile, dialect: Dialect, legacy: bool) -> Iterator[tuple[str, int]]:
+    """The rows alone, in UTF-8 and with one kind of line end, and how many rows of empty cells were between them.
+
+    Other lines are left blank, so the numbering holds.
+    """
+    with ExitStack() as stack:
+        with file.open() as stream:
+            header = _header_line(stream, dialect)
+            headers = {header} if legacy else {header, _BYTE_ORDER_MARK + header}  # of files joined end to end
+            try:
+                copy = stack.enter_context(temporary_folder()) / "rows.csv"
+                with open(copy, "w", encoding="utf-8", newline="") as out:
+                    gaps = _write_rows(stream, out, dialect, headers)
+            except gzip.BadGzipFile:
+                raise
+            except OSError as error:
+                raise FileError(
+                    f"Cannot write a tidied copy of {file.path} in {tempfile.gettempdir()}: {error.strerror or error}. "
+                    "Set TMPDIR to a folder on a disk with room for it."
+                ) from error
+        yield str(copy), gaps
+
+
+def warn_of_swallowed_rows(file: TextFile, dialect: Dialect) -> None:
+    """A cell may have line breaks. If most of its lines are whole rows, its quotation marks are strays."""
+    if dialect.delimiter == SPACES:  # each line is cut into cells by itself
+        return
+    numeric = [all(map(_has_digit, filter(None, cells))) for cells in zip(*dialect.sample, strict=True)]
+
+    def is_row(line: str) -> bool:
+        cells = line.split(dialect.delimiter)
+        fitting = (
+            _has_digit(cell) or not wanted or not cell.strip() for cell, wanted in zip(cells, numeric, strict=True)
+        )
+        return len(cells) == dialect.width and all(fitting)
+
+    with file.open() as stream:
+        parsed, raw = itertools.tee(itertools.islice(stream, dialect.lines_above, None))
+        for _, start, end in records(parsed, dialect.delimiter):
+            lines = list(itertools.islice(raw, end - start))
+            if len(lines) > 1 and (dialect.width > 1 or numeric[0]) and 2 * sum(map(is_row, lines)) > len(lines):
+                first, last = dialect.lines_above + start + 1, dialect.lines_above + end
+                warnings.warn(
+                    f"{file.path}, line {first:,}: a quoted cell runs on to line {last:,}, so {len(lines):,} lines "
+                    "that look like rows are read as one. If its quotation marks belong to the text, write them as "
+                    '"" within quotes.',
+                    stacklevel=1,
+                )
+                return
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
+def _blanks(dialect: Dialect) -> str:
+    return f' \t\x1a"{dialect.delimiter}'
+
+
+def _header_line(stream: TextIO, dialect: Dialect) -> str:
+    """Reads the lines above the rows. "" if there is no header that could be told from a row."""
+    above = [stream.readline() for _ in range(dialect.lines_above)]
+    return above[-1].removeprefix(_BYTE_ORDER_MARK) if dialect.header and dialect.width > 1 else ""
+
+
+def _write_rows(stream: TextIO, out: TextIO, dialect: Dialect, headers: set[str]) -> int:
+    blanks = _blanks(dialect) + "\n"
+    out.write("\n" * dialect.lines_above)
+    empty = gaps = 0
+    for line in itertools.chain([stream.readline().removeprefix(_BYTE_ORDER_MARK)], stream):
+        if line in headers or (not line.strip(blanks) and line.count('"') % 2 == 0):
+            out.write("\n")
+            empty += line not in headers and (dialect.width == 1 or dialect.delimiter in line)
+        else:
+            out.write(with_tabs(line) if dialect.delimiter == SPACES else line)
+            gaps = empty
+    return gaps

@@ -1,0 +1,79 @@
+"""Text that only resembles numbers, and what two spellings of one category have in common."""
+
+import re
+from collections.abc import Hashable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hotloop.tables.spelling.dates import WrittenDates
+from hotloop.tables.spelling.durations import parse_durations
+from hotloop.tables.spelling.marks import matches
+from hotloop.tables.spelling.numbers import parse_numbers
+from hotloop.tables.table import EXACT_IN_FLOAT, folded, listed
+
+LEADING_ZEROS = "leading zeros"
+_LEAST_PADDED_SHARE = 0.01  # of the rows. Fewer are slips
+_LEAST_REPEATS = 4  # rows for each code, on average
+_MOST_CODES = 200  # a column of more values in two spellings holds quantities that two programs wrote
+_MOST_WHOLE_CODES = 20  # the same where the spellings are 3 and 3.0, which programs mix freely
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_INTERVAL = re.compile(r"[(\[](.+), (.+)[)\]]|\{'left': (.+), 'right': (.+)\}")  # as pandas and Arrow spell it
+
+
+def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.float64]) -> str | None:
+    """What shows that distinct cells are codes, if anything does. `numbers` is what they would be as quantities."""
+    present = (counts > 0) & ~np.isnan(numbers)
+    cells, counts, numbers = cells.filter(present), counts[present], numbers[present]
+    if counts[has_leading_zero(cells)].sum() >= max(2, _LEAST_PADDED_SHARE * counts.sum()):
+        return LEADING_ZEROS
+    if counts.sum() < _LEAST_REPEATS * len(cells):
+        return None
+    if matches(cells.filter(np.abs(numbers) >= EXACT_IN_FLOAT), r"^-?\d*[1-9]\d?\d?$").any():  # unlike a round time
+        return "more digits than a number holds"
+    if len(cells) <= _MOST_CODES:
+        plain = (counts > 1) & matches(cells, r"^\d+([.,]\d+)?(e\d+)?$")
+        first: dict[float, str] = {}
+        for cell, number in zip(cells.filter(plain).to_pylist(), numbers[plain].tolist(), strict=True):
+            short, long = sorted([first.setdefault(number, cell), cell], key=len)
+            same_digits = re.sub(r"\D", "", short) == re.sub(r"\D", "", long)
+            if not same_digits and (len(cells) <= _MOST_WHOLE_CODES or not short.isdecimal()):
+                return f"two spellings of one number, such as {listed([short, long])}"
+    return None
+
+
+def may_be_codes(start: pa.Array) -> bool:
+    """Whether the first cells of a column of numbers leave it open that their spelling matters."""
+    repeats = len(start.unique()) <= min(_MOST_CODES, len(start) / 2)
+    is_repeating_fractions = repeats and matches(start, r"\d[.,e]\d").any()
+    return bool(is_repeating_fractions or has_leading_zero(start).any() or matches(start, r"^-?\d{16,}$").any())
+
+
+def has_leading_zero(cells: pa.Array) -> NDArray[np.bool_]:
+    """A colon comes next after the digits, and comparing is much quicker than a pattern."""
+    starts = pc.and_(pc.greater_equal(cells, "00"), pc.less(cells, "0:"))
+    return starts.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def loose_keys(cells: pa.Array, wide: bool = True) -> list[Hashable]:
+    """What each cell means, however it is spelled: "YES" is "yes", 2.0 is 2, and True is 1.
+
+    `wide` adds what a frame and its CSV file spell differently: dates, durations, intervals and decimal commas.
+    """
+    numbers = parse_numbers(cells, ".")
+    keys: list[Hashable] = [_TRUTHS.get(word, word) for word in map(folded, cells.to_pylist())]
+    if wide:
+        numbers = np.where(np.isnan(numbers), parse_numbers(cells, ","), numbers)
+        timed = np.flatnonzero(np.isnan(numbers) & matches(cells, r"\d:\d\d|^\d{4}-\d\d-\d\d"))
+        dates = WrittenDates.of(cells.take(timed))
+        instants = dates.seconds("month") - np.nan_to_num(dates.offsets)
+        numbers[timed] = np.where(np.isnan(instants), parse_durations(cells.take(timed)), instants)
+        keys = list(map(_interval_ends, keys))
+    return [number if abs(number) < EXACT_IN_FLOAT else key for key, number in zip(keys, numbers.tolist(), strict=True)]
+
+
+def _interval_ends(key: Hashable) -> Hashable:
+    match = _INTERVAL.fullmatch(key) if isinstance(key, str) else None
+    return tuple(end.removesuffix(".0") for end in match.groups() if end) if match else key
