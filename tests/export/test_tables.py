@@ -68,3 +68,22 @@ def test_a_trainer_of_every_layer(exported):
     network = nn.Sequential(*layers, nn.Residual(nn.LayerNorm(), nn.Dropout(0.5)), nn.Dense(3, "softmax"))
     trainer = hl.Trainer(network, seed=0).build(4)
     np.testing.assert_allclose(exported(trainer).run(None, {"X": X})[0], trainer.predict(X), atol=1e-5)
+
+
+SPELLINGS = ["New  York", "New York", "\tLima ", "lImA", "Köln", "Ko\u0308ln", "\uff2fslo", "Oslo", "Oslo.", " ", "NA"]
+
+
+@pytest.mark.filterwarnings("ignore:.*count as one")
+@pytest.mark.parametrize("kinds", [None, {"city": "category"}])
+def test_every_spelling_that_training_saw(exported, kinds):
+    X = pd.DataFrame({"city": [*SPELLINGS, "LIMA", "unknown", " Unknown"] * 20, "zip": ["007", "07", " 7", "120"] * 70})
+    model = hl.MLPRegressor(**QUICK, column_types=kinds, missing_values=["unknown"]).fit(X, numbers(280)[1])
+    np.testing.assert_allclose(run(exported(model), X)[0], model.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_wild_cells_are_drawn_in_alike(exported, plain):
+    X, y = numbers()
+    X[::6, 0], X[7, 1], X[8, 1] = -999, 1e9, np.nan
+    model = hl.MLPRegressor(**QUICK, plain=plain).fit(X, y)
+    np.testing.assert_allclose(exported(model).run(None, {"X": X})[0], model.predict(X), atol=1e-5)

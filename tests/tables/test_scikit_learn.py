@@ -111,3 +111,18 @@ def test_an_attribute_with_no_meaning_here_says_what_to_use():
     for name in ("validation_scores_", "best_validation_score_"):
         with pytest.raises(AttributeError, match="Use validation_loss_curve_"):
             getattr(model, name)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_n_iter_counts_the_epochs_of_the_last_call_as_theirs_does(tmp_path):
+    X, y = numbers()
+
+    def counts(model):
+        first, second = model.fit(X, y).n_iter_, model.set_params(max_iter=5).fit(X, y).n_iter_
+        return first, second, model.partial_fit(X, y).n_iter_, len(model.loss_curve_)
+
+    options = {"hidden_layer_sizes": (4,), "max_iter": 3, "warm_start": True, "random_state": 0}
+    model = hl.MLPRegressor(**options)
+    assert counts(model) == counts(neural_network.MLPRegressor(**options)) == (3, 5, 1, 9)
+    model.save(tmp_path / "model")
+    assert hl.load(tmp_path / "model").n_iter_ == 1

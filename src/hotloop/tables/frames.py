@@ -53,6 +53,8 @@ def _table_of(X: Any, legacy: bool) -> Table:
     if array.dtype.names or (array.dtype.kind == "O" and array.ndim < 2 and not _are_cells(array)):
         raise InputError(f"X must be a matrix or a frame in memory, got {type(X).__name__}. Make a DataFrame of it.")
     _require_matrix(array.shape)
+    if array.dtype.kind == "f" and isinstance(X, list | tuple) and not legacy and _has_rounded_integers(array, X):
+        array = np.array(X, object)
     if array.dtype.kind in "biuf":
         return Table(array, numbered(array.shape[1]), named=False)
     require_few_columns(array.shape[1], "X")
@@ -81,6 +83,11 @@ def _dense(X: Any) -> Any:
             "Pass categories as they are, with no encoder, or pass fewer rows or columns."
         )
     return X.toarray()
+
+
+def _has_rounded_integers(array: Any, rows: Any) -> bool:
+    """NumPy makes floats of all numbers in a list of rows, if one is."""
+    return any(isinstance(rows[row][at], int) for row, at in np.argwhere(np.abs(array) >= EXACT_IN_FLOAT))
 
 
 def _are_cells(array: Any) -> bool:

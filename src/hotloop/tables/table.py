@@ -17,6 +17,7 @@ from hotloop.errors import InputError
 MAX_COLUMNS = 10_000  # of a file or a frame
 MAX_CLASSES = 65_536
 EXACT_IN_FLOAT = 2**53  # float64 holds every whole number below this
+_ENCODED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 
 Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
 
@@ -38,6 +39,11 @@ def normalized(text: str) -> str:
 def folded(text: str) -> str:
     """What is left of a name or a category when case, spacing and the encoding of accents are set aside."""
     return normalized(text).casefold()
+
+
+def name_key(name: str) -> str:
+    """A folded name. A frame's name that is a date has a time, which its CSV file leaves out."""
+    return folded(name).removesuffix(" 00:00:00")
 
 
 def to_host(values: Any) -> Any:
@@ -83,11 +89,12 @@ class Text:
 
     @staticmethod
     def piece(cells: pa.Array) -> pa.DictionaryArray:
-        return cells.cast(pa.large_string()).fill_null("").dictionary_encode()
+        text = cells if cells.type == pa.large_string() else cells.cast(pa.large_string())
+        return (text.fill_null("") if text.null_count else text).dictionary_encode()
 
     @classmethod
     def join(cls, pieces: Sequence[pa.DictionaryArray], categorical: bool = False) -> Self:
-        whole = pa.chunked_array(pieces, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
+        whole = pieces[0] if len(pieces) == 1 else pa.chunked_array(pieces, _ENCODED_TEXT).combine_chunks()
         written, codes = whole.dictionary, whole.indices.to_numpy()
         trimmed = pc.utf8_trim_whitespace(written)
         if trimmed.equals(written):
@@ -201,10 +208,10 @@ class Table:
         """Where each wanted column is: under its name or, failing that, under the only name that folds to the same."""
         exact = {name: position for position, name in enumerate(self.names)}
         if any(name not in exact for name in wanted):
-            counts = Counter(map(folded, self.names))
-            taken = set(wanted)
-            loose = {folded(name): at for name, at in exact.items() if counts[folded(name)] == 1 and name not in taken}
-            exact |= {name: loose[folded(name)] for name in wanted if name not in exact and folded(name) in loose}
+            keys = list(map(name_key, self.names))
+            counts, taken = Counter(keys), set(wanted)
+            loose = {keys[at]: at for name, at in exact.items() if counts[keys[at]] == 1 and name not in taken}
+            exact |= {name: loose[name_key(name)] for name in wanted if name not in exact and name_key(name) in loose}
         if missing := [name for name in wanted if name not in exact]:
             owner = self.source if self.named else f"{self.source}, with no header,"
             plural = "s" if len(missing) > 1 else ""

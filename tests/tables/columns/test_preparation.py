@@ -122,7 +122,7 @@ def test_numbers_with_currency_marks():
 
 def test_categories_that_differ_in_case_are_one_unless_their_type_is_given():
     plans = ["pro", "Pro", "pro", "basic"] * 25
-    with pytest.warns(UserWarning, match="differ only in case, such as 'pro', 'Pro'"):
+    with pytest.warns(UserWarning, match="differ only in case.*, such as 'pro', 'Pro'"):
         merged = learn({"plan": plans})
     assert matrix(merged, {"plan": plans})[:4, 1].tolist() == [1, 1, 1, 2]
     for given in (learn({"plan": plans}, kinds={"plan": "category"}), learn({"plan": pd.Categorical(plans)})):

@@ -18,7 +18,7 @@ from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.marked import keeping_advice, read_categories
 from hotloop.tables.columns.notation import read_numbers
 from hotloop.tables.columns.number import why_not_quantities
-from hotloop.tables.spelling.codes import LEADING_ZEROS, loose_keys
+from hotloop.tables.spelling.codes import LEADING_ZEROS, loose_keys, word_key
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
 from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, listed, normalized
 
@@ -63,15 +63,15 @@ class CategoryColumn(Column):
     @classmethod
     def _of(cls, series: Series, is_given: bool) -> Column:
         text, marked = read_categories(series)
-        key = normalized if is_given or text.categorical else folded
+        key = normalized if is_given or text.categorical else folded if series.table.legacy else word_key
         counts, twins = _merged_counts(text, text.counts(series.table.rows), marked, key)
         absent = int(counts[marked].sum())
         seen = np.flatnonzero((counts > 0) & ~marked)
         reason = None if is_given else _why_useless(series.name, text.values.take(seen), counts[seen], absent)
         if twins and reason in (None, "constant"):
             series.warn(
-                f"in column {series.name!r}, categories that differ only in case, such as {listed(twins)}, count as "
-                "one. If they are not, give its type as category."
+                f"in column {series.name!r}, categories that differ only in case or a last period, such as "
+                f"{listed(twins)}, count as one. If they are not, give its type as category."
             )
         if reason:
             return IgnoredColumn(series.name, reason)
@@ -160,7 +160,7 @@ class CategoryColumn(Column):
 def _merged_counts(
     text: Text, counts: NDArray[np.intp], marked: NDArray[np.bool_], key: Callable[[str], str]
 ) -> tuple[NDArray[np.intp], list[str]]:
-    """Cells with the same `key` count for the commonest of them. Also returns two such that differ in case, if any."""
+    """Cells with the same `key` count for the commonest of them. Also returns two that differ beyond spacing."""
     twins: list[str] = []
     seen = np.flatnonzero((counts > 0) & ~marked)
     if len(seen) > _MOST_MERGED:

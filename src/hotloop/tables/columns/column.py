@@ -133,6 +133,10 @@ class Column:
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
 
+    def misses(self, series: Series) -> str:
+        """If it varies in more rows to train on in a way that the network does not get: why, as in "as constant"."""
+        return ""
+
     def in_words(self, number: float) -> str:
         """Its first number, for a message."""
         return f"{number:g}"

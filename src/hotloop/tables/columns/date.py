@@ -30,12 +30,14 @@ class DateColumn(Column):
     order: whether 10.03.04 starts with the "day", the "month" or the "hour". None if training had no such cells.
     zone: the one by whose clock all times are read. None if training had none.
     first_year: of the hundred that a year of two digits can stand for.
+    example: the seconds of one date of training, which has the values of the parts that did not vary.
     """
 
     parts: tuple[str, ...] = ()
     order: str | None = None
     zone: str | None = None
     first_year: int = dates.USUAL_FIRST_YEAR
+    example: float | None = None
 
     kind = "date"
 
@@ -79,13 +81,14 @@ class DateColumn(Column):
             column = replace(column, zone=column._zone_of(series, written) if written else series.zone)
         seconds = column._seconds(whole, written)
         seconds.check_words(whole, cls.kind)
-        parts = _varying_parts(seconds[series.table.rows])
+        chosen = seconds[series.table.rows]
+        parts = _varying_parts(chosen)
         if not parts:
             return IgnoredColumn(series.name, "constant")
         if not asked:
             _warn_of_open_order(orders, series)
         note = ": ".join(filter(None, [", ".join(notes), ", ".join(parts)]))
-        return replace(column, note=note, parts=parts)
+        return replace(column, note=note, parts=parts, example=float(np.nanmin(chosen)))
 
     @property
     def number_count(self) -> int:
@@ -96,6 +99,15 @@ class DateColumn(Column):
         seconds = self._with_order_of(series, written)._seconds(series, written)
         seconds.check_words(series, self.kind)
         return Reading([replace(seconds, then=partial(_part_of, part=part)) for part in self.parts])
+
+    def misses(self, series: Series) -> str:
+        if self.parts == _PARTS:
+            return ""
+        written = _written(series)
+        seconds = self._with_order_of(series, written)._seconds(series, written)[series.table.rows]
+        varying = _varying_parts(np.append(seconds, np.nan if self.example is None else self.example))
+        lost = [part for part in varying if part not in self.parts]
+        return f"in part ({', '.join(lost)}), as constant" if lost else ""
 
     def in_words(self, number: float) -> str:
         moment = np.datetime64(round(np.clip(number, -1e15, 1e15)), "s")
@@ -136,8 +148,10 @@ class DateColumn(Column):
             if self.zone:
                 instants = seconds[zoned] - written.offsets[zoned]
                 seconds[zoned] = instants + zones.offsets_in(self.zone, instants)
-        values = Values.of_text(text, seconds, is_marked(text.values, NO_NUMBER_MARKS, series.missing))
-        return replace(values, marks=marks)
+        marked = np.isnan(seconds)
+        if marked.any() or series.missing:
+            marked = is_marked(text.values, NO_NUMBER_MARKS, series.missing)
+        return replace(Values.of_text(text, seconds, marked), marks=marks)
 
     def _as_written(self, series: Series, text: Text, written: WrittenDates) -> NDArray[np.float64]:
         """A cell that is a date only in the other order is read in that."""
@@ -158,9 +172,8 @@ class DateColumn(Column):
         """The user's marks that are dates, so that 1900-01-01 is missing however it is written or typed."""
         if not missing:
             return np.empty(0)
-        seconds = WrittenDates.of(pa.array([x.strip() for x in missing])).seconds(
-            self.order or "month", self.first_year
-        )
+        written = WrittenDates.of(pa.array([mark.strip() for mark in missing]))
+        seconds = written.seconds(self.order or "month", self.first_year)
         return seconds[~np.isnan(seconds)]
 
     def _zone_of(self, series: Series, written: WrittenDates) -> str | None:

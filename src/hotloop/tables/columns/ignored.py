@@ -21,7 +21,7 @@ _MOST_COMPARED = 20  # distinct cells. More are not all spellings of one value
 class IgnoredColumn(Column):
     """Its `note` says why. A table to predict from need not have it.
 
-    cell: what a constant column held.
+    cell: what a constant column held. "" if that was a mark such as a dash, and None in format 1.
     """
 
     cell: str | None = None
@@ -34,15 +34,18 @@ class IgnoredColumn(Column):
 
     def noting(self, series: Series) -> "IgnoredColumn":
         """With the `cell` of the training rows."""
-        return replace(self, cell=next(iter(_cells_of(series)), None)) if self.note == "constant" else self
+        return replace(self, cell=next(iter(_cells_of(series)[0]), "")) if self.note == "constant" else self
 
-    def varies_in(self, series: Series) -> bool:
-        """Whether a column that was constant or empty has anything else here."""
-        cells = _cells_of(series)
-        if self.note == "empty":
-            return bool(cells)
-        cells += [] if self.cell is None else [self.cell]
-        return len(set(cells)) > 1 and len(set(loose_keys(pa.array(cells)))) > 1
+    def misses(self, series: Series) -> str:
+        if self.note not in _UNVARYING:
+            return ""
+        cells, has_gaps = _cells_of(series)
+        if self.note == "empty" or self.cell == "":
+            varies = bool(cells)
+        else:
+            cells += [] if self.cell is None else [self.cell]
+            varies = has_gaps or (len(set(cells)) > 1 and len(set(loose_keys(pa.array(cells)))) > 1)
+        return f"as {self.note}" if varies else ""
 
 
 def warn_of_left_out(
@@ -51,15 +54,12 @@ def warn_of_left_out(
     """`positions` says where columns are in the table. Ids and the like are named only if it `is_first`."""
     names: dict[str, list[str]] = {}
     for index, position in positions.items():
-        column = columns[index]
-        if not isinstance(column, IgnoredColumn) or column.note == _ASKED:
-            continue
-        name = (table.keys or table.names)[position]
-        if column.note not in _UNVARYING:
-            if is_first:
-                names.setdefault(f"as {column.note}", []).append(name)
-        elif column.varies_in(Series(table, position, missing)):
-            names.setdefault(f"as {column.note} in the rows that were learned from first", []).append(name)
+        column, name = columns[index], (table.keys or table.names)[position]
+        is_ignored = isinstance(column, IgnoredColumn)
+        if is_first and is_ignored and column.note not in (_ASKED, *_UNVARYING):
+            names.setdefault(f"as {column.note}", []).append(name)
+        elif (is_ignored or not is_first) and (why := column.misses(Series(table, position, missing, quiet=True))):
+            names.setdefault(f"{why} in the rows that were learned from first", []).append(name)
     if not names:
         return
     facts = "; ".join(
@@ -74,8 +74,8 @@ def warn_of_left_out(
     warnings.warn(f"{table.source}: {facts}. To keep one, {advice}. {silence} leaves one out quietly.", stacklevel=1)
 
 
-def _cells_of(series: Series) -> list[str]:
-    """Some of the distinct cells of the chosen rows, less the missing ones."""
+def _cells_of(series: Series) -> tuple[list[str], bool]:
+    """Some of the distinct cells of the chosen rows, less the missing ones, and whether there are such."""
     text, marked = read_categories(series)
-    present = (text.counts(series.table.rows) > 0) & ~marked
-    return text.values.filter(present & ~is_marked(text.values, NO_NUMBER_MARKS))[:_MOST_COMPARED].to_pylist()
+    chosen, marked = text.counts(series.table.rows) > 0, marked | is_marked(text.values, NO_NUMBER_MARKS)
+    return text.values.filter(chosen & ~marked)[:_MOST_COMPARED].to_pylist(), bool((chosen & marked).any())

@@ -114,7 +114,8 @@ def _as_in_training(series: Series, text: Text, values: pa.Array, decimal: str, 
     only_own, only_other = ~np.isnan(own) & np.isnan(other), np.isnan(own) & ~np.isnan(other)
     numbers = np.where(only_other | (is_small & (np.abs(other) < np.abs(own))), other, own)
 
-    shown = other if _decimal_shown(series, values) == _OTHER_MARK[decimal] else own
+    votes = only_other.sum() - only_own.sum()
+    shown = other if votes > 0 or (votes == 0 and series.table.usual_decimal == _OTHER_MARK[decimal]) else own
     doubtful = ~only_own & ~only_other & ~np.isnan(numbers) & (numbers != shown)
     if example := series.first_of(text, doubtful):
         number = numbers[series.table.chosen(text.codes)][doubtful[series.table.chosen(text.codes)]][0]

@@ -114,7 +114,8 @@ class Preparation:
         """A new fp32 matrix, on the table's device if the table is a matrix of numbers."""
         table = replace(table, legacy=self.legacy)
         numbers, readings = self._read(table, self.used, quiet=not warn)
-        far = FarCells(*self._ranges)
+        low, high = self._ranges
+        far = FarCells(low, high, np.ptp(self.scaler.within_bounds(self._ranges), axis=0))
         library = library_of(numbers)
         result = library.empty((len(table), self.width), np.float32)
         with self._naming_infinities(table, numbers):

@@ -183,6 +183,10 @@ class Scaler:
             beyond = block[:, at] - within
             block[:, at] = within + library.sign(beyond) * library.log1p(library.abs(beyond))
 
+    def within_bounds(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Rows that are not standardized, with each wild cell replaced by the nearest tame one of training."""
+        return values if self.bounds is None else np.clip(values, *self.undo(self.bounds))
+
     def undo(self, standardized: NDArray[Any]) -> NDArray[np.float64]:
         return standardized * self.scale + self.mean
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from hotloop.tables.table import library_of, to_host
 
 _GAP = 10  # how many times wider than the upper or lower two thirds of the tame values a gap to a wild one is
-_MOST_WILD_SHARE = 0.05  # of the rows, unless they hold only a few codes
-_MOST_CODES = 3
+_MOST_CODES = 5
 _SAMPLE_ROWS = 100_000
 _FAR_FOR_MOST, _FAR_FOR_ONE = 1, 10  # in widths of the training range: for most rows, and for a single one
 
@@ -37,15 +36,24 @@ def tame_range(ordered: NDArray[np.float64]) -> TameRange:
 
 
 def _upper_edge(values: NDArray[np.float64], counts: NDArray[np.intp]) -> tuple[float, float]:
-    """The greatest tame value and its fence. At most the last third of the distinct values is wild."""
-    base = values[(len(values) - 1) // 3]
-    edges = values[len(values) - 1 - len(values) // 3 :]
-    fences = edges + _GAP * (edges - base)
+    """The greatest tame value and its fence. At most a few codes, or a third of the distinct values, are wild."""
+    distinct = len(values)
+    places = np.arange(max(1, distinct - 1 - max(distinct // 3, _MOST_CODES)), distinct)
+    edges = values[places]
+    fences = edges + _GAP * (edges - values[np.minimum(places // 2, (distinct - 1) // 3)])
     for at in np.flatnonzero(edges[1:] > fences[:-1]):
-        wild = len(edges) - 1 - at
-        if wild <= _MOST_CODES or counts[-wild:].sum() <= _MOST_WILD_SHARE * counts.sum():
+        if _are_wild(values, counts, places[at] + 1):
             return edges[at], fences[at]
     return edges[-1], fences[-1]
+
+
+def _are_wild(values: NDArray[np.float64], counts: NDArray[np.intp], first: int) -> bool:
+    """Whether the values from `first` on, beyond a gap, are strays. In 0, 5, 100, 250 and 500 they are not."""
+    wild, share = len(values) - first, counts[first:].sum() / counts.sum()
+    are_codes = wild <= np.clip(len(values) // 10, 1, _MOST_CODES)  # too few to matter, in however many rows
+    are_outliers = share <= (0.05 if wild <= len(values) // 3 else 0.01)
+    are_like_98_and_99 = share <= 1 / 3 and values[-1] - values[first] <= (values[first] - values[first - 1]) / 20
+    return bool(are_codes or are_outliers or are_like_98_and_99)
 
 
 def wild_targets(numbers: NDArray[Any]) -> tuple[int, str] | None:
@@ -62,20 +70,23 @@ def wild_targets(numbers: NDArray[Any]) -> tuple[int, str] | None:
 
 
 class FarCells:
-    """Looks through blocks of numbers for those far outside `low` to `high`, each column's range in training."""
+    """Looks through blocks of numbers for those far outside `low` to `high`, each column's range in training.
 
-    def __init__(self, low: NDArray[np.float64], high: NDArray[np.float64]) -> None:
+    `width` is that of the range of its tame cells.
+    """
+
+    def __init__(self, low: NDArray[np.float64], high: NDArray[np.float64], width: NDArray[np.float64]) -> None:
         self._found: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        self._width = np.where(high > low, high - low, np.maximum(np.abs(low), 1))
-        self._reach = self._width * (0.5 + _FAR_FOR_MOST)
-        self._middle = (low + high) / 2
+        self._low, self._high = low, high
+        self._width = np.where(width > 0, width, np.maximum(np.abs(low), 1))
 
     def look(self, block: Any) -> None:
         library = library_of(block)
-        distances = library.abs(block - library.asarray(self._middle))
-        outside = distances > library.asarray(self._reach)
+        reach = _FAR_FOR_MOST * self._width
+        floor, ceiling = library.asarray(self._low - reach), library.asarray(self._high + reach)
+        outside = (block < floor) | (block > ceiling)
         if outside.any():
-            rows = library.where(outside, distances, 0).argmax(axis=0)
+            rows = library.where(outside, library.maximum(floor - block, block - ceiling), 0).argmax(axis=0)
             farthest = block[rows, library.arange(block.shape[1])]
             self._found.append((to_host(outside.sum(axis=0)), to_host(farthest)))
 
@@ -84,6 +95,6 @@ class FarCells:
         if not self._found:
             return {}
         counts, values = map(np.array, zip(*self._found, strict=True))
-        distances = np.where(counts > 0, np.abs(values - self._middle), 0)
-        is_far = (2 * counts.sum(axis=0) > rows) | (distances.max(axis=0) > self._width * (0.5 + _FAR_FOR_ONE))
+        distances = np.where(counts > 0, np.maximum(self._low - values, values - self._high), 0)
+        is_far = (2 * counts.sum(axis=0) > rows) | (distances.max(axis=0) > _FAR_FOR_ONE * self._width)
         return {int(at): float(values[distances[:, at].argmax(), at]) for at in np.flatnonzero(is_far)}

@@ -62,14 +62,13 @@ def train(
     estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
     estimator.save(out)
     say(f"saved {out}")
+    caveat = _report_copies(copies, estimator, problem, say) if copies and copies.found.any() else ""
     if report:
         from hotloop.tables.report.page import write_report  # matplotlib is slow to import
 
         predictor = Predictor.place(estimator.fitted_, placement_of(estimator))
-        write_report(report, predictor, problem)
+        write_report(report, predictor, problem, caveat)
         say(f"wrote {report}")
-    if copies and copies.found.any():
-        _report_copies(copies, estimator, problem, say)
     columns = list(estimator.columns_.items())
     columns.insert(problem.target.position, (problem.target.name, "target"))
     return {
@@ -93,16 +92,16 @@ def _copies(rows: TrainingRows, problem: Problem) -> Copies:
     return find_copies(rows.training.X, rows.training.y, X, y, chosen)
 
 
-def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say: Callable[[str], None]) -> None:
-    """In a table of few distinct values, equal rows are to be expected, and the score is honest all the same."""
+def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say: Callable[[str], None]) -> str:
+    """Also returns the facts. In a table of few distinct values, equal rows are to be expected, and do no harm."""
     if copies.beyond_chance < _NOTABLE_SHARE:
         say(copies.in_words("test"))
-        return
+        return f"{copies.in_words('test')}."
     message = f"{copies.in_words('test')}, so the test score may be too good."
     if len(others := copies.rows[~copies.found]):
         with warnings.catch_warnings(action="ignore"):  # scoring all test rows gives them
             scores = estimator.evaluate(problem.X_test.take(others), problem.y_test[others])
-        message += (
-            f" The other {len(others):,} score " + ", ".join(f"{name} {x:.4g}" for name, x in scores.items()) + "."
-        )
+        figures = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
+        message += f" The other {len(others):,} score {figures}."
     warnings.warn(f"{message} Remove the copies, or pass other rows to --test.", stacklevel=1)
+    return message

@@ -15,7 +15,7 @@ from hotloop.errors import InputError
 from hotloop.tables.spelling.dates import look_like_dates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
 from hotloop.tables.spelling.numbers import parse_numbers
-from hotloop.tables.table import folded, require_few_columns
+from hotloop.tables.table import name_key, require_few_columns
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # of two that fit equally well, the first is less likely to be in a cell
@@ -70,7 +70,7 @@ def find_dialect(
         raise InputError(f"{path} has no rows.")
     width = _usual_width(rows)
     require_few_columns(width, path)
-    first, named = _first_row(rows, width, header, skip is None, {folded(name) for name in expected})
+    first, named = _first_row(rows, width, header, skip is None, set(map(name_key, expected)))
     body = [row.cells for row in rows[first + named :] if len(row.cells) == width]
     if not body:
         raise InputError(f"{path} has no rows below its header. If that line is a row, pass --no-header.")
@@ -169,7 +169,7 @@ def _first_row(
 
 def _has_names(row: _Row, expected: set[str]) -> bool:
     """A name such as 2024 may be a value too, so those count only if all are there."""
-    found = expected.intersection(map(folded, row.cells))
+    found = expected.intersection(map(name_key, row.cells))
     return bool(found) and (found == expected or not all(name.isdecimal() for name in found))
 
 

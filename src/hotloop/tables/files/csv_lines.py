@@ -3,16 +3,15 @@
 import gzip
 import itertools
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
-from hotloop.errors import FileError
 from hotloop.storage.temporary import temporary_folder
 from hotloop.tables.files.csv_dialect import SPACES, Dialect, records, with_tabs
+from hotloop.tables.files.spool import needing_room
 
 _BLOCK_CHARACTERS = 1 << 20
 _BYTE_ORDER_MARK = "\ufeff"
@@ -55,20 +54,12 @@ def tidy_copy(file: TextFile, dialect: Dialect, legacy: bool) -> Iterator[tuple[
     Other lines are left blank, so the numbering holds.
     """
     with ExitStack() as stack:
-        with file.open() as stream:
+        with file.open() as stream, needing_room(f"a tidied copy of {file.path}"):
             header = _header_line(stream, dialect)
             headers = {header} if legacy else {header, _BYTE_ORDER_MARK + header}  # of files joined end to end
-            try:
-                copy = stack.enter_context(temporary_folder()) / "rows.csv"
-                with open(copy, "w", encoding="utf-8", newline="") as out:
-                    gaps = _write_rows(stream, out, dialect, headers)
-            except gzip.BadGzipFile:
-                raise
-            except OSError as error:
-                raise FileError(
-                    f"Cannot write a tidied copy of {file.path} in {tempfile.gettempdir()}: {error.strerror or error}. "
-                    "Set TMPDIR to a folder on a disk with room for it."
-                ) from error
+            copy = stack.enter_context(temporary_folder()) / "rows.csv"
+            with open(copy, "w", encoding="utf-8", newline="") as out:
+                gaps = _write_rows(stream, out, dialect, headers)
         yield str(copy), gaps
 
 

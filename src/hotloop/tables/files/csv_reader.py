@@ -112,7 +112,9 @@ def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) ->
     with file.open("rb") as stream:
         start = stream.read(_START_BYTES)
     large = len(start) == _START_BYTES
-    start = start[: max(start.rfind(b"\n"), start.rfind(b"\r"))] if large else start
+    if large:  # cut at a line's end, which in big-endian UTF-16 and UTF-32 is the last byte of a character
+        end = max(start.rfind(b"\n"), start.rfind(b"\r"), 0) or len(start)
+        start = start[: end + end % 2]
     file = replace(file, encoding=options.encoding or _encoding(start, file.path))
     text = start.decode(file.encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text[:4]:

@@ -56,7 +56,8 @@ class _Markup(str):
     """HTML that this module made. Any other text is escaped."""
 
 
-def write_report(path: Path, predictor: Predictor, problem: "Problem") -> None:
+def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: str) -> None:
+    """`caveat` is what a reader must know about the test rows, if anything."""
     fitted = predictor.fitted
     X, y = problem.X_test, problem.y_test
     loss = "log loss" if isinstance(fitted.target, Classes) else "standardized squared error"
@@ -79,7 +80,13 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem") -> None:
     title = f"{problem.task.capitalize()} of {problem.target.name}"
     trained = len(problem.y) + problem.other_rows
     rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test."
-    page = _HEAD + _tag("title", title) + _tag("h1", title) + _tag("p", rows) + _tag("main", *sections)
+    page = (
+        _HEAD
+        + _tag("title", title)
+        + _tag("h1", title)
+        + _tag("p", f"{rows} {caveat}".strip())
+        + _tag("main", *sections)
+    )
     with replacing(path) as draft:
         draft.write_text(page + "\n</html>\n", "utf-8", "replace")
 

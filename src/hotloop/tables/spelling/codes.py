@@ -57,21 +57,38 @@ def has_leading_zero(cells: pa.Array) -> NDArray[np.bool_]:
     return starts.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def word_key(cell: str) -> str:
+    """What is left of a word when case, spacing and a period after it are set aside."""
+    word = folded(cell)
+    return word.removesuffix(".") if word[-2:-1].isalpha() else word
+
+
 def loose_keys(cells: pa.Array, wide: bool = True) -> list[Hashable]:
     """What each cell means, however it is spelled: "YES" is "yes", 2.0 is 2, and True is 1.
 
-    `wide` adds what a frame and its CSV file spell differently: dates, durations, intervals and decimal commas.
+    `wide` adds a period after a word, and what a frame and its CSV file spell differently: dates, durations,
+    intervals, decimal commas and fp32.
     """
     numbers = parse_numbers(cells, ".")
-    keys: list[Hashable] = [_TRUTHS.get(word, word) for word in map(folded, cells.to_pylist())]
+    keys: list[Hashable] = [_TRUTHS.get(word, word) for word in map(word_key if wide else folded, cells.to_pylist())]
     if wide:
         numbers = np.where(np.isnan(numbers), parse_numbers(cells, ","), numbers)
-        timed = np.flatnonzero(np.isnan(numbers) & matches(cells, r"\d:\d\d|^\d{4}-\d\d-\d\d"))
+        numbers = _as_short_as_in_fp32(numbers)
+        timed = np.flatnonzero(np.isnan(numbers) & matches(cells, r"\d:\d\d|^\d{4}-\d\d-\d\d|\d days$"))
         dates = WrittenDates.of(cells.take(timed))
         instants = dates.seconds("month") - np.nan_to_num(dates.offsets)
         numbers[timed] = np.where(np.isnan(instants), parse_durations(cells.take(timed)), instants)
         keys = list(map(_interval_ends, keys))
     return [number if abs(number) < EXACT_IN_FLOAT else key for key, number in zip(keys, numbers.tolist(), strict=True)]
+
+
+def _as_short_as_in_fp32(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """0.10000000149011612 is what becomes of 0.1 in fp32."""
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32)
+    widened = (narrow == numbers) & (numbers != np.floor(numbers))
+    numbers[widened] = narrow[widened].astype(str).astype(np.float64)
+    return numbers
 
 
 def _interval_ends(key: Hashable) -> Hashable:

@@ -1,13 +1,13 @@
 """Reading dates and times from text, as seconds since 1970.
 
-A cell is cut into its day, its clock and its zone, and each distinct day or clock is worked out once.
+A cell is cut into its day, its clock and its zone, and each distinct day is worked out once.
 """
 
 import datetime
 import math
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,7 @@ _DOTTED_TIME = re.compile(r"\d\d?\.\d\d\.\d\d", re.ASCII)
 _OPEN_START = re.compile(r"\d\d?[-/.] ?\d", re.ASCII)  # with a day, a month or an hour
 _SERIAL = re.compile(r"[1-6]\d{4}([.,]\d+)?", re.ASCII)
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 30 December 1899
+_RECENT_SERIALS = (40_179, 49_310)  # 2010 to 2034
 _ORDINAL_OF_1970 = datetime.date(1970, 1, 1).toordinal()
 _WORDS = re.compile(r"\d+|[a-z]+")
 
@@ -58,14 +59,13 @@ class WrittenDates:
     @classmethod
     def of(cls, values: pa.Array) -> Self:
         days: dict[str, int] = {}
-        clock_seconds, offset_seconds = cache(_clock_seconds), cache(offset_of)
         parts = np.empty((len(values), 4))
         for at, cell in enumerate(values.to_pylist()):
             match = _SHAPE.fullmatch(cell.lower())
             day, clock, zone = match.groups("") if match else ("", "", "")
-            seconds = clock_seconds(clock) if day or clock else _serial_seconds(cell)
-            hours = clock_seconds(cell.replace(".", ":")) if _DOTTED_TIME.fullmatch(cell) else math.nan
-            parts[at] = days.setdefault(day, len(days)), seconds, offset_seconds(zone), hours
+            seconds = _clock_seconds(clock) if day or clock else _serial_seconds(cell)
+            hours = _clock_seconds(cell.replace(".", ":")) if _DOTTED_TIME.fullmatch(cell) else math.nan
+            parts[at] = days.setdefault(day, len(days)), seconds, offset_of(zone), hours
         return cls(list(days), parts[:, 0].astype(np.intp), *parts[:, 1:].T)
 
     def seconds(self, order: str, first_year: int = USUAL_FIRST_YEAR) -> NDArray[np.float64]:
@@ -118,13 +118,14 @@ def first_year_of_run(short_years: list[int]) -> int:
 
 
 def may_be_dates(numbers: NDArray[Any], named_so: bool) -> bool:
-    """Whether all are like 20240131 or, if the column is `named_so`, like a spreadsheet's serial dates."""
+    """Whether all are like 20240131, or like a spreadsheet's serial dates: recent ones, unless it is `named_so`."""
     numbers = np.unique(numbers[np.isfinite(numbers)])
     if len(numbers) < 10:
         return False
     if float(numbers[0]) > 19e6 and float(numbers[-1]) < 21e6:
         return bool((np.isin(numbers // 100 % 100, range(1, 13)) & np.isin(numbers % 100, range(1, 32))).all())
-    return named_so and float(numbers[0]) >= 10_000 and float(numbers[-1]) < 70_000
+    low, high = (10_000, 70_000) if named_so else _RECENT_SERIALS
+    return low <= float(numbers[0]) and float(numbers[-1]) < high
 
 
 def _day_seconds(text: str, order: str, first_year: int) -> float:
@@ -151,6 +152,7 @@ def _day_seconds(text: str, order: str, first_year: int) -> float:
     return (date.toordinal() - _ORDINAL_OF_1970) * DAY
 
 
+@lru_cache(maxsize=2048)  # holds every minute of a day
 def _clock_seconds(text: str) -> float:
     if not text:
         return 0
