@@ -125,9 +125,11 @@ class _Writer:
         if len(tiles) == 2 and 1 not in tiles:
             # The longer side goes down the result, where Hopper's tensor cores need at least 64.
             flipped = tiles[0] < tiles[1]
-            left, right = map(self._values.operand, reversed(terms) if flipped else terms)
+            left, right = reversed(terms) if flipped else terms
+            # Transposed before it is rounded. The other way round, Triton 3.6 gets some 64 x 32 sums wrong on Hopper.
+            left, right = self._values.operand(f"tl.trans({left})"), self._values.operand(right)
             total = frame.variable(frame.program, f"tl.zeros({max(tiles), min(tiles)}, tl.float32)", "total")
-            frame.round.lines.append(f"{total} = {self._values.dot(f'tl.trans({left})', right, total)}")
+            frame.round.lines.append(f"{total} = {self._values.dot(left, right, total)}")
             return f"tl.trans({total})" if flipped else total
         width = max(tiles)
         term = " * ".join(terms)
