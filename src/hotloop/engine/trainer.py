@@ -1,5 +1,6 @@
 """The public face of the engine: a model, a loss and an optimizer on a device."""
 
+import math
 import os
 import secrets
 import threading
@@ -281,8 +282,13 @@ class Trainer:
 
     @_on_own_device
     def to_device(self, X: Any) -> Any:
-        """A matrix of rows as fp32 on this trainer's device, so that repeated calls with it upload nothing."""
-        return self._backend.adopt(as_matrix(X, "X"))
+        """A matrix of rows as fp32 on this trainer's device, so that repeated calls with it upload nothing.
+
+        One that would crowd the training rows out, or exceeds `memory_budget`, stays where it is.
+        """
+        X = as_matrix(X, "X")
+        room = min(self._backend.room_for_data() / 4, self.memory_budget or math.inf)
+        return self._backend.adopt(X) if 4 * X.size <= room else X
 
     @_on_own_device
     def parameters(self) -> dict[str, NDArray[np.float32]]:

@@ -51,6 +51,13 @@ def test_on_8_gb_a_table_of_5_gb_streams(small_card):
 
 
 @pytest.mark.gpu
+def test_on_8_gb_validation_rows_of_2_gb_stay_on_the_host(small_card):
+    X, trainer = np.zeros((2_000_000, 256), np.float32), hl.Trainer(nn.Dense(1), device="cuda")
+    assert trainer.to_device(X) is X
+    assert hasattr(trainer.to_device(X[:100_000]), "__cuda_array_interface__")
+
+
+@pytest.mark.gpu
 def test_on_8_gb_a_wide_model_predicts_in_smaller_batches(small_card):
     """The usual 8,192 rows of its hidden layer would take 8.6 GB."""
     model = nn.Sequential(nn.Dense(1 << 18, "relu"), nn.Dense(100))
