@@ -7,7 +7,6 @@ import warnings
 import numpy as np
 import onnxruntime
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -15,6 +14,7 @@ import hotloop as hl
 from tests.support.random_tables import COLUMNS, ROWS, random_table
 from tests.support.tables import hotloop  # noqa: F401
 
+pl = pytest.importorskip("polars")
 SMALL = {"hidden_layer_sizes": (8,), "max_iter": 2, "learning_rate_init": 0.02, "early_stopping": False}
 
 

@@ -5,7 +5,6 @@ import io
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -13,6 +12,7 @@ import hotloop as hl
 from tests.support.columns import categories_read, column_of, warnings_of
 from tests.support.tables import QUICK
 
+pl = pytest.importorskip("polars")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
