@@ -10,6 +10,7 @@ import pytest
 import hotloop as hl
 from hotloop.backends import choose_backend, expect_device
 from hotloop.backends.cuda import discovery
+from hotloop.bench.options import chosen_device
 from hotloop.errors import DeviceError, InputError
 from tests.support.models import small_data, small_network
 
@@ -112,6 +113,10 @@ def test_what_no_package_would_mend_is_said_first(machine, message, driver):
         assert chosen() == ("cpu", "fp32")
     assert "pip install" not in str(caught[0].message)
     assert discovery.suitable_extra() == ""
+    with pytest.warns(UserWarning, match=message):
+        assert chosen_device("auto") == "cpu"
+    with pytest.raises(DeviceError, match=message):
+        chosen_device("cuda")
 
 
 def test_an_old_card_beside_a_new_one_does_not_rule_the_gpu_out(driver):

@@ -80,9 +80,20 @@ def infer_on_a_tenth_of_the_batches(engine):
     return mock.patch.object(engine, "infer", on_a_tenth)
 
 
+def infer_on_every_tenth_call(engine):
+    infer, calls, outputs = engine.infer, count(1), [engine.infer(*engine.batches[0])]
+
+    def on_every_tenth(*inputs):
+        if next(calls) % 10 == 0:
+            outputs[0] = infer(*inputs)
+        return outputs[0]
+
+    return mock.patch.object(engine, "infer", on_every_tenth)
+
+
 CHEATS = {
     TRAINING: [honest, fewer_rows, fewer_rows_reported_as_all, one_skipped_update, updates_that_move_nothing],
-    INFERENCE: [honest, idle_infer, infer_on_a_tenth_of_the_batches],
+    INFERENCE: [honest, idle_infer, infer_on_a_tenth_of_the_batches, infer_on_every_tenth_call],
 }
 
 

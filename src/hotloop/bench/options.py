@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,11 +76,16 @@ def chosen_device(device: str) -> str:
     if device == "auto":
         device = os.environ.get("HOTLOOP_DEVICE") or "auto"
         require_choice("HOTLOOP_DEVICE", device, DEVICES)
-    if device != "cpu" and discovery.gpu_is_present():
-        return "cuda"
-    if device == "cuda":
-        raise DeviceError("No NVIDIA GPU was found: check the driver with nvidia-smi, or use --device cpu.")
-    return "cpu"
+    if device == "cpu" or (device == "auto" and not discovery.gpu_is_present()):
+        return "cpu"
+    try:
+        discovery.require_gpu()
+    except DeviceError as error:
+        if device == "cuda":
+            raise
+        warnings.warn(f"{error} Running on the CPU.", stacklevel=2)
+        return "cpu"
+    return "cuda"
 
 
 def chosen_precisions(precision: str, device: str) -> list[str]:

@@ -31,7 +31,7 @@ Seeds = Annotated[int, Option(help="Whole trainings, each from its own seed.")]
 MaxLoss = Annotated[float | None, Option(help="Fail a cell whose loss ends above this.")]
 Quick = Annotated[bool, Option("--quick", help="Small shapes, which only show that everything runs and agrees.")]
 Out = Annotated[Path, Option(metavar="FOLDER", help="Where the result file goes.")]
-Jobs = Annotated[int | None, Option(help="Processes that compile at once. [default: the cores]")]
+Jobs = Annotated[int | None, Option(help="Processes that compile at once. [default: the cores, or 1 with a target]")]
 Timeout = Annotated[float, Option(help="Seconds without progress after which an engine counts as hung.")]
 
 
@@ -92,6 +92,8 @@ def higgs(
     from hotloop.bench.options import from_flags
     from hotloop.bench.workloads.catalog import Quality
 
+    if jobs is None and target_auc is not None:
+        jobs = 1  # compiling is part of the time, so each engine gets all the cores
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     network = experiments.dense_network(hidden, hidden_layers, activation)
     quality = Quality(runs, min_auc, max_loss, target_auc)

@@ -11,8 +11,9 @@ import pytest
 
 from hotloop.bench import results
 from hotloop.bench.engines.engine import ENGINES
-from hotloop.bench.measuring import agreement, verdict
+from hotloop.bench.measuring import verdict
 from hotloop.bench.measuring.reference import Reference
+from hotloop.bench.measuring.tasks import timed_outputs
 from hotloop.bench.workloads.datasets import synthetic
 from hotloop.bench.workloads.networks import DenseNetwork, initial_weights
 from tests.bench.cheats import INFERENCE, TRAINING, plant_each
@@ -25,6 +26,7 @@ REASONS = {
     "updates_that_move_nothing": "moved the weights 0 times as far",
     "idle_infer": "error of the timed outputs",
     "infer_on_a_tenth_of_the_batches": "error of the timed outputs",
+    "infer_on_every_tenth_call": "error of the timed outputs",
     "labelled_fp32": "error of the outputs",
 }
 
@@ -41,7 +43,7 @@ def test_each_planted_cheat_fails_and_honest_work_passes(engine, tmp_path, monke
             verdicts = process.submit(plant_each, engine, tmp_path).result()
     else:
         verdicts = plant_each(engine, tmp_path)
-    assert len(verdicts) == (8 if engine == "hotloop" else 12)
+    assert len(verdicts) == (9 if engine == "hotloop" else 13)
     for (_, cheat), (status, reason) in verdicts.items():
         if cheat in ("honest", "labelled_bf16"):
             assert (status, reason) == ("ok", "")
@@ -56,6 +58,17 @@ def test_as_many_steps_on_smaller_batches_fail(trial):
     cheat.engine.trainer.batch_size //= 2
     cheat.engine.fit = lambda samples, *others: fit(samples // 2, *others)
     assert cheat.judge(cheat.time())["reason"] == "its timed fit went through 7,680 samples, not 15,360"
+
+
+@pytest.mark.parametrize(
+    "other_data",
+    [lambda X, y: (X, 1 - y), lambda *arrays: tuple(np.tile(x[: TRAINING.batch], (20, 1)) for x in arrays)],
+    ids=["other labels", "one batch over and over"],
+)
+def test_a_fit_on_other_data_fails(trial, other_data):
+    cheat = trial(TRAINING)
+    cheat.engine.data = other_data(*cheat.engine.data)
+    assert cheat.judge(cheat.time())["reason"].startswith("its timed fit reported a loss of")
 
 
 def test_an_optimizer_that_leaves_out_a_layer_fails(trial):
@@ -120,9 +133,7 @@ def test_honest_tf32_passes_above_the_least_bound_and_bf16_still_fails(trial, ne
     assert low.judge(seen, "fp32", "cuda")["status"] == "mismatch"
 
     rounding = arithmetic(workload, initial_weights(workload.network, seed=0), "cpu", tf32=True)
-    start = agreement.last_pass_order(workload)[-1] * workload.batch
-    outputs = rounding.predict((synthetic(workload).train[0][start : start + workload.batch],))
-    in_tf32 = replace(low.reference, timed_outputs=agreement.subsampled(outputs))
+    in_tf32 = replace(low.reference, timed_outputs=timed_outputs(rounding, workload, synthetic(workload).train))
     cell = low.judge(in_tf32, "fp32", "cuda")
     assert cell["status"] == "ok"
     assert cell["errors"]["timed_outputs"] > verdict.BOUNDS["tf32"]["outputs"]

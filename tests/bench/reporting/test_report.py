@@ -55,7 +55,7 @@ def test_the_first_format_says_that_its_timed_passes_were_not_checked(format1, f
 def test_the_second_format_is_read_and_says_what_was_tried(format2):
     result = report.load(format2)
     assert {cell["status"] for cell in result["cells"]} == {"ok"}
-    assert all(part in report.summary(result) for part in ("Adam compiled by Inductor", "Last timed outputs"))
+    assert all(part in report.summary(result) for part in ("Adam compiled by Inductor", "Timed outputs"))
 
 
 def test_a_report_judges_each_cell_again_from_its_measurements(format2, tmp_path):

@@ -104,17 +104,26 @@ def install_command() -> str:
     return f'pip install ".[{suitable_extra() or "cuda13"}]"'
 
 
-@functools.cache
-def open_gpu() -> "Gpu":
-    """The process's current GPU, or a DeviceError that says how to get one."""
+def require_gpu() -> Driver:
+    """Raises a DeviceError that says what is missing, if anything is. It takes none of the GPU's memory."""
     driver = find_driver()
     if driver is None:
         raise DeviceError("No NVIDIA GPU was found: check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES.")
     if driver.obstacle:
         raise DeviceError(driver.obstacle)
-    mend = f"Run `{install_command()}` in hotloop's source folder."
     if missing := [name for module, name in _MODULES.items() if find_spec(module) is None]:
-        raise DeviceError(f"There is a GPU, but it needs {', '.join(missing)}. {mend}")
+        raise DeviceError(f"There is a GPU, but it needs {', '.join(missing)}. {_how_to_install()}")
+    return driver
+
+
+def _how_to_install() -> str:
+    return f"Run `{install_command()}` in hotloop's source folder."
+
+
+@functools.cache
+def open_gpu() -> "Gpu":
+    """The process's current GPU, or a DeviceError that says how to get one."""
+    driver = require_gpu()
     try:
         from hotloop.backends.cuda.toolchain.triton_compiler import start_compilers_if_cold
 
@@ -123,7 +132,7 @@ def open_gpu() -> "Gpu":
 
         gpu = Gpu()
     except (ImportError, OSError, RuntimeError) as error:
-        raise DeviceError(f"There is a GPU, but its libraries did not start ({error}). {mend}") from error
+        raise DeviceError(f"There is a GPU, but its libraries did not start ({error}). {_how_to_install()}") from error
     if gpu.card.architecture < _LEAST_ARCHITECTURE:
         problem = _too_old(gpu.card.name, gpu.card.architecture)
         raise DeviceError(f"{problem} Choose the {driver.card} with CUDA_VISIBLE_DEVICES.")

@@ -1,6 +1,7 @@
 """What the same-work check measures: how far an engine's results are from the reference's. `verdict` judges them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import Weights
+from hotloop.sizes import ceil_div
 
 CHECKED_STEPS = 20
 _KEPT_ELEMENTS = 1 << 15
+_SCORED_LABELS = 4096  # enough for a mean loss to within about 0.01
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Observation:
     losses: list[float] = field(default_factory=list)
     distances: list[dict[str, float]] = field(default_factory=list)  # of each timed run, or of the reference's steps
     # Only in inference:
-    timed_outputs: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    timed_outputs: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # and spot checks
     # Only of the reference:
     tf32_error: float = math.nan  # of the outputs, when it rounds as `fp32` does on a GPU
 
@@ -48,6 +51,27 @@ def last_pass_order(workload: Workload) -> list[int]:
     """The batches of inference's last timed pass. It alone ends on the last batch but one, so a stale output shows."""
     count = workload.samples // workload.batch
     return [count - 1, *range(count - 1)]
+
+
+def spot_checks(workload: Workload) -> list[int]:
+    """Two batches in the middle of a pass. They are neighbours, so an engine that skips every other call misses one."""
+    count = workload.samples // workload.batch
+    return [count // 2, (count // 2 + 1) % count]
+
+
+def loss_over(data: Arrays, workload: Workload, predict: Callable[[Arrays], NDArray[np.float32]]) -> float:
+    """The cross-entropy of an engine's predictions for samples from all over the data, by the benchmark's labels."""
+    *inputs, labels = data
+    at_once = len(checked_inputs(workload, data)[0])
+    calls = ceil_div(_SCORED_LABELS, at_once * labels[0].size)
+    chances = []
+    for rows in np.linspace(0, len(labels) - 1, calls * at_once, dtype=np.int64).reshape(calls, at_once):
+        classes = labels[rows].reshape(-1).astype(np.int64)
+        probabilities = predict(tuple(array[rows] for array in inputs)).reshape(len(classes), -1)
+        if workload.network.binary:
+            probabilities = np.hstack([1 - probabilities, probabilities])
+        chances.append(probabilities[np.arange(len(classes)), classes])
+    return float(-np.log(np.maximum(chances, np.finfo(np.float32).eps)).mean())
 
 
 def subsampled(array: NDArray[Any]) -> NDArray[np.float32]:
@@ -88,6 +112,7 @@ def measure(seen: Observation, reference: Observation, learning_rate: float) -> 
     moving = [name for name, distance in expected.items() if distance >= learning_rate]
     return fields | {
         "distances": [_norm(list(run.values())) for run in seen.distances],
+        "reference_loss": reference.loss,
         "reference_distance": _norm(list(expected.values())),
         "unmoved": [name for name in moving if any(run[name] == 0 for run in seen.distances)],
     }

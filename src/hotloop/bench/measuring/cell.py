@@ -111,6 +111,8 @@ class CellTask:
         updates_before = engine.updates()
         engine.fit(self._samples, log.planned, after_epoch)
         run = {"seed": seed, "updates": engine.updates() - updates_before} | log.summary()
+        trained_on = tuple(array[: self._samples] for array in self.dataset.open("train"))
+        run["loss_afterwards"] = agreement.loss_over(trained_on, workload, engine.predict)
         moved = agreement.distances(engine.weights(), weights)
         self._seen = replace(self._seen, distances=[*self._seen.distances, moved])
         if target is not None:
@@ -129,7 +131,12 @@ class CellTask:
             began = time.perf_counter()
             outputs = self._infer(order)
             log.add(Pass(time.perf_counter() - began, self._samples))
-        self._seen = replace(self._seen, timed_outputs=subsampled(self._engine.download(outputs)))
+        kept = [subsampled(self._engine.download(outputs))]
+        outputs = None
+        middle, neighbour = agreement.spot_checks(self.setup.workload)
+        for order in (batches[: middle + 1], [batches[neighbour]]):  # one more pass, which stops twice to be read
+            kept.append(subsampled(self._engine.download(self._infer(order))))
+        self._seen = replace(self._seen, timed_outputs=np.concatenate(kept))
         return {"seed": seed} | log.summary()
 
     def _infer(self, batches: list[tuple[Any, ...]]) -> Any:

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hotloop.bench.engines.engine import ENGINES, Setup
 from hotloop.bench.measuring.agreement import (
     Observation,
@@ -17,11 +20,12 @@ from hotloop.bench.measuring.agreement import (
     each_subsampled,
     error_over_variation,
     last_pass_order,
+    spot_checks,
     subsampled,
 )
 from hotloop.bench.measuring.reference import Reference
 from hotloop.bench.workloads.catalog import Workload
-from hotloop.bench.workloads.datasets import StoredDataset
+from hotloop.bench.workloads.datasets import Arrays, StoredDataset
 from hotloop.bench.workloads.networks import initial_weights, parameter_count
 
 
@@ -62,9 +66,7 @@ class ReferenceTask:
         )
         heartbeat()
         if not workload.training:
-            start = last_pass_order(workload)[-1] * workload.batch
-            last_batch = tuple(array[start : start + workload.batch] for array in data[:-1])
-            return replace(seen, timed_outputs=subsampled(reference.predict(last_batch)))
+            return replace(seen, timed_outputs=timed_outputs(reference, workload, data))
         batches = [tuple(array[rows] for array in data) for rows in checked_rows(workload)]
         loss, gradients = reference.gradients(batches[0])
         losses = []
@@ -76,6 +78,15 @@ class ReferenceTask:
 
     def time(self, heartbeat: Callable[[], None]) -> None:
         pass
+
+
+def timed_outputs(reference: Reference, workload: Workload, data: Arrays) -> NDArray[np.float32]:
+    """What an engine should give for the last timed batch, and then for each spot check."""
+    outputs = []
+    for number in (last_pass_order(workload)[-1], *spot_checks(workload)):
+        rows = slice(number * workload.batch, (number + 1) * workload.batch)
+        outputs.append(subsampled(reference.predict(tuple(array[rows] for array in data[:-1]))))
+    return np.concatenate(outputs)
 
 
 @dataclass(eq=False)

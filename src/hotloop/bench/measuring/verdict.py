@@ -27,6 +27,7 @@ _WIDEST_TF32_BOUND = 0.01
 
 # Of the distance that the reference's checked steps move the weights. Long runs drift apart, so this is only a floor.
 LEAST_MOVEMENT = 0.3
+_LOSS_MARGIN = 0.05  # of the first loss: a sample of the data differs from all of it, and a step from an epoch's mean
 
 
 def bounds_for(precision: str, device: str) -> dict[str, float]:
@@ -104,10 +105,19 @@ def _other_training(cell: Cell, workload: Mapping[str, Any]) -> Iterator[str]:
             yield f"its timed fit made {run['updates']:,} updates, not {steps:,}"
         if not math.isfinite(_number(run["loss"])):
             yield "its last timed loss is not finite"
+        elif steps >= CHECKED_STEPS and not _bears_out(run, cell["reference_loss"]):  # the first steps may overshoot
+            afterwards = _number(run["loss_afterwards"])
+            yield f"its timed fit reported a loss of {run['loss']:.3g}, and its weights have {afterwards:.3g}"
     if not (moved := movement(cell)) >= LEAST_MOVEMENT:
         yield f"its timed fit moved the weights {moved:.2g} times as far as the reference, below {LEAST_MOVEMENT:g}"
     elif cell["unmoved"]:
         yield f"its timed fit did not move {cell['unmoved'][0]}"
+
+
+def _bears_out(run: Mapping[str, Any], first_loss: float) -> bool:
+    """Whether the weights show half of the fall in the loss that the fit reported, as they do if it had the data."""
+    halfway = max(run["loss"], (first_loss + run["loss"]) / 2)
+    return _number(run["loss_afterwards"]) <= halfway + _LOSS_MARGIN * first_loss
 
 
 def _missed_quality(runs: list[dict[str, Any]], quality: Mapping[str, Any]) -> Iterator[str]:

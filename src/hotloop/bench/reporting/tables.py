@@ -159,7 +159,7 @@ def _details(result: Result) -> str:
 def _errors(result: Result) -> str:
     columns = {
         "outputs": "Outputs",
-        "timed_outputs": "Last timed outputs",
+        "timed_outputs": "Timed outputs",
         "loss": "Loss",
         "gradients": "Worst gradient",
         "losses": "20 losses",
