@@ -1,4 +1,4 @@
-"""The synthetic data and the runs behind the pickles and checkpoints of format 1 in `tests/storage/fixtures`.
+"""The synthetic data and the runs behind the files in `tests/storage/fixtures`.
 
 A checkpoint resumes only on the data that it was made from, so nothing here may change, or depend on a generator.
 """
@@ -68,3 +68,24 @@ def classifier_run(**options):
 def translator_run(**options):
     training, validation = number_words()
     return hl.Translator(**TRANSLATOR).fit(*training, validation=validation, **options)
+
+
+def shipments(rows=range(260)):
+    """The same for format 2, with a column for each thing that it stores and format 1 did not."""
+    frame, label, spend = orders(rows)
+    row = np.array(rows)
+    frame = frame.assign(
+        mass=[f"{number * 29 % 9 + 1}.{number * 37 % 1000:03}" + ",5" * int(number < 99) for number in row],
+        depth=np.where(row % 6 == 0, -9999, row * 11 % 47 / 4),
+        transit=[f"{number * 7 % 40}:{number % 60:02}" for number in row],
+        zip=np.array(["007", "07", "120"])[row % 3],
+        region=np.array(["NA", " EU", "EU", None])[row * 3 % 13 % 4],
+        built=[f"{number % 28 + 1}/{number % 12 + 1}/{(45 + number * 7 % 60) % 100:02}" for number in row],
+        loaded=(frame.day + pd.to_timedelta(row * 97 % 1440, "min")).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+    )
+    return frame.set_axis(range(2001, 2001 + frame.shape[1]), axis=1), label, spend
+
+
+def shipments_run(**options):
+    X, label, _ = shipments()
+    return hl.MLPClassifier(**ESTIMATOR).fit(X, label, **options)

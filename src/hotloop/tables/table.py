@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
@@ -86,6 +86,7 @@ class Text:
     codes: NDArray[np.int32]
     categorical: bool = False
     padded: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @staticmethod
     def piece(cells: pa.Array) -> pa.DictionaryArray:
@@ -111,6 +112,12 @@ class Text:
         distinct, codes = np.unique(in_seconds(to_host(cells)), return_inverse=True)
         spelled = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
         return cls(pa.array(spelled, pa.large_string()), codes.astype(np.int32))
+
+    def remembered(self, key: Hashable, work: Callable[[], Any]) -> Any:
+        """What `work` makes of `values`. A fit reads each column several times, and parsing is slow."""
+        if key not in self._memo:
+            self._memo[key] = work()
+        return self._memo[key]
 
     def counts(self, rows: Selection = None) -> NDArray[np.intp]:
         return np.bincount(self.codes if rows is None else self.codes[rows], minlength=len(self.values))

@@ -35,6 +35,16 @@ def test_a_zone_that_training_did_not_have_is_named():
             assert read_as(column, cells) == ["2023-01-05T10:30:00"]
 
 
+def test_a_zone_that_is_not_known_is_named():
+    with pytest.warns(UserWarning, match="'it' has the time zone 'IST', which is not known"):
+        assert read_as(column_of(TIMES), ["2023-01-05 10:30 IST"]) == ["2023-01-05T10:30:00"]
+
+
+def test_durations_that_training_took_for_times_of_day_may_come_typed():
+    column = column_of([f"{hour}:30:00" for hour in range(20)])
+    assert numbers_read(column, pd.to_timedelta([45_000, 61], "s")).tolist() == [45_000, 61]
+
+
 def test_many_zones_in_training_are_read_by_the_commonest():
     cells = [f"2024-03-{day:02} {time}" for day in range(1, 20) for time in ("9:00+01", "10:00+01", "9:00Z", "9:00-05")]
     with pytest.warns(UserWarning, match=r"several time zones.*clock of \+01:00"):

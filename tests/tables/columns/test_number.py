@@ -47,10 +47,18 @@ def test_whether_a_short_clock_starts_with_minutes_is_remembered():
     assert [numbers_read(column, ["12:30"])[0] for column in (laps, shifts)] == [750, 45_000]
 
 
-@pytest.mark.parametrize("loss", ["{}-", "({})", "( {} )", "{} CR", "{}Cr", "\N{EN DASH}{}", "-${}", "$({})", "${}-"])
+@pytest.mark.parametrize(
+    "loss", ["{}-", "({})", "( {} )", "{} CR", "{}Cr", "\N{EN DASH}{}", "-${}", "$({})", "${}-", "{}- €"]
+)
 def test_accountants_signs(loss):
     amounts = np.random.default_rng(1).normal(0, 2000, 60).round(2)
     cells = [(loss if amount < 0 else "{}").format(f"{abs(amount):,.2f}") for amount in amounts]
+    np.testing.assert_array_equal(numbers_read(column_of(cells), cells), amounts)
+
+
+def test_a_ledger_of_fixed_width_holds_quantities():
+    amounts = np.random.default_rng(1).normal(0, 200, 60).round(2)
+    cells = [f"{abs(amount):08.2f}{'-' if amount < 0 else '+'}" for amount in amounts]
     np.testing.assert_array_equal(numbers_read(column_of(cells), cells), amounts)
 
 
@@ -76,7 +84,7 @@ def test_small_numbers_have_no_thousands_under_either_mark():
     assert numbers_read(column_of([1.25, 3.5, 70.125] * 10), ["2,750", "3,5"]).tolist() == [2.75, 3.5]
 
 
-@pytest.mark.parametrize("name", ["MGR_ID", "storeId", "branch id", "id_clinic"])
+@pytest.mark.parametrize("name", ["MGR_ID", "storeId", "branch id", "id_clinic", "ROLE_ID_2", "zipcode", "itemCode"])
 def test_whole_numbers_that_repeat_under_the_name_of_an_id_get_a_hint(name):
     ids = np.random.default_rng(2).choice([7, 1204, 1377, 2810, 3000], 100)
     with pytest.warns(UserWarning, match=f"{name}' is read as quantities.*category"):

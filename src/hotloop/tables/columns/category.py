@@ -80,7 +80,7 @@ class CategoryColumn(Column):
         seen = seen[pc.sort_indices(text.values.take(seen)).to_numpy()]
         kept = seen[np.argsort(-counts[seen], kind="stable")][: MAX_CATEGORIES - bool(absent)]
         categories = text.values.take(kept).to_pylist()
-        notes = [f"{len(seen):,} categories"]
+        notes = ["1 category" if len(seen) == 1 else f"{len(seen):,} categories"]
         if len(kept) < len(seen):
             notes.append(f"of which the {len(kept):,} most frequent are kept")
         if len(set(map(folded, categories))) < len(categories):

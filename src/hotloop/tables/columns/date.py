@@ -14,7 +14,7 @@ from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling import dates, zones
 from hotloop.tables.spelling.dates import DAY, WrittenDates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
-from hotloop.tables.table import Text, is_categorical, is_dates
+from hotloop.tables.table import Text, is_categorical, is_dates, is_durations, listed
 
 # Each of these parts is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
 _CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}
@@ -141,8 +141,13 @@ class DateColumn(Column):
                 self._warn_of_new_zone(series)
                 seconds = seconds + zones.offsets_in(self.zone or series.zone, seconds)
             return Values(seconds, marks=marks)
-        text = Text.of(series.cells)
+        text = _text_of(series)
         seconds = self._as_written(series, text, written)
+        if self.zone and written.unknown_zones:
+            series.warn(
+                f"column {self.name!r} has the time zone {listed(written.unknown_zones)}, which is not known, and is "
+                f"read as {self.zone}. Write it as an offset, such as +05:30."
+            )
         if (zoned := ~np.isnan(written.offsets)).any():
             self._warn_of_new_zone(series)
             if self.zone:
@@ -198,7 +203,19 @@ class DateColumn(Column):
 
 def _written(series: Series) -> WrittenDates | None:
     """None if the column has the type of dates."""
-    return None if is_dates(series.cells) else WrittenDates.of(Text.of(series.cells).values)
+    if is_dates(series.cells):
+        return None
+    text = _text_of(series)
+    return text.remembered("dates", lambda: WrittenDates.of(text.values))
+
+
+def _text_of(series: Series) -> Text:
+    """Durations are spelled as times of day, since their seconds would pass for a spreadsheet's serial dates."""
+    cells = series.cells
+    if isinstance(cells, Text) or not is_durations(cells):
+        return Text.of(cells)
+    lengths = cells.astype("timedelta64[us]").tolist()
+    return Text.join([Text.piece(pa.array(["" if length is None else str(length) for length in lengths]))])
 
 
 def _first_of_short_years(years: list[int], series: Series) -> int:

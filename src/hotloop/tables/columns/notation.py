@@ -13,7 +13,7 @@ from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling.dates import WrittenDates
 from hotloop.tables.spelling.durations import has_minutes_first, may_be_other_units, parse_durations
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked, matches
-from hotloop.tables.spelling.numbers import decimal_votes, numeric_marks, parse_numbers, with_plain_signs
+from hotloop.tables.spelling.numbers import numeric_marks, parse_numbers, with_plain_signs
 from hotloop.tables.table import Text, in_seconds, is_dates, is_durations
 
 CLOCKS = ("hours", "minutes")
@@ -43,7 +43,7 @@ class Notation:
             return cls(), values
         if not isinstance(cells, Text):
             return cls(table.decimal or table.usual_decimal or ".", "hours" if is_durations(cells) else None), values
-        notation = cls(_decimal_shown(series, with_plain_signs(cells.values)) or ".")
+        notation = cls(_decimal_shown(series, cells) or ".")
         words = cells.values.filter(values.words)
         if (is_given or not values.outweigh_words(series)) and _are_durations(words, is_given):
             notation = replace(notation, clock="minutes" if has_minutes_first(words) else "hours")
@@ -63,11 +63,10 @@ def read_numbers(series: Series, notation: Notation | None = None, truths: bool 
         raise series.error(f"column {series.name!r} holds dates, and must hold numbers.")
     if not isinstance(cells, Text):
         return Values(in_seconds(cells), marks=marks)
-    spelled = cells.values if series.table.legacy else with_plain_signs(cells.values)
     if notation.decimal and not series.table.decimal:
-        numbers = _as_in_training(series, cells, spelled, notation.decimal, notation.is_small)
+        numbers = _as_in_training(series, cells, notation.decimal, notation.is_small)
     else:
-        numbers = _as_shown(series, cells, spelled)
+        numbers = _as_shown(series, cells)
     unread = np.isnan(numbers)
     if notation.clock:
         numbers[unread] = parse_durations(cells.values.filter(unread), notation.clock == "minutes")
@@ -82,22 +81,32 @@ def _has_comma(values: pa.Array) -> bool:
     return bool(pc.any(pc.match_substring(values, ",")).as_py())
 
 
-def _decimal_shown(series: Series, values: pa.Array) -> str | None:
+def _parsed(series: Series, text: Text, decimal: str) -> NDArray[np.float64]:
+    """Each distinct cell's number under this mark, or NaN."""
+    legacy = series.table.legacy
+
+    def parse() -> NDArray[np.float64]:
+        return parse_numbers(text.values if legacy else with_plain_signs(text.values), decimal)
+
+    return text.remembered(("numbers", decimal, legacy), parse).copy()
+
+
+def _decimal_shown(series: Series, text: Text) -> str | None:
     """The mark that the user has given, or else that the column shows, or else its table."""
     table = series.table
-    if table.decimal is None and (_has_comma(values) or table.usual_decimal == ","):
-        points, commas = decimal_votes(values)
-        if points or commas:
-            return "," if commas > points else "."
+    if table.decimal is None and (_has_comma(text.values) or table.usual_decimal == ","):
+        points, commas = (~np.isnan(_parsed(series, text, mark)) for mark in ".,")
+        if (points != commas).any():
+            return "," if commas.sum() > points.sum() else "."
     return table.decimal or table.usual_decimal
 
 
-def _as_shown(series: Series, text: Text, values: pa.Array) -> NDArray[np.float64]:
-    decimal = _decimal_shown(series, values)
-    numbers = parse_numbers(values, decimal or ".")
-    if decimal is None and _has_comma(values) and 2 * np.isnan(numbers).sum() <= len(numbers):
+def _as_shown(series: Series, text: Text) -> NDArray[np.float64]:
+    decimal = _decimal_shown(series, text)
+    numbers = _parsed(series, text, decimal or ".")
+    if decimal is None and _has_comma(text.values) and 2 * np.isnan(numbers).sum() <= len(numbers):
         whole = replace(series, table=replace(series.table, rows=None))
-        if example := whole.first_of(text, matches(values, ",") & ~np.isnan(numbers)):
+        if example := whole.first_of(text, matches(text.values, ",") & ~np.isnan(numbers)):
             raise InputError(
                 f"{series.table.source}: in {example} the comma may be a decimal mark or may group thousands. "
                 f"{_advice(series)}"
@@ -105,12 +114,12 @@ def _as_shown(series: Series, text: Text, values: pa.Array) -> NDArray[np.float6
     return numbers
 
 
-def _as_in_training(series: Series, text: Text, values: pa.Array, decimal: str, is_small: bool) -> NDArray[np.float64]:
+def _as_in_training(series: Series, text: Text, decimal: str, is_small: bool) -> NDArray[np.float64]:
     """A cell that is a number only under the other mark is read with that. Other cells decide only the warnings."""
-    own = parse_numbers(values, decimal)
-    if decimal == "." and series.table.usual_decimal != "," and not _has_comma(values):
+    own = _parsed(series, text, decimal)
+    if decimal == "." and series.table.usual_decimal != "," and not _has_comma(text.values):
         return own
-    other = parse_numbers(values, _OTHER_MARK[decimal])
+    other = _parsed(series, text, _OTHER_MARK[decimal])
     only_own, only_other = ~np.isnan(own) & np.isnan(other), np.isnan(own) & ~np.isnan(other)
     numbers = np.where(only_other | (is_small & (np.abs(other) < np.abs(own))), other, own)
 

@@ -19,6 +19,7 @@ from hotloop.tables.spelling.numbers import numeric_marks
 from hotloop.tables.table import EXACT_IN_FLOAT, Text, is_categorical, is_dates
 
 _SAMPLE_ROWS = 100_000
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|code|key|zip|(zip|post|postal)code)([\W_\d]|$))|[a-z](Code|Key)$")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^day$|datum|fecha|ed_(at|on)$)|Date")
 
 
@@ -59,8 +60,8 @@ class NumberColumn(Column):
             )
         if _are_repeated_ids(numbers, series):
             series.warn(
-                f"column {series.name!r} is read as quantities, and its name suggests ids. Give its type as category "
-                "or as number to say which."
+                f"column {series.name!r} is read as quantities, and its name suggests codes. Give its type as "
+                "category or as number to say which."
             )
         return cls._of(notation, values, series)
 
@@ -136,7 +137,7 @@ def _percents(values: Values) -> NDArray[np.bool_]:
 
 
 def _are_repeated_ids(numbers: NDArray[Any], series: Series) -> bool:
-    if not series.table.named or not ID_NAME.search(series.name):
+    if not series.table.named or not (ID_NAME.search(series.name) or _CODE_NAME.search(series.name)):
         return False
     start = numbers[:_SAMPLE_ROWS]
     start = start[~np.isnan(start)]

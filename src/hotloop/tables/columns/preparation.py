@@ -7,7 +7,7 @@ the columns' codes.
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -58,6 +58,10 @@ class Preparation:
             note, low, high = ", ".join(filter(None, notes)), float(survey.low[at]), float(survey.high[at])
             columns[index] = replace(columns[index], flagged=absent > 0, note=note, low=low, high=high)
         return replace(draft, columns=tuple(columns), scaler=scaler)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less what is cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         columns = (restore_column(vars(x)) if isinstance(x, PickledColumn) else x for x in state["columns"])

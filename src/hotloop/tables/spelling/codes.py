@@ -27,9 +27,11 @@ def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.flo
     """What shows that distinct cells are codes, if anything does. `numbers` is what they would be as quantities."""
     present = (counts > 0) & ~np.isnan(numbers)
     cells, counts, numbers = cells.filter(present), counts[present], numbers[present]
+    repeat = counts.sum() >= _LEAST_REPEATS * len(cells)
     if counts[has_leading_zero(cells)].sum() >= max(2, _LEAST_PADDED_SHARE * counts.sum()):
-        return LEADING_ZEROS
-    if counts.sum() < _LEAST_REPEATS * len(cells):
+        is_fixed_width = not repeat and ((numbers < 0) | (numbers != np.floor(numbers))).any()  # as in 012.50
+        return None if is_fixed_width else LEADING_ZEROS
+    if not repeat:
         return None
     if matches(cells.filter(np.abs(numbers) >= EXACT_IN_FLOAT), r"^-?\d*[1-9]\d?\d?$").any():  # unlike a round time
         return "more digits than a number holds"

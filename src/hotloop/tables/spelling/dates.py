@@ -1,13 +1,13 @@
 """Reading dates and times from text, as seconds since 1970.
 
-A cell is cut into its day, its clock and its zone, and each distinct day is worked out once.
+A cell is cut into its day, its clock and its zone, and each distinct one of those is worked out once.
 """
 
+import array
 import datetime
 import math
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +48,7 @@ class WrittenDates:
     clocks: the seconds to add to the day. NaN for a cell that is no date.
     offsets: the seconds by which a cell's clock is ahead of UTC. NaN if it does not say.
     hours: the seconds of a cell such as 10.03.04 if that is a time of day, and else NaN.
+    unknown_zones: those that are written and do not tell their offset, such as IST.
     """
 
     days: list[str]
@@ -55,18 +56,31 @@ class WrittenDates:
     clocks: NDArray[np.float64]
     offsets: NDArray[np.float64]
     hours: NDArray[np.float64]
+    unknown_zones: list[str]
 
     @classmethod
     def of(cls, values: pa.Array) -> Self:
         days: dict[str, int] = {}
-        parts = np.empty((len(values), 4))
+        clocks: dict[str, int] = {}
+        zones: dict[str, int] = {}
+        positions = array.array("q")  # three for each cell
+        serials, hours = np.zeros(len(values)), np.full(len(values), np.nan)
         for at, cell in enumerate(values.to_pylist()):
             match = _SHAPE.fullmatch(cell.lower())
             day, clock, zone = match.groups("") if match else ("", "", "")
-            seconds = _clock_seconds(clock) if day or clock else _serial_seconds(cell)
-            hours = _clock_seconds(cell.replace(".", ":")) if _DOTTED_TIME.fullmatch(cell) else math.nan
-            parts[at] = days.setdefault(day, len(days)), seconds, offset_of(zone), hours
-        return cls(list(days), parts[:, 0].astype(np.intp), *parts[:, 1:].T)
+            positions.append(days.setdefault(day, len(days)))
+            positions.append(clocks.setdefault(clock, len(clocks)))
+            positions.append(zones.setdefault(zone, len(zones)))
+            if not clock:
+                if not day:
+                    serials[at] = _serial_seconds(cell)
+                if _DOTTED_TIME.fullmatch(cell):
+                    hours[at] = _clock_seconds(cell.replace(".", ":"))
+        day_of, clock_of, zone_of = np.array(positions, np.intp).reshape(-1, 3).T
+        seconds = np.array([_clock_seconds(clock) for clock in clocks])[clock_of] + serials
+        offsets = np.array([offset_of(zone) for zone in zones], np.float64)
+        unknown = [zone.strip().upper() for zone, at in zones.items() if zone and math.isnan(offsets[at])]
+        return cls(list(days), day_of, seconds, offsets[zone_of], hours, unknown)
 
     def seconds(self, order: str, first_year: int = USUAL_FIRST_YEAR) -> NDArray[np.float64]:
         """Each cell's seconds by its own clock, or NaN. `order` says what 10.03.04 starts with: day, month or hour."""
@@ -152,7 +166,6 @@ def _day_seconds(text: str, order: str, first_year: int) -> float:
     return (date.toordinal() - _ORDINAL_OF_1970) * DAY
 
 
-@lru_cache(maxsize=2048)  # holds every minute of a day
 def _clock_seconds(text: str) -> float:
     if not text:
         return 0

@@ -14,8 +14,9 @@ _UNITS = rf"^([+-]?\(?){_CURRENCY}[\s\x{{a0}}]*|[\s\x{{a0}}\x{{202f}}]?(?:%|{_CU
 _GROUPING = {".": r"[,'\x{2019} \x{a0}\x{202f}]", ",": r"[.'\x{2019} \x{a0}\x{202f}]"}
 _ACCOUNTANTS_SIGNS = {  # each with its plain form, in the order in which they are undone
     r"^[\x{2012}-\x{2014}](.*\d.*)$": r"-\1",  # a dash for a minus
-    r"(?i)^(.*\d.*?) ?(?:[-\x{2212}\x{2013}]|cr\.?)$": r"-\1",  # a minus behind, or a credit
+    rf"(?i)^(.*\d.*?) ?(?:[-\x{{2212}}\x{{2013}}]|cr\.?)(?: ?{_CURRENCY})?$": r"-\1",  # a minus behind, or a credit
     r"(?i)^(.*\d.*?) ?dr\.?$": r"\1",
+    r"^(.*[.,]\d\d) ?\+$": r"\1",  # unlike 5+, which is five or more
     r"^\(\s+(.*?)\s*\)$": r"(\1)",
     rf"^{_CURRENCY}\s*[-\x{{2013}}]$|^[-\x{{2013}}]\s*{_CURRENCY}$": "0",  # a spreadsheet's accounting format
 }
@@ -23,7 +24,7 @@ _ACCOUNTANTS_SIGNS = {  # each with its plain form, in the order in which they a
 
 def with_plain_signs(values: pa.Array) -> pa.Array:
     """12.50- and 12.50 CR as -12.50, 12.50 DR as 12.50, and "$ -" as 0."""
-    if matches(values, r"[-\x{2212}\x{2013}]$|[cd]r\.?$|^[\x{2012}-\x{2014}]|^\(\s|^-\D+$").any():
+    if matches(values, r"([-+\x{2212}\x{2013}]|[cd]r)\D*$|^[\x{2012}-\x{2014}]|^\(\s").any():
         for pattern, plain in _ACCOUNTANTS_SIGNS.items():
             values = pc.replace_substring_regex(values, pattern, plain)
     return values

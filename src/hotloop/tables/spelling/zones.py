@@ -4,7 +4,7 @@ import datetime
 import math
 import re
 import zoneinfo
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,6 @@ _HOURS_AHEAD |= {"hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11,
 _TRIED_INSTANTS = 20
 
 
-@lru_cache
 def offset_of(text: str) -> float:
     """The seconds by which the clock of "+09:00" or "cest" is ahead of UTC. NaN if the text does not tell."""
     if match := _OFFSET.search(text):
