@@ -48,6 +48,12 @@ def test_a_model_of_a_file_finds_whole_numbers_as_names_in_a_frame(hotloop):
     np.testing.assert_array_equal(model.predict(X.iloc[:, ::-1]), model.predict(MATRIX))
 
 
+@pytest.mark.parametrize("key", [2000, "2000", 1])
+def test_a_type_is_given_by_such_a_name_or_by_position(key):
+    model = hl.MLPRegressor(**QUICK, column_types={key: "ignored"}).fit(pd.DataFrame(MATRIX, columns=NAMES["years"]), Y)
+    assert list(model.columns_.values()) == ["number", "ignored", "number"]
+
+
 def test_other_whole_numbers_are_matched_by_position_with_a_warning():
     model = hl.MLPRegressor(**QUICK).fit(pd.DataFrame(MATRIX, columns=NAMES["years"]), Y)
     with pytest.warns(UserWarning, match="training had '1990', '2000', '2010'. They are matched by position"):

@@ -50,7 +50,7 @@ def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
 
 def _position(key: Any, table: Table) -> int:
     if isinstance(key, str):
-        return table.position(key)
+        return table.keys.index(key) if key in table.keys else table.position(key)
     if not 0 <= key < len(table.names):
         if str(key) in table.keys:
             return table.keys.index(str(key))
