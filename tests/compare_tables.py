@@ -6,6 +6,7 @@ python -m tests.compare_tables FOLDER_WITH_THE_FILES
 import sys
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,7 @@ def own_score(problem, settings, metric):
 def peer_scores(problem, settings, metric):
     """Of the MLP without and with early stopping, and of boosting. They get hotloop's columns and parts of dates."""
     preparation = Preparation.learn(problem.X, problem.X, hints_of(settings), None, robust=False)
+    preparation = replace(preparation, scaler=replace(preparation.scaler, bounds=None))  # wild cells stay as they are
     X, X_test = (preparation.apply(table, warn=False) for table in (problem.X, problem.X_test))
     count, seed = len(preparation.sources), {"random_state": settings.random_state}
     for matrix in (X, X_test):

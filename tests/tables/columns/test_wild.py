@@ -39,7 +39,13 @@ def test_the_other_cells_keep_their_spread(tame, wild, robust):
 
 
 @pytest.mark.parametrize(
-    "cells", [*TAME.values(), GENERATOR.lognormal(0, 1.5, 600), np.repeat([0, 5, 100, 250, 500], [60, 15, 10, 10, 5])]
+    "cells",
+    [
+        *TAME.values(),
+        GENERATOR.lognormal(0, 1.5, 600),
+        np.repeat([0, 5, 100, 250, 500], [60, 15, 10, 10, 5]),
+        np.repeat([0, 1.551, 1.55098, 3.102, 3.10196], [64, 8, 2, 20, 6]),
+    ],
 )
 def test_an_ordinary_column_has_no_wild_cells(cells):
     assert learned(cells).scaler.bounds is None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hotloop.tables.table import library_of, to_host
 
 _GAP = 10  # how many times wider than the upper or lower two thirds of the tame values a gap to a wild one is
+_GAP_TO_ALL = 3  # and than all of them, since those two thirds may be one value in several roundings
 _MOST_CODES = 5
 _SAMPLE_ROWS = 100_000
 _FAR_FOR_MOST, _FAR_FOR_ONE = 1, 10  # in widths of the training range: for most rows, and for a single one
@@ -30,17 +31,20 @@ def tame_range(ordered: NDArray[np.float64]) -> TameRange:
         return TameRange()
     values, counts = ordered[starts], np.diff(starts, append=len(ordered))
     with np.errstate(over="ignore"):
-        high, high_fence = _upper_edge(values, counts)
-        low, low_fence = _upper_edge(-values[::-1], counts[::-1])
-    return TameRange(-low, high, -low_fence, high_fence)
+        low, high = np.inf, -np.inf
+        for _ in range(2):  # the second time, each end knows about where the other is
+            upper, lower = _upper_edge(values, counts, low), _upper_edge(-values[::-1], counts[::-1], -high)
+            low, high = -lower[0], upper[0]
+    return TameRange(low, high, -lower[1], upper[1])
 
 
-def _upper_edge(values: NDArray[np.float64], counts: NDArray[np.intp]) -> tuple[float, float]:
+def _upper_edge(values: NDArray[np.float64], counts: NDArray[np.intp], low: float) -> tuple[float, float]:
     """The greatest tame value and its fence. At most a few codes, or a third of the distinct values, are wild."""
     distinct = len(values)
     places = np.arange(max(1, distinct - 1 - max(distinct // 3, _MOST_CODES)), distinct)
     edges = values[places]
-    fences = edges + _GAP * (edges - values[np.minimum(places // 2, (distinct - 1) // 3)])
+    thirds = values[np.minimum(places // 2, (distinct - 1) // 3)]
+    fences = edges + np.maximum(_GAP * (edges - thirds), _GAP_TO_ALL * (edges - low))
     for at in np.flatnonzero(edges[1:] > fences[:-1]):
         if _are_wild(values, counts, places[at] + 1):
             return edges[at], fences[at]
