@@ -55,6 +55,15 @@ def test_one_file_and_two_files_train_the_same_model(run):
     assert (result["pairs"], result["device"], len(result["validation_loss"])) == (40, "cpu", 2)
 
 
+def test_translate_unquotes_a_csv_file_and_warns_of_columns(run):
+    Path("dates.csv").write_text("".join(f'"{line}"\r\n' for line in DATES))
+    status, output, messages = run("translate", SAVED, "dates.csv")
+    assert (status, output.splitlines(), messages) == (0, list(DATES.values()), "")
+    assert run("train-text", "pairs.tsv", *SMALL)[0] == 0
+    status, output, messages = run("translate", "model.safetensors", "dates.tsv")
+    assert (status, len(output.splitlines()), messages.count("give only the sources")) == (0, len(DATES), 1)
+
+
 def test_a_run_stopped_in_another_process_resumes_to_the_unbroken_result(run):
     command = ("train-text", "pairs.tsv", "--validation", "dates.tsv", *SMALL, "--json")
     whole = json.loads(run(*command)[1])

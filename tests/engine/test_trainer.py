@@ -78,6 +78,16 @@ def test_weights_that_build_refuses_are_refused_until_they_are_mended(wrong):
     assert_identical(trainer.build(5).parameters(), given)
 
 
+def test_a_misspelled_weight_that_is_never_mended_is_named():
+    given, trainer = trainer_of(seed=1).build(5).parameters(), trainer_of()
+    trainer.set_parameters({name.replace("2.weight", "2.wieght"): x for name, x in given.items()})
+    with pytest.raises(InputError, match="wieght"):
+        trainer.predict(X)
+    trainer.set_parameters({"2.bias": given["2.bias"]})
+    with pytest.warns(UserWarning, match="'2.wieght' was refused, and parameters such as '2.weight' have not"):
+        trainer.predict(X)
+
+
 def test_weights_outlast_a_first_x_of_the_wrong_width():
     given, trainer = trainer_of(seed=1).build(5).parameters(), trainer_of()
     trainer.set_parameters(given)

@@ -88,6 +88,28 @@ def test_the_texts_own_quotes_stay(first, saved):
     assert filled(read_pairs(saved("\t".join(first) + "\nNein\tNo\n"))) == [first, ("Nein", "No")]
 
 
+def test_cells_that_were_quoted_for_a_semicolon_lose_their_quotes(saved):
+    assert filled(read_pairs(saved('"Ja; gut"\t"Yes; fine"\nNein\tNo\n'))) == [("Ja; gut", "Yes; fine"), ("Nein", "No")]
+
+
+def one_column(cells):
+    text = io.StringIO()
+    csv.writer(text).writerows([cell] for cell in cells)
+    return text.getvalue()
+
+
+@pytest.mark.filterwarnings("error")
+def test_csv_files_of_one_column_give_the_same_pairs(saved):
+    sources, targets = map(one_column, zip(*PAIRS, strict=True))
+    assert filled(read_pairs(saved(sources, "de.csv"), saved(targets, "en.CSV"))) == PAIRS
+
+
+def test_a_spreadsheets_quotes_in_a_file_of_another_name_stay_with_a_warning(saved):
+    sources, targets = map(one_column, zip(*PAIRS, strict=True))
+    with pytest.warns(UserWarning, match=r"lines of .*de\.txt are taken for part of the text.*\.csv"):
+        assert read_pairs(saved(sources, "de.txt"), saved(targets, "en.csv")).sources[-1] == '"Ja, gut."'
+
+
 def test_only_a_line_end_ends_a_line(saved):
     lines = ["a\u2028b", "c\x85d\x0ce", "", "f\rg"]
     assert read_lines(saved("\n".join(lines))) == lines

@@ -18,6 +18,7 @@ from hotloop.data.arrays import as_array, as_matrix
 from hotloop.data.mapped import as_bytes, mapping_of
 from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
 from hotloop.distributed import SINGLE_PROCESS, ProcessGroup, world
+from hotloop.engine.early_parameters import EarlyParameters
 from hotloop.engine.feeds.examples import Examples, Given, TableExamples
 from hotloop.engine.feeds.sequence_examples import SequenceExamples
 from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
@@ -115,8 +116,7 @@ class Trainer:
         self._last_predictor: TablePredictor | SequencePredictor | None = None
         self._generator: Generator | None = None
         self._mean_loss: MeanLoss | None = None
-        self._early_parameters: dict[str, Any] = {}  # set before the network was built, and kept until it takes them
-        self._unknown_names: set[str] = set()  # those of them that `build` found no parameter for
+        self._early_parameters = EarlyParameters()
         self._streaming = ""  # how the latest training data was streamed, if it was
         self._turn = threading.RLock()  # a compiled program has one set of buffers, so threads take turns at it
 
@@ -147,7 +147,7 @@ class Trainer:
             input_width = int(input_width)
         if self._network is None:
             network = Network(self.model, input_width, self._backend, self.seed)
-            self._hand_over_early_parameters(network)
+            self._early_parameters.hand_over(network)
             self._network, self.input_width = network, input_width
         elif input_width != self.input_width:
             built = "a tuple of sequences" if self.input_width is None else f"{self.input_width} columns"
@@ -305,9 +305,7 @@ class Trainer:
         if not isinstance(parameters, Mapping):
             raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
         if self._network is None:
-            kept = {name: x for name, x in self._early_parameters.items() if name not in self._unknown_names}
-            self._early_parameters = kept | {name: np.array(values) for name, values in parameters.items()}
-            self._unknown_names = set()
+            self._early_parameters.update(parameters)
         else:
             self._network.store.write(parameters)
 
@@ -366,16 +364,6 @@ class Trainer:
         )
         trainer.set_parameters(saved.weights)
         return trainer.build(saved.input_width)
-
-    def _hand_over_early_parameters(self, network: Network) -> None:
-        """If they are refused they stay, so that the next call cannot go on with random ones in their place."""
-        if self._early_parameters:
-            self._unknown_names = self._early_parameters.keys() - network.store.parameters.keys()
-            try:
-                network.store.write(self._early_parameters)
-            except InputError as error:
-                raise InputError(f"{error} Call set_parameters again with the right ones.") from None
-            self._early_parameters = {}
 
     def _built(self) -> Network:
         if self._network is None:

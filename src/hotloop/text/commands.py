@@ -2,13 +2,14 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hotloop.errors import InputError
 from hotloop.loading import load
 from hotloop.storage.atomic import PathLike, require_writable
-from hotloop.text.files import Pairs, arriving_lines, read_pairs
+from hotloop.text.files import Pairs, arriving_sentences, read_pairs
 from hotloop.text.scores import bleu_metric, tokenizer_for
 from hotloop.text.translation import Translation
 from hotloop.text.translator import Translator
@@ -56,9 +57,22 @@ def translate(
     model: PathLike, path: PathLike | None, *, encoding: str, search: Mapping[str, Any], device: str, precision: str
 ) -> Iterator[list[str]]:
     """The translations in parts, each as soon as its lines have come."""
-    translation = Translation(_open(model, device, precision).fitted_, **search)
+    fitted = _open(model, device, precision).fitted_
+    translation = Translation(fitted, **search)
     translation([])  # a wrong option is refused before a pipe's first line is waited for
-    return map(translation, arriving_lines(path, encoding))
+    parts = arriving_sentences(path, encoding)
+    return map(translation, parts if "\t" in fitted.spacing.kept else _warning_of_columns(parts))
+
+
+def _warning_of_columns(parts: Iterator[list[str]]) -> Iterator[list[str]]:
+    """A file of pairs, or one with an index, would be translated whole."""
+    for lines in parts:
+        has_columns = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
+        if has_columns:
+            warnings.warn("Tabs are taken for spaces. If they part columns, give only the sources.", stacklevel=2)
+        yield lines
+        if has_columns:
+            yield from parts
 
 
 def evaluate(

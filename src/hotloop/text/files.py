@@ -99,6 +99,21 @@ def _lines(contents: bytes, encoding: str, name: str, lines_before: int) -> list
     return lines if lines[-1] else lines[:-1]
 
 
+def arriving_sentences(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
+    """As `arriving_lines`, of a sentence a line. A CSV file has one column, whose cells lose their quotes."""
+    name = "standard input" if path is None else os.fspath(path)
+    is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    warned = False
+    for lines in arriving_lines(path, encoding):
+        if not is_csv and not warned and (warned := _seem_quoted(lines)):
+            warnings.warn(
+                f"The quotation marks around lines of {name} are taken for part of the text. "
+                "If a spreadsheet put them there, give a file whose name ends in .csv.",
+                stacklevel=2,
+            )
+        yield list(map(_unquote, lines)) if is_csv else lines
+
+
 def read_pairs(
     path: Path, target_path: Path | None = None, encoding: str = "utf-8", header: bool | None = None
 ) -> Pairs:
@@ -107,13 +122,14 @@ def read_pairs(
     An empty line, and a header, become empty pairs, so that a pair's place is still its line.
     """
     name = os.fspath(path)
-    lines = read_lines(path, encoding)
     if target_path is None:
-        pairs = _unquoted(_split(lines, name))
+        pairs = _split(read_lines(path, encoding), name)
+        if _seem_quoted([*pairs.sources, *pairs.targets]):
+            pairs = Pairs(list(map(_unquote, pairs.sources)), list(map(_unquote, pairs.targets)))
     else:
-        pairs = Pairs(lines, read_lines(target_path, encoding))
-        if len(lines) != len(pairs.targets):
-            counts = f"{name} has {len(lines):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
+        pairs = Pairs(*(list(chain.from_iterable(arriving_sentences(x, encoding))) for x in (path, target_path)))
+        if len(pairs.sources) != len(pairs.targets):
+            counts = f"{name} has {len(pairs.sources):,} lines and {os.fspath(target_path)} has {len(pairs.targets):,}"
             raise InputError(f"{counts}. Each source needs its target on the line of the same number.")
     place = _header_place(pairs, name, header)
     if place is not None:
@@ -153,17 +169,15 @@ def _split(lines: list[str], name: str) -> Pairs:
     return pairs
 
 
-def _unquoted(pairs: Pairs) -> Pairs:
-    """Without the quotes that a spreadsheet or a CSV writer put around cells. The text's own quotes stay."""
-    marked = [cell for cell in chain(pairs.sources, pairs.targets) if '"' in cell]
+def _seem_quoted(cells: list[str]) -> bool:
+    """Whether it was a spreadsheet or a CSV writer that put the quotation marks there, and not the text's author."""
+    marked = [cell for cell in cells if '"' in cell]
     if not marked or not all(map(_QUOTED.fullmatch, marked)):
-        return pairs
+        return False
     doubled = any('""' in cell[1:-1] for cell in marked)
-    everywhere = len(marked) >= sum(map(bool, chain(pairs.sources, pairs.targets)))
-    if not (doubled or everywhere or all("," in cell for cell in marked)):
-        return pairs
-    return Pairs(list(map(_unquote, pairs.sources)), list(map(_unquote, pairs.targets)))
+    everywhere = len(marked) >= sum(map(bool, cells))
+    return doubled or everywhere or all("," in cell or ";" in cell for cell in marked)
 
 
 def _unquote(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if '"' in cell else cell
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell

@@ -110,8 +110,9 @@ def test_without_its_optional_variant_pytorch_still_gives_a_ratio_that_says_so(t
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
-@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_an_ended_run_leaves_no_process_and_keeps_its_cells(tmp_path, ending, status):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGHUP", 130), ("SIGKILL", -9)])
+def test_an_ended_run_leaves_no_process_and_keeps_its_cells(tmp_path, name, status):
+    ending = signal.Signals[name]
     hanging = tmp_path / "hanging"
     variables = os.environ | {"HANGING": str(hanging), "TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", HOTLOOP_THEN_A_HANG], cwd=tmp_path, env=variables) as process:

@@ -1,7 +1,6 @@
 """What every run shares: its result file, its scratch folder, its progress lines and its end on Ctrl-C."""
 
 import signal
-import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +14,8 @@ from hotloop.bench import results
 from hotloop.bench.options import Options
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.networks import parameter_count
+from hotloop.messages import show
+from hotloop.storage.temporary import ENDING_SIGNALS
 
 
 class Recording(ABC):
@@ -36,7 +37,8 @@ class Recording(ABC):
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        heeded = [number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+        previous = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
         try:
             self._save()
             with tempfile.TemporaryDirectory(prefix="hotloop-bench-", ignore_cleanup_errors=True) as scratch:
@@ -44,7 +46,8 @@ class Recording(ABC):
         except KeyboardInterrupt:
             self.interrupted = True
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
             self._save()
 
     def _save(self) -> None:
@@ -53,7 +56,7 @@ class Recording(ABC):
 
     def _say(self, line: str, detail: str = "") -> None:
         indented = "".join(f"\n        {part}" for part in detail.splitlines())
-        print(f"{time.monotonic() - self._began:5.0f} s  {line}{indented}", file=sys.stderr, flush=True)
+        show(f"{time.monotonic() - self._began:5.0f} s  {line}{indented}")
 
 
 def describe(workload: Workload) -> dict[str, Any]:
