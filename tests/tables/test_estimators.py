@@ -218,6 +218,10 @@ def test_a_gpu_array_gives_the_model_of_a_host_array():
 
     X, y = numbers(400)
     X[::9, 1] = np.nan
+    X[::7, 2] = -9999
     options = QUICK | {"device": "cuda", "precision": "fp32-strict"}
-    resident = hl.MLPRegressor(**options).fit(cupy.asarray(X), cupy.asarray(y)).predict(cupy.asarray(X))
-    np.testing.assert_allclose(resident, hl.MLPRegressor(**options).fit(X, y).predict(X), atol=1e-3)
+    resident = hl.MLPRegressor(**options).fit(cupy.asarray(X), cupy.asarray(y))
+    expected = hl.MLPRegressor(**options).fit(X, y).predict(X)
+    np.testing.assert_allclose(resident.predict(cupy.asarray(X)), expected, atol=1e-3)
+    with pytest.warns(UserWarning, match="far outside"):
+        resident.predict(cupy.asarray(X + 1000))

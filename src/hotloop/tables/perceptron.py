@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -74,6 +73,7 @@ class Perceptron(Settings):
         sample_weight: Any = None,
         *,
         on_epoch: Callable[[Epoch], object] | None = None,
+        on_prepared: Callable[[TrainingRows], object] | None = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
         max_seconds: float | None = None,
@@ -81,11 +81,27 @@ class Perceptron(Settings):
     ) -> Self:
         """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation.
 
+        on_prepared: is shown the rows as the network gets them, before training. Their fields may change in a release.
+
         The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
         """
+        check_settings(self)
+        earlier = self._fitted if self.warm_start else None
+        settings = replace(self)
+        seed = seed_of(self)
+        require_callback(on_epoch)
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        if resume:
+            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume=True)
+            settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
+        expect_device(self.device)
+        table = self._table(X) if earlier else as_table(X, legacy=resume and is_legacy_run(checkpoint))
+        rows = self._rows(table, y, sample_weight, earlier, seed, may_validate=True)
+        if on_prepared is not None:
+            on_prepared(rows)
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-        _, train = self._prepared_run(X, y, sample_weight, on_epoch, run)
-        return train()
+        return self._train(settings, rows, earlier, seed, on_epoch, run)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label or a number for each row, as a NumPy array."""
@@ -165,26 +181,6 @@ class Perceptron(Settings):
             estimator.fitted_ = restore_fitted(file, cls._target_type)
         estimator._predictor()
         return estimator
-
-    def _prepared_run(
-        self, X: Any, y: Any, weights: Any, on_epoch: Any, run: dict[str, Any]
-    ) -> tuple[TrainingRows, Callable[[], Self]]:
-        """The two halves of `fit`: the prepared rows, and the call that trains on them."""
-        check_settings(self)
-        earlier = self._fitted if self.warm_start else None
-        settings = replace(self)
-        seed = seed_of(self)
-        require_callback(on_epoch)
-        checkpoint = run["checkpoint"]
-        if checkpoint is not None:
-            require_writable(checkpoint)
-        if run["resume"]:
-            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume=True)
-            settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
-        expect_device(self.device)
-        table = self._table(X) if earlier else as_table(X, legacy=run["resume"] and is_legacy_run(checkpoint))
-        rows = self._rows(table, y, weights, earlier, seed, may_validate=True)
-        return rows, partial(self._train, settings, rows, earlier, seed, on_epoch, run)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """One epoch of a warm start, with no rows held out and in the batches of the first call."""

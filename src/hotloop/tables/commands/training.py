@@ -55,10 +55,13 @@ def train(
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
     estimator = ESTIMATORS[problem.task](**settings, verbose=True)
-    rows, train_on = estimator._prepared_run(problem.X, problem.y, None, None, dict(run))
-    copies = _copies(rows, problem) if len(problem.y_test) else None
-    train_on()
-    del rows, train_on
+    copies: Copies | None = None
+
+    def look_for_copies(rows: TrainingRows) -> None:
+        nonlocal copies
+        copies = _copies(rows, problem) if len(problem.y_test) else None
+
+    estimator.fit(problem.X, problem.y, on_prepared=look_for_copies, **run)
     estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
     estimator.save(out)
     say(f"saved {out}")
