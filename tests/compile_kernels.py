@@ -99,6 +99,15 @@ JOBS = {
         4096,
         hl.optim.AdamW(clip_norm=1, schedule="cosine"),
     ),
+    "muon": table_job(
+        nn.Sequential(nn.LoRA(nn.Dense(96)), nn.RMSNorm(), nn.Dense(40)),
+        "cross_entropy",
+        20,
+        64,
+        hl.optim.Muon(clip_norm=1, iterations=2),
+        accumulate=2,
+        average=0.9,
+    ),
     "norm": table_job(
         nn.Sequential(nn.Dense(100, "tanh"), nn.Residual(nn.LayerNorm(), nn.Dense(100, "silu")), nn.Dense(20000)),
         "cross_entropy",

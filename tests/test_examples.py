@@ -19,3 +19,10 @@ def test_the_sequence_classifier_learns_the_order_of_two_tokens(run):
 
 def test_the_decoder_only_model_completes_a_line_that_it_never_saw(run):
     assert run("decoder_only.py")["completion"] == "face>ecaf."
+
+
+def test_lora_adapts_a_network_and_leaves_its_weights_alone(run):
+    names = run("lora.py")
+    assert names["after"] < 0.5 * names["before"]
+    adapted = names["adapted"].parameters()
+    assert all((adapted[name] == values).all() for name, values in names["base"].parameters().items())

@@ -49,7 +49,7 @@ def one_skipped_update(engine):
 
     def record_all_but_the_last(step, tables):
         replay = record(step, tables)
-        return lambda steps: [replay(1) for _ in range(steps) if next(calls) < 60]
+        return lambda start, stop, steps: [replay(x, x + 1, steps) for x in range(start, stop) if next(calls) < 60]
 
     return mock.patch.object(Step, "record", record_all_but_the_last)
 

@@ -17,6 +17,7 @@ LAYERS = [
     nn.Dense(6, bias=False),
     nn.Sequential(nn.Dense(6), nn.Activation("gelu")),
     nn.LayerNorm(epsilon=0.01),
+    nn.RMSNorm(epsilon=0.01),
     nn.Residual(nn.LayerNorm(), nn.Dense(9, "relu"), nn.Residual(nn.Dense(9)), nn.Dense(6)),
 ]
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from hotloop import nn
-from hotloop.optim import SGD, Adam, AdamW
+from hotloop.optim import SGD, Adam, AdamW, Muon
 from tests.support import pytorch
-from tests.support.bounds import assert_close, bound
+from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.settings import Setting
 
 MODEL = nn.Sequential(nn.Dense(17, "tanh"), nn.Dense(3))
+GROUPS = {"0.weight": AdamW(0.003, betas=(0.5, 0.9), weight_decay=2.0), "*.bias": SGD(0.1, momentum=0.5, l2=1.0)}
 OPTIMIZERS = {
     "sgd": SGD(0.1),
     "momentum": SGD(0.05, momentum=0.9),
@@ -18,6 +19,7 @@ OPTIMIZERS = {
     "adam-settings": Adam(0.01, betas=(0.5, 0.9), epsilon=1e-2),
     "adam-without-momentum": Adam(0.01, betas=(0.0, 0.99)),
     "adamw": AdamW(0.01, weight_decay=0.5),
+    "groups": AdamW(0.01, weight_decay=0.5, clip_norm=0.5, schedule="cosine", groups=GROUPS),
     "l1": SGD(0.1, l1=0.01),
     "l2": Adam(0.01, l2=0.1),
     "always-clipped": SGD(0.1, clip_norm=0.1, l2=0.1),
@@ -33,7 +35,7 @@ OPTIMIZERS = {
 LOSSES = [nn.SquaredError(), nn.Huber(0.5), nn.BinaryCrossEntropy(), nn.CrossEntropy(), nn.CrossEntropy(0.2)]
 
 
-def assert_tracks_pytorch(setting, model, loss, optimizer, weighted=False):
+def assert_tracks_pytorch(setting, model, loss, optimizer, weighted=False, limit=None):
     generator = np.random.default_rng(0)
     X = generator.standard_normal((59, 9), np.float32)  # four batches, the last one short
     y = X[:, :3] + [1, 0.5, -1]
@@ -45,8 +47,9 @@ def assert_tracks_pytorch(setting, model, loss, optimizer, weighted=False):
     losses, expected = pytorch.train(trainer, X, y, 5, sample_weight)
     history = trainer.fit(X, y, epochs=5, sample_weight=sample_weight, shuffle=False)
     moved = {name: array - start[name] for name, array in trainer.parameters().items()}
-    assert_close([epoch.loss for epoch in history], losses, bound(setting, "model"))
-    assert_close(moved, {name: expected[name] - start[name] for name in start}, bound(setting, "model"))
+    limit = limit or bound(setting, "model")
+    assert_close([epoch.loss for epoch in history], losses, limit)
+    assert_close(moved, {name: expected[name] - start[name] for name in start}, limit)
 
 
 @pytest.fixture
@@ -83,3 +86,34 @@ def test_in_each_precision(setting):
     model = nn.Sequential(nn.Dense(65), nn.Residual(nn.LayerNorm(), nn.Dense(65, "silu")), nn.Dense(3))
     optimizer = AdamW(0.01, epsilon=0.01, weight_decay=0.1, clip_norm=0.5, schedule="cosine", warmup_steps=2)
     assert_tracks_pytorch(setting, model, nn.CrossEntropy(0.1), optimizer)
+
+
+def test_groups_in_each_precision(setting):
+    assert_tracks_pytorch(setting, MODEL, nn.SquaredError(), OPTIMIZERS["groups"])
+
+
+def test_lora_and_rms_norm(setting):
+    model = nn.Sequential(nn.LoRA(nn.Dense(70, "tanh"), 3, alpha=6), nn.RMSNorm(), nn.LoRA(nn.Dense(3), 2))
+    assert_tracks_pytorch(setting, model, nn.SquaredError(), AdamW(0.01, epsilon=0.01, weight_decay=0.5))
+
+
+MUON = Muon(0.01, epsilon=0.01, weight_decay=0.5, momentum=0.9, clip_norm=1.0, schedule="cosine", warmup_steps=2)
+
+
+def test_muon(setting):
+    """PyTorch orthogonalizes in bf16 whatever its weights are. One matrix is wide, and one is tall."""
+    assert_tracks_pytorch(setting, MODEL, nn.SquaredError(), MUON, limit=BOUNDS["bf16"]["model"])
+
+
+def test_muons_direction_is_its_polynomial_of_the_singular_values(exact_setting):
+    trainer = exact_setting.trainer(MODEL, optimizer=Muon(1.0, weight_decay=0, iterations=3))
+    X = np.random.default_rng(0).standard_normal((40, 9), np.float32)
+    gradients, start = trainer.gradients(X, X[:, :3])[1], trainer.parameters()
+    trainer.fit(X, X[:, :3])
+    for name in ("0.weight", "1.weight"):
+        left, values, right = np.linalg.svd(gradients[name].astype(float), full_matrices=False)
+        values /= np.linalg.norm(values)
+        for _ in range(3):
+            values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+        expected = 0.2 * np.sqrt(17) * (left * values) @ right
+        assert_close(start[name] - trainer.parameters()[name], expected, bound(exact_setting, "model"))

@@ -1,6 +1,8 @@
 """PyTorch in float64 as an outside oracle for layers, losses and training steps."""
 
 import math
+from fnmatch import fnmatch
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,6 +38,12 @@ def forward(layer, parameters, x, path=""):
         case nn.Dense():
             y = functional.linear(x, parameters[f"{path}weight"].T, parameters.get(f"{path}bias"))
             return ACTIVATIONS[layer.activation](y)
+        case nn.LoRA():
+            change = parameters[f"{path}down"] @ parameters[f"{path}up"] * ((layer.alpha or layer.rank) / layer.rank)
+            frozen = {name: x.detach() for name, x in parameters.items()}
+            return forward(layer.layer, frozen | {f"{path}weight": frozen[f"{path}weight"] + change}, x, path)
+        case nn.RMSNorm():
+            return functional.rms_norm(x, x.shape[1:], parameters[f"{path}gain"], layer.epsilon)
         case nn.Activation():
             return ACTIVATIONS[layer.activation](x)
         case nn.LayerNorm():
@@ -56,13 +64,16 @@ def row_losses(loss, outputs, y):
     return function(outputs, targets, reduction="none").mean(1)
 
 
-def _optimizer(settings, parameters):
-    matrices, vectors = ([x for x in parameters.values() if x.ndim == axes] for axes in (2, 1))
-    decay = getattr(settings, "weight_decay", 0.0)
-    groups = [{"params": matrices, "weight_decay": decay}, {"params": vectors, "weight_decay": 0.0}]
+def _optimizer(settings, parameter):
+    rate, decay = settings.learning_rate, getattr(settings, "weight_decay", 0.0) if parameter.ndim == 2 else 0.0
     if isinstance(settings, optim.SGD):
-        return torch.optim.SGD(groups, settings.learning_rate, settings.momentum, nesterov=settings.nesterov)
-    return torch.optim.AdamW(groups, settings.learning_rate, settings.betas, settings.epsilon)
+        return torch.optim.SGD([parameter], rate, settings.momentum, nesterov=settings.nesterov)
+    if isinstance(settings, optim.Muon) and parameter.ndim == 2:
+        scale = "match_rms_adamw"
+        return torch.optim.Muon(
+            [parameter], rate, decay, settings.momentum, ns_steps=settings.iterations, adjust_lr_fn=scale
+        )
+    return torch.optim.AdamW([parameter], rate, settings.betas, settings.epsilon, decay)
 
 
 def _rate_factor(settings, finished, total):
@@ -83,20 +94,26 @@ def train(trainer, X, y, epochs, sample_weight=None):
     settings, parameters = trainer.optimizer, tensors(trainer.parameters())
     batches = [slice(start, start + trainer.batch_size) for start in range(0, len(X), trainer.batch_size)]
     weights = torch.tensor(np.ones(len(X)) if sample_weight is None else sample_weight / sample_weight.mean())
-    optimizer = _optimizer(settings, parameters)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: _rate_factor(settings, k, epochs * len(batches)))
+    rules = {
+        x: next((own for pattern, own in settings.groups if fnmatch(name, pattern)), settings)
+        for name, x in parameters.items()
+    }
+    optimizers = [_optimizer(rule, x) for x, rule in rules.items()]
+    factor = partial(_rate_factor, settings, total=epochs * len(batches))
+    schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, factor) for optimizer in optimizers]
     losses = np.zeros(epochs)
     for epoch in range(epochs):
         for batch in batches:
             outputs = forward(trainer.model, parameters, torch.tensor(X[batch], dtype=torch.float64))
             rows = row_losses(trainer.loss, outputs, y[batch]) * weights[batch]
             losses[epoch] += rows.sum().item() / len(X)
-            optimizer.zero_grad()
+            for optimizer in optimizers:
+                optimizer.zero_grad()
             rows.mean().backward()
             if settings.clip_norm is not None:
                 torch.nn.utils.clip_grad_norm_(parameters.values(), settings.clip_norm)
-            matrices = (x for x in parameters.values() if x.ndim == 2)
-            sum(settings.l1 * x.abs().sum() + settings.l2 / 2 * x.square().sum() for x in matrices).backward()
-            optimizer.step()
-            schedule.step()
+            matrices = ((x, rule) for x, rule in rules.items() if x.ndim == 2 and x.grad is not None)
+            sum(rule.l1 * x.abs().sum() + rule.l2 / 2 * x.square().sum() for x, rule in matrices).backward()
+            for each in (*optimizers, *schedules):
+                each.step()
     return losses, {name: tensor.detach().numpy() for name, tensor in parameters.items()}

@@ -24,6 +24,14 @@ def dense(dropout=0.0, **options):
     return trainer, {"X": X, "y": y, "sample_weight": 1 + np.arange(101) % 3}
 
 
+def grouped(**options):
+    """As `dense`, with every option of the update."""
+    groups = {"2.bias": hl.optim.SGD(0.05, momentum=0.5)}
+    optimizer = hl.optim.Muon(0.01, schedule="cosine", clip_norm=1.0, groups=groups)
+    options = {"batch_size": 8, "seed": 0, "frozen": "0.bias", "accumulate": 3, "average": 0.8} | options
+    return hl.Trainer(small_network(), optimizer=optimizer, **options), dense()[1]
+
+
 def transformer(dropout=0.0, even=False, **options):
     """The same for 25 pairs of sequences. In batches of 8, the last has one pair, and leaves other ranks with none."""
     generator = np.random.default_rng(0)

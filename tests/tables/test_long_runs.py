@@ -78,10 +78,10 @@ def test_a_callbacks_own_state_is_in_the_checkpoint(tmp_path):
 def interrupt_in_epoch_eleven(monkeypatch):
     advance = Loop._advance
 
-    def interrupted(self, examples, step, replay, run, stop):
+    def interrupted(self, examples, step, replay, run, stop, steps):
         if len(run.history) == 10:
             signal.raise_signal(signal.SIGINT)
-        advance(self, examples, step, replay, run, min(stop, run.done + 2) if len(run.history) == 10 else stop)
+        advance(self, examples, step, replay, run, min(stop, run.done + 2) if len(run.history) == 10 else stop, steps)
 
     monkeypatch.setattr(Loop, "_advance", interrupted)
 

@@ -113,6 +113,17 @@ def _large_product_leads_a_region(placement: _Placement, value: Value) -> int | 
     return None
 
 
+def _assignment_joins_the_one_that_it_must_not_follow(placement: _Placement, value: Value) -> int | None:
+    """It reads a buffer that another assignment overwrites, and only that one's kernel still has the old numbers."""
+    if value.op != "assign":
+        return None
+    read = {name_of(x) for x in placement.graph.reads(value) if "name" in x.attributes}
+    for position in placement.allowed(value):
+        if any(x.op == "assign" and name_of(x) in read for x in placement.drafts[position].members):
+            return position
+    return None
+
+
 def _recomputed_value_goes_last(placement: _Placement, value: Value) -> int | None:
     """It is there to spare the newest kernel a read, so in any earlier one it would only be stored again."""
     if not value.attributes.get("recomputed"):
@@ -154,6 +165,7 @@ _RULES: list[Callable[[_Placement, Value], int | None]] = [
     _results_of_one_call_stay_together,
     _sum_goes_straight_to_its_buffer,
     _large_product_leads_a_region,
+    _assignment_joins_the_one_that_it_must_not_follow,
     _recomputed_value_goes_last,
     _counter_rides_along,
     _value_joins_its_data,

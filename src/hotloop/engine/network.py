@@ -8,6 +8,7 @@ import numpy as np
 
 from hotloop.backends.protocol import Array, Backend
 from hotloop.distributed import world
+from hotloop.engine.groups import trained_groups
 from hotloop.engine.parameters import ParameterStore
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows, ordered
@@ -15,6 +16,7 @@ from hotloop.nn import Layer, Scope, Sequences
 from hotloop.ops import Tensor
 from hotloop.ops.memory import buffer
 from hotloop.ops.tensor import row_index
+from hotloop.optim import Optimizer
 
 
 def token_rows(number: int, size: int) -> Rows:
@@ -36,9 +38,18 @@ class Network:
     """
     vocabularies: for each input of a sequence model, how many ids it can look up.
     output_side: the input that has a token for each row of the output, if one has.
+    groups: the parameters that are trained, in the order of the store's segments.
     """
 
-    def __init__(self, model: Layer, input_width: int | None, backend: Backend, seed: int) -> None:
+    def __init__(
+        self,
+        model: Layer,
+        input_width: int | None,
+        backend: Backend,
+        seed: int,
+        optimizer: Optimizer,
+        frozen: Sequence[str],
+    ) -> None:
         self.model, self.backend = model, backend
         scope, sample = Scope(training=True), sample_inputs(model, input_width)
         outputs = [_forward(model, Scope(training, parameters=scope.parameters), sample) for training in (True, False)]
@@ -47,7 +58,8 @@ class Network:
         lookups = [value.inputs for value in ordered(outputs) if value.op == "take"]
         self.vocabularies = [min((x.rows.size for x, at in lookups if at is each), default=2**31) for each in ids]
         self.output_side = next((number for number, each in enumerate(ids) if each.rows == outputs[0].rows), None)
-        self.store = ParameterStore(scope.parameters.values(), outputs, backend)
+        self.groups = trained_groups(scope.parameters, outputs[0], optimizer, frozen)
+        self.store = ParameterStore(scope.parameters, [group.names for group in self.groups], outputs, backend)
         self.store.initialize(seed)
         self.buffers: dict[str, Array] = self.store.buffers
         self._scalars: dict[str, float] = {}

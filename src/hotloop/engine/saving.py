@@ -16,6 +16,7 @@ from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
 
 _PARTS = {"model": (nn, nn.Layer), "loss": (nn, nn.Loss), "optimizer": (optim, optim.Optimizer)}
+_TRAINING = ("frozen", "accumulate", "average")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class SavedTrainer:
     batch_tokens: int | None
     seed: int
     weights: dict[str, NDArray[Any]]
+    training: dict[str, Any]  # the keywords `frozen`, `accumulate` and `average`
 
     def write(self, path: PathLike) -> None:
         header: dict[str, Any] = {
@@ -33,6 +35,7 @@ class SavedTrainer:
             "batch_size": min(self.batch_size, MAX_ROWS),
             "batch_tokens": self.batch_tokens,
             "seed": self.seed,
+            "training": self.training,
             "own_code": {},  # for each part that has no description, the name of the class or function in the way
         }
         for part, (package, _) in _PARTS.items():
@@ -56,12 +59,13 @@ class SavedTrainer:
         with interpreting(file.path):
             parts = {part: given[part] if part in given else read_part(header, part) for part in _PARTS}
             width, batch_size, seed = read_sizes(header)
+            training = {name: x for name, x in header.get("training", {}).items() if name in _TRAINING}
             if "model" not in given:
                 check_weights(parts["model"], width, weights)
         if "model" in given:  # a mismatch is then not the file's fault
             require_layer("model", given["model"])
             check_weights(given["model"], width, weights)
-        return cls(parts, width, batch_size, header.get("batch_tokens"), seed, weights)
+        return cls(parts, width, batch_size, header.get("batch_tokens"), seed, weights, training)
 
 
 def read_part(header: Mapping[str, Any], part: str) -> Any:

@@ -4,9 +4,9 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import wraps
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from hotloop.engine.early_parameters import EarlyParameters
 from hotloop.engine.feeds.examples import Examples, Given, TableExamples
 from hotloop.engine.feeds.sequence_examples import SequenceExamples
 from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
+from hotloop.engine.groups import as_patterns
 from hotloop.engine.inference.generation import Generator, Search
 from hotloop.engine.inference.mean_loss import MeanLoss
 from hotloop.engine.inference.prediction import Runner, TablePredictor, run_once
@@ -33,6 +34,7 @@ from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch
+from hotloop.engine.training.update import SPARE, Cadence, Update
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
 from hotloop.nn.losses import as_loss
@@ -65,6 +67,11 @@ class Trainer:
     optimizer: `hl.optim.Adam()` by default.
     batch_size: rows, or sequences, in a batch.
     batch_tokens: packs each batch with about this many tokens of the longer input, in place of `batch_size`.
+    accumulate: adds up the gradients of so many batches for each update, which is then that of one batch of them all.
+    frozen: patterns of the names of parameters that are not trained, such as "encoder" or "*.bias". These, and those
+        that get no gradient, never change, and take no memory for a gradient or the optimizer's state.
+    average: keeps a moving average of the weights with this decay for each update, such as 0.999. The average is then
+        what predicts, is saved, and comes from `parameters()`.
     seed: decides the initial weights, the shuffles and the dropout masks. None draws one.
     device: "cpu", "cuda" or "auto".
     precision: "bf16", "fp32", "fp32-strict" or "auto".
@@ -84,6 +91,9 @@ class Trainer:
         *,
         batch_size: int = 256,
         batch_tokens: int | None = None,
+        accumulate: int = 1,
+        frozen: str | Iterable[str] = (),
+        average: float | None = None,
         seed: int | None = None,
         device: str = "auto",
         precision: str = "auto",
@@ -106,7 +116,8 @@ class Trainer:
         self.seed = world().new_seed() if seed is None else int(seed)
         self._seed_is_drawn = seed is None
         self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
-        self._optimizer = optimizer or Adam()
+        self._optimizer = self._first_optimizer = optimizer or Adam()
+        self._cadence, self._frozen = Cadence(accumulate, average), as_patterns(frozen)
         self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
         self.device, self.precision = self._backend.device, self._backend.precision
         self.input_width: int | None = None
@@ -123,18 +134,21 @@ class Trainer:
     @property
     def optimizer(self) -> Optimizer:
         """The optimizer, with the learning rate that holds now."""
-        return self._optimizer if self._loop is None else self._loop.optimizer
+        return self._optimizer if self._loop is None else self._loop.update.optimizer
 
     @property
     def learning_rate(self) -> float:
-        """The optimizer's peak rate. A new value, set between fits or from `on_epoch`, holds from the next step."""
+        """The optimizer's peak rate. A new value, set between fits or from `on_epoch`, holds from the next step.
+
+        The rates of its groups change in proportion.
+        """
         return self.optimizer.learning_rate
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        self._optimizer = replace(self._optimizer, learning_rate=rate)
+        self._optimizer = self._first_optimizer.at_rate(rate)
         if self._loop is not None:
-            self._loop.optimizer = self._optimizer
+            self._loop.update.optimizer = self._optimizer
 
     @_on_own_device
     def build(self, input_width: int | None = None) -> "Trainer":
@@ -146,7 +160,7 @@ class Trainer:
             require_integer("input_width", input_width)
             input_width = int(input_width)
         if self._network is None:
-            network = Network(self.model, input_width, self._backend, self.seed)
+            network = Network(self.model, input_width, self._backend, self.seed, self._optimizer, self._frozen)
             self._early_parameters.hand_over(network)
             self._network, self.input_width = network, input_width
         elif input_width != self.input_width:
@@ -162,6 +176,8 @@ class Trainer:
         epochs: int | None = None,
         *,
         sample_weight: Any = None,
+        validation: tuple[Any, ...] | None = None,
+        patience: int | None = None,
         shuffle: bool = True,
         verbose: bool = False,
         on_epoch: Callable[[Epoch], object] | None = None,
@@ -177,10 +193,13 @@ class Trainer:
             token needs a sequence of those for each of its sequences.
         epochs: the length of the run. By default 1, or with `resume`, the length that was planned.
         sample_weight: a weight of at least 0 for each row or sequence. The loss is the weighted mean.
+        validation: held-out `(X, y)` or `(X, y, sample_weight)`. Each epoch gets their `validation_loss`, and the run
+            ends with the weights of the epoch where that was lowest.
+        patience: with `validation`, stops after so many epochs in a row with no new lowest loss.
         shuffle: False meets the examples in their own order in every epoch.
         verbose: shows a line for each epoch on standard error.
         on_epoch: gets each epoch's record, and ends the training by returning True. If it has the methods
-            `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too.
+            `state_dict()` and `load_state_dict(state)`, a checkpoint holds its state too. It may call `predict`.
         checkpoint: a file in which the run is saved as it goes, when it stops, and on Ctrl-C, SIGTERM or SIGHUP.
         resume: goes on with the run in `checkpoint`. The result includes its earlier epochs.
         max_seconds: stops about so long after this call began, within an epoch if need be.
@@ -189,6 +208,9 @@ class Trainer:
         fitting = Fitting(epochs, bool(shuffle), bool(verbose), on_epoch, checkpoint, resume, max_seconds, target_loss)
         seed = run_seed(None, checkpoint, resume) if resume and self._seed_is_drawn else self.seed
         loop, examples = self._training(X, y, sample_weight)
+        if validation is not None or patience is not None:
+            held_out = self._validation(validation)
+            fitting.validate(self, partial(self._loss_of, held_out), held_out, patience)
         if seed != self.seed:
             self.seed = seed
             loop.network.reseed(seed)
@@ -198,7 +220,7 @@ class Trainer:
     def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
 
-        X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes.
+        X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes. Frozen ones get zeros.
         """
         loop, examples = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
@@ -208,7 +230,10 @@ class Trainer:
         step = loop.prepare(examples, epochs=1)
         step.run_gradient(examples.tables)
         loss = step.take_loss() / examples.targets
-        gradients = self._built().store.read("gradient")
+        store = self._built().store
+        summed_over = examples.targets if self._cadence.accumulate > 1 else 1
+        gradients = {name: np.zeros(x.shape, np.float32) for name, x in store.parameters.items()}
+        gradients |= {name: x / np.float32(summed_over) for name, x in store.read("gradient").items()}
         step.clear()
         return loss, gradients
 
@@ -219,9 +244,7 @@ class Trainer:
         X, y, sample_weight: as for `fit`.
         """
         with self._turn:
-            network, examples = self._examples(X, y, sample_weight)
-            self._mean_loss = self._mean_loss or MeanLoss(network, self.loss)
-            return self._mean_loss(examples)
+            return self._loss_of(self._examples(X, y, sample_weight))
 
     @_on_own_device
     def predict(self, X: Any, *, out: Any = None) -> Any:
@@ -306,13 +329,15 @@ class Trainer:
             raise InputError(f"set_parameters takes a dict of arrays by name, got {type(parameters).__name__}.")
         if self._network is None:
             self._early_parameters.update(parameters)
-        else:
-            self._network.store.write(parameters)
+            return
+        self._network.store.write(parameters)
+        if SPARE in self._network.store.families:  # training goes on from these too
+            self._network.store.write(parameters, SPARE)
 
     def describe(self) -> str:
         """The kernels of the latest training step and the latest prediction, with their shapes and buffers."""
         step = self._loop and self._loop.step
-        programs = {"training step": [step.gradient, step.update]} if step else {}
+        programs = {"training step": step.programs} if step else {}
         if self._last_predictor and self._last_predictor.last_program:
             programs["prediction"] = [self._last_predictor.last_program]
         lines = [self._streaming] if self._streaming else []
@@ -343,14 +368,15 @@ class Trainer:
             loop, examples = self._training(X, y, None)
             step = loop.prepare(examples, epochs=1)
             with restored(self._built()):
-                measured += [*step.gradient.timings(examples.tables), *step.update.timings(examples.tables)]
+                measured += [timing for program in step.programs for timing in program.timings(examples.tables)]
         return against_floors(self._backend, measured)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
         parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
-        saved = SavedTrainer(parts, self.input_width, self.batch_size, self.batch_tokens, self.seed, self.parameters())
-        saved.write(path)
+        sizes = self.input_width, self.batch_size, self.batch_tokens
+        training = asdict(self._cadence) | {"frozen": self._frozen}
+        SavedTrainer(parts, *sizes, self.seed, self.parameters(), training).write(path)
 
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
@@ -359,9 +385,8 @@ class Trainer:
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Trainer":
         saved = SavedTrainer.read(file, given)
-        trainer = cls(
-            **saved.parts, batch_size=saved.batch_size, batch_tokens=saved.batch_tokens, seed=saved.seed, **placement
-        )
+        batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
+        trainer = cls(**saved.parts, **batches, **saved.training, seed=saved.seed, **placement)
         trainer.set_parameters(saved.weights)
         return trainer.build(saved.input_width)
 
@@ -381,23 +406,34 @@ class Trainer:
             raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
         return network, inputs
 
-    def _examples(
-        self, X: Any, y: Any, sample_weight: Any, group: ProcessGroup = SINGLE_PROCESS
-    ) -> tuple[Network, Examples]:
+    def _examples(self, X: Any, y: Any, sample_weight: Any, group: ProcessGroup = SINGLE_PROCESS) -> Examples:
         network, inputs = self._inputs(X)
         given = Given(inputs, y, sample_weight)
         if self.input_width is None:
-            return network, SequenceExamples(network, self.loss, self.batch_size, self.batch_tokens, given, group)
-        return network, TableExamples(network, self.loss, self.batch_size, given, group)
+            return SequenceExamples(network, self.loss, self.batch_size, self.batch_tokens, given, group)
+        return TableExamples(network, self.loss, self.batch_size, given, group)
+
+    def _loss_of(self, examples: Examples) -> float:
+        self._mean_loss = self._mean_loss or MeanLoss(self._built(), self.loss)
+        return self._mean_loss(examples)
+
+    def _validation(self, data: Any) -> Examples:
+        if not isinstance(data, tuple | list) or len(data) not in (2, 3):
+            raise InputError("validation must be (X, y) or (X, y, sample_weight), and patience needs it.")
+        try:
+            return self._examples(data[0], data[1], data[2] if len(data) == 3 else None)
+        except InputError as error:
+            raise InputError(f"In validation: {error}") from None
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
         X = X if holds_sequences(X) else as_array(X, "X")
-        examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())[1]
+        examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())
         self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
         return self._own_loop(), examples
 
     def _own_loop(self) -> Loop:
-        self._loop = self._loop or Loop(self._built(), self.loss, self._optimizer)
+        network = self._built()
+        self._loop = self._loop or Loop(network, self.loss, Update(network, self._optimizer, self._cadence))
         return self._loop
 
     def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:

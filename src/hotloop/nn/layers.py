@@ -1,7 +1,7 @@
 """The layers of dense networks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from hotloop import ops
@@ -52,6 +52,33 @@ class Dense(Layer):
 
 
 @dataclass(frozen=True)
+class LoRA(Layer):
+    """A frozen `Dense` layer whose weight gains `down @ up * alpha / rank`, which is all that is trained.
+
+    The dense layer's parameters keep their names, so a trained model's can be set. `down` is (inputs, rank), and `up`
+    is (rank, width) and starts at zero. `alpha` is the rank by default.
+    """
+
+    layer: Dense
+    rank: int = 8
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layer, Dense):
+            raise InputError(f"LoRA takes an hl.nn.Dense, got {self.layer!r}.")
+        require_integer("rank", self.rank)
+        if self.alpha is not None:
+            require_number("alpha", self.alpha, positive=True)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        fixed = replace(self.layer, activation="identity").forward(scope.frozen(), x)
+        down = scope.parameter("down", (x.width, self.rank), uniform(x.width**-0.5))
+        up = scope.parameter("up", (self.rank, self.layer.width), 0.0)
+        change = (x @ down * ((self.alpha or self.rank) / self.rank)) @ up
+        return _activated(self.layer.activation, fixed + change)
+
+
+@dataclass(frozen=True)
 class Activation(Layer):
     """An activation on its own: any that `Dense` takes."""
 
@@ -90,6 +117,19 @@ class LayerNorm(Layer):
         centred = x - ops.row_mean(x)
         normalized = centred * ops.rsqrt(ops.row_mean(centred * centred) + self.epsilon)
         return normalized * scope.parameter("gain", (x.width,), 1.0) + scope.parameter("bias", (x.width,), 0.0)
+
+
+@dataclass(frozen=True)
+class RMSNorm(Layer):
+    """`x / sqrt(mean(x²) + epsilon) * gain`, with the mean of each row."""
+
+    epsilon: float = 1e-6
+
+    def __post_init__(self) -> None:
+        require_number("epsilon", self.epsilon, positive=True)
+
+    def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        return x * ops.rsqrt(ops.row_mean(x * x) + self.epsilon) * scope.parameter("gain", (x.width,), 1.0)
 
 
 @dataclass(frozen=True, init=False)

@@ -42,6 +42,7 @@ class Parameter:
     shape: tuple[int, ...]
     initial: Initializer | ArrayLike
     tensor: Tensor
+    frozen: bool = False
 
     @property
     def draws_independently(self) -> bool:
@@ -79,7 +80,7 @@ def require_layer(name: str, layer: object) -> None:
 
 
 def step_counter() -> Tensor:
-    """The number of optimizer steps finished so far."""
+    """The number of batches finished so far."""
     return buffer("step", dtype=DType.INT)
 
 
@@ -91,6 +92,7 @@ class Scope:
     path: str = ""
     parameters: dict[str, Parameter] = field(default_factory=dict)
     _random_sites: list[str] = field(default_factory=list)
+    _frozen: bool = False
 
     def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
         """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
@@ -107,6 +109,10 @@ class Scope:
         """The scope of the layer that is applied under `name`."""
         return replace(self, path=f"{self.path}{name}.")
 
+    def frozen(self) -> "Scope":
+        """The same place in the model, where the parameters that are made are never trained."""
+        return replace(self, _frozen=True)
+
     def parameter(self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike) -> Tensor:
         """A trained matrix, or a vector as a matrix of one row. Penalties and weight decay apply to matrices only.
 
@@ -120,7 +126,7 @@ class Scope:
         shape = tuple(map(int, shape))
         if name not in self.parameters:
             tensor = buffer(f"parameter/{name}", Rows(shape[0] if len(shape) == 2 else 1), shape[-1])
-            self.parameters[name] = Parameter(name, shape, initial, tensor)
+            self.parameters[name] = Parameter(name, shape, initial, tensor, self._frozen)
         known = self.parameters[name]
         if known.shape != shape:
             raise InputError(f"Parameter {name} is used with two shapes, {known.shape} and {shape}.")

@@ -1,16 +1,17 @@
-"""Update rules, as ops over the flat parameter buffer, so that each becomes one kernel."""
+"""Update rules, as ops. One that works element by element becomes one kernel for all of its parameters."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 from hotloop import ops
 from hotloop.errors import InputError, require_choice, require_integer, require_number
 from hotloop.ops import Tensor
 from hotloop.ops.pointwise import sign
-from hotloop.ops.reductions import column_sum
 from hotloop.optim.schedules import SCHEDULES, rate_factor
+
+_OF_THE_WHOLE_RUN = ("schedule", "warmup_steps", "total_steps", "clip_norm")  # a group takes these from its optimizer
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Optimizer:
     total_steps: by default, the trainer's step count at the end of the current `fit`.
     l1, l2: add `l1 |w| + l2 w² / 2` for each element of each weight matrix. The reported loss leaves them out.
     clip_norm: scales the gradient down whenever its norm over all parameters is above this.
+    groups: a dict from a pattern of names, such as "encoder" or "*.bias", to the optimizer for those parameters. The
+        first pattern that matches counts. A group has its own rule, rate and penalties, and shares the other settings.
+
+    A rule of your own is a frozen dataclass that derives from this one, and defines `slots` and `direction`.
     """
 
     learning_rate: float = 1e-3
@@ -33,8 +38,10 @@ class Optimizer:
     l1: float = 0.0
     l2: float = 0.0
     clip_norm: float | None = None
+    groups: Any = ()  # held as pairs, so that it cannot change
 
     slots: ClassVar[tuple[str, ...]] = ()  # the state kept for each parameter, which starts at zero
+    whole_matrices: ClassVar[bool] = False  # whether `direction` gets one parameter at a time, either way round
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "l1", "l2"):
@@ -45,10 +52,26 @@ class Optimizer:
             require_integer("total_steps", self.total_steps)
         if self.clip_norm is not None:
             require_number("clip_norm", self.clip_norm, positive=True)
+        object.__setattr__(self, "groups", _checked_groups(self.groups))
 
     def direction(self, gradient: Tensor, state: list[Tensor], step: Tensor) -> tuple[Tensor, list[Tensor]]:
         """What to subtract from the parameters for each unit of rate, and the next state. `step` counts from 1."""
         raise NotImplementedError
+
+    def of_group(self, number: int) -> "Optimizer":
+        """A group's optimizer, with the settings that it shares."""
+        return replace(self.groups[number][1], **{name: getattr(self, name) for name in _OF_THE_WHOLE_RUN})
+
+    def for_others_than_weights(self) -> "Optimizer":
+        """The rule for vectors and lookup tables."""
+        return self
+
+    def at_rate(self, rate: float) -> Self:
+        """With this peak rate, and with the groups' rates changed in proportion."""
+        changed = replace(self, learning_rate=rate)
+        factor = rate / self.learning_rate if self.learning_rate else 1.0
+        groups = [(pattern, x.at_rate(x.learning_rate * factor)) for pattern, x in self.groups]
+        return replace(changed, groups=groups)
 
     def settings(self, planned_steps: int) -> dict[str, float]:
         """The numbers that a step reads from the device, so that changing one needs no new program."""
@@ -70,10 +93,7 @@ class Optimizer:
         penalized: Tensor,
         settings: Mapping[str, Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
-        """The next parameters and state. `penalized` is 1 in the rows that hold weight matrices and 0 elsewhere."""
-        if self.clip_norm is not None:
-            norm = ops.sqrt(column_sum(ops.row_sum(gradient * gradient)))
-            gradient = gradient * ops.minimum(settings["clip_norm"] / (norm + 1e-6), 1)
+        """The next parameters and state, from a clipped gradient. `penalized` is 1 in the rows of matrices, else 0."""
         if self.l1:
             gradient = gradient + sign(parameters) * (settings["l1"] * penalized)
         if self.l2:
@@ -83,6 +103,20 @@ class Optimizer:
             direction = direction + parameters * (settings["weight_decay"] * penalized)
         factor = rate_factor(self.schedule, step, settings["warmup_steps"], settings["total_steps"])
         return parameters - direction * (settings["learning_rate"] * factor), state
+
+
+def _checked_groups(given: Any) -> tuple[tuple[str, Optimizer], ...]:
+    try:
+        groups = tuple(dict(given).items())
+    except (TypeError, ValueError):
+        groups = ((None, None),)
+    for pattern, optimizer in groups:
+        if not isinstance(pattern, str) or not isinstance(optimizer, Optimizer):
+            raise InputError(f'groups must be a dict such as {{"encoder": hl.optim.Adam(1e-4)}}, got {given!r}.')
+        for name in (*_OF_THE_WHOLE_RUN, "groups"):
+            if getattr(optimizer, name) != getattr(Optimizer, name):
+                raise InputError(f"The group {pattern!r} sets {name}, which only the outer optimizer may.")
+    return groups
 
 
 @dataclass(frozen=True)

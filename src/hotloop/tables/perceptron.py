@@ -13,7 +13,7 @@ from hotloop.backends import expect_device
 from hotloop.data import arrays
 from hotloop.engine.saving import check_weights
 from hotloop.engine.trainer import Trainer
-from hotloop.engine.training.best_epoch import BestEpoch
+from hotloop.engine.training.best_epoch import BestEpoch, unchanged_by_failure
 from hotloop.engine.training.checkpoint import open_checkpoint, planned_epochs, run_seed
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
@@ -59,7 +59,7 @@ def is_legacy_run(checkpoint: PathLike | None) -> bool:
 
 
 class Perceptron(Settings):
-    """`_fitted` is the model, and is replaced only by a fit that succeeds. `_running` is a copy of it on a device."""
+    """`_fitted` is the model, and outlasts a fit that fails. `_running` is a copy of it on a device."""
 
     _kind: ClassVar[str]
     _target_type: ClassVar[type[Target]]
@@ -81,6 +81,7 @@ class Perceptron(Settings):
     ) -> Self:
         """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation.
 
+        on_epoch: as for `Trainer.fit`. While it runs, this estimator predicts with that epoch's weights.
         on_prepared: is shown the rows as the network gets them, before training. Their fields may change in a release.
 
         The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
@@ -233,24 +234,34 @@ class Perceptron(Settings):
         seed = earlier.seed if earlier else seed
         trainer = self._trainer_to_fit(recipe, seed, earlier)
         watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
-        best = _BestEpochOfTable(trainer, watch, on_epoch, patience=recipe.patience, tolerance=self.tol)
+        losses: list[float] = []
+
+        def adopt(history: History) -> None:
+            weights = trainer.parameters()
+            fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
+            if earlier:
+                fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
+            self.fitted_ = fitted
+            self._running = Predictor(fitted, placement_of(self), trainer)
+
+        def show_to_callback(epoch: Epoch) -> None:
+            losses.append(epoch.loss)
+            adopt(History(losses.copy(), best.validation_losses[-len(losses) :], len(losses)))
+
+        stopping: dict[str, Any] = {"patience": recipe.patience, "tolerance": self.tol}
+        best = _BestEpochOfTable(trainer, watch, on_epoch, before_callback=show_to_callback, **stopping)
         best.legacy = rows.preparation.legacy
         options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": best, **run}
         X, y, sample_weight = rows.training
-        epochs = trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options)
-        best.finish(epochs)
-        history = History([epoch.loss for epoch in epochs], best.validation_losses, best.kept_epoch or len(epochs))
-        weights = trainer.parameters()
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
+        with unchanged_by_failure(self):
+            epochs = best.finish(trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options))
+            history = History([epoch.loss for epoch in epochs], best.validation_losses, best.kept_epoch or len(epochs))
+            adopt(history)
+            if not all(np.isfinite(array).all() for array in self.fitted_.weights.values()):
+                raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
         if self.verbose and watch:
             loss = history.validation_losses[history.kept_epoch - 1]
             report(f"kept epoch {history.kept_epoch}, with a validation loss of {loss:.4f}")
-        fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
-        if earlier:
-            fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
-        self.fitted_ = fitted
-        self._running = Predictor(fitted, placement_of(self), trainer)
         return self
 
     def _table(self, X: Any) -> Table:

@@ -11,6 +11,7 @@ from hotloop import nn
 from hotloop.backends import choose_backend
 from hotloop.engine.saving import check_weights, read_part
 from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.errors import InputError, require_integer
@@ -95,7 +96,7 @@ class Translator:
 
         sources, targets: a line of text for each side of each pair. A pair with an empty or too long side is skipped.
         validation: held-out `(sources, targets)`. The weights of the epoch with the lowest loss on them are kept.
-        on_epoch, checkpoint, max_seconds, target_loss: as for `Trainer.fit`.
+        on_epoch, checkpoint, max_seconds, target_loss: as for `Trainer.fit`. `on_epoch` may call `translate`.
         resume: goes on with the run in `checkpoint`. Give the same settings and pairs as the first time.
         """
         settings = self._settings
@@ -133,19 +134,17 @@ class Translator:
         self._say(f"{corpus.pairs:,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-        course = train(
-            trainer,
-            corpus,
-            validation_corpus,
-            recipe.epochs,
-            on_epoch=on_epoch,
-            verbose=self._verbose,
-            in_format_1=in_format_1,
-            **run,
-        )
         counts = {"pairs": corpus.pairs, "skipped_empty": corpus.empty, "skipped_long": corpus.too_long}
-        self.summary_: dict[str, Any] = {**counts, "settings": chosen, **course}
-        self._fitted = Fitted(trainer, subwords, spacing, corpus.slack, limit, corpus.longest_source)
+
+        def adopt(course: Mapping[str, Any]) -> None:
+            self.summary_ = {**counts, "settings": chosen, **course}
+            self._fitted = Fitted(trainer, subwords, spacing, corpus.slack, limit, corpus.longest_source)
+
+        options: dict[str, Any] = {"on_epoch": on_epoch, "verbose": self._verbose, "in_format_1": in_format_1, **run}
+        with unchanged_by_failure(self):
+            if on_epoch is not None:
+                adopt({})
+            adopt(train(trainer, corpus, validation_corpus, recipe.epochs, **options))
         return self
 
     def translate(

@@ -16,7 +16,7 @@ from hotloop.errors import DivergedError, FileError, InputError
 from hotloop.storage.model_file import read_model, write_model
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_network
-from tests.support.runs import ROOT, dense, outcome, python, transformer
+from tests.support.runs import ROOT, dense, grouped, outcome, python, transformer
 
 AT_ONCE = 1e-9  # seconds: a limit that has passed by the first look
 
@@ -45,6 +45,7 @@ RUNS = {
     "table": (dense, {"dropout": 0.2}),
     "streamed": (dense, {"dropout": 0.2, "memory_budget": 2000}),
     "sequences": (transformer, {"dropout": 0.2, "batch_tokens": 32}),
+    "grouped": (grouped, {}),
 }
 
 
@@ -233,7 +234,7 @@ def test_nan_leaves_the_last_good_checkpoint(batch_size, path):
     saved = read_model(path)
     assert len(saved.header["run"]["history"]) == 2
     assert all(np.isfinite(array).all() for array in saved.tensors.values())
-    assert not any(buffers[slot].any() for slot in trainer.optimizer.slots)
+    assert not any(buffers[slot].any() for slot in trainer._loop.update.slots)
 
 
 def test_a_checkpoint_of_another_run_is_refused_and_kept(path):
@@ -253,6 +254,8 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(path):
         (like(model=small_network(dropout=0.1)), {}, "another model"),
         (like(loss="huber"), {}, "another loss"),
         (like(optimizer=hl.optim.SGD()), {}, "another optimizer"),
+        (like(frozen="0"), {}, "other groups or frozen parameters"),
+        (like(accumulate=2, average=0.9), {}, "another setting of accumulate and another setting of average"),
         (like(batch_size=8, seed=1), {}, "another batch size and another seed"),
     ]:
         with pytest.raises(InputError, match=f"checkpoint of a run with {words}, so"):

@@ -10,13 +10,15 @@ from hotloop.engine.training import loop
 from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical
-from tests.support.runs import dense, outcome, python, transformer
+from tests.support.runs import dense, grouped, outcome, python, transformer
 
 RUNS = {
     "dense": (dense, {}, {}),
     "streamed": (dense, {"memory_budget": 2000}, {}),
     "streamed in order": (dense, {"memory_budget": 2000}, {"shuffle": False}),
     "fewer rows than ranks": (dense, {"batch_size": 2}, {"epochs": 1, "max_seconds": 1e-9}),
+    "grouped": (grouped, {}, {}),
+    "grouped and streamed": (grouped, {"memory_budget": 1000}, {}),
     "transformer": (transformer, {}, {}),
     "transformer by tokens": (transformer, {"batch_tokens": 48}, {}),
     "transformer on arrays": (transformer, {"even": True}, {}),
@@ -32,7 +34,7 @@ rank = world().rank
 loop._MOST_STEPS_PER_LOOK["cpu"] = 3
 for name in RUNS:
     np.savez(f"{name} {rank}", **fit(name))
-for name in ("dense", "streamed", "transformer by tokens"):
+for name in ("dense", "streamed", "grouped", "transformer by tokens"):
     fit(name, checkpoint=name, resume=True, on_epoch=lambda epoch: rank == 1)
     fit(name, checkpoint=name, resume=True, max_seconds=1e-9 if rank == 1 else None)
 
@@ -78,7 +80,7 @@ def assert_same_within_rounding(actual, expected):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
     monkeypatch.setitem(loop._MOST_STEPS_PER_LOOK, "cpu", 3)
-    resumed = ("dense", "streamed", "transformer by tokens")
+    resumed = ("dense", "streamed", "grouped", "transformer by tokens")
     for name in resumed:
         fit(name, checkpoint=tmp_path / name, max_seconds=1e-9)
     result = python("-c", EACH_RANK, ranks=ranks, cwd=tmp_path)

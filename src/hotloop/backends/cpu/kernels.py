@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hotloop.compiler.memory_plan import Usage, overwritable
 from hotloop.compiler.regions import PinnedGraph, Region, sums_rows
 from hotloop.ir import ONE, DType, Value
+from hotloop.ops.memory import name_of
 from hotloop.ops.registry import OPS, Kind, kind_of, settings_of
 
 Arrays: TypeAlias = Mapping[Value, NDArray[Any]]
@@ -84,6 +85,11 @@ class BlockKernel(Kernel):
             dying = [x for x in dict.fromkeys(value.inputs) if last_reader[x] is value and x not in kept]
             self._steps.append((value, _meaning(value), operands, TYPES[value.dtype], dying))
         self._inputs = [(x, x.rows == region.rows and x.rows != ONE) for x in region.inputs]
+        # Buffers that one store copies and another overwrites.
+        written = set(map(name_of, region.stores))
+        self._overwritten = [
+            x for store in region.stores for x in store.inputs if x.op == "buffer" and name_of(x) in written
+        ]
         # (destination, source, condition, whether it gathers all blocks, whether the first block adds too)
         self._writes: list[tuple[Value, Value, Value | None, bool, bool]] = []
         for value in region.outputs:
@@ -103,6 +109,7 @@ class BlockKernel(Kernel):
         for start in range(0, rows.size, self._block):
             part = slice(start, start + self._block)
             block = {x: arrays[x][part] if by_row else arrays[x] for x, by_row in self._inputs}
+            block |= {x: block[x].copy() for x in self._overwritten}
             for value, meaning, operands, dtype, dying in self._steps:
                 block[value] = np.asarray(meaning(*[arrays[x] if whole else block[x] for x, whole in operands]), dtype)
                 for x in dying:

@@ -68,7 +68,7 @@ class Hotloop(Engine):
     def updates(self) -> int:
         """The loop reads it from the device whenever a fit ends. A new trainer has no loop yet."""
         loop = self.trainer._loop
-        return 0 if loop is None else loop.steps
+        return 0 if loop is None else loop.updates
 
     def train(self, rows: NDArray[np.int32]) -> list[float]:
         return [self.trainer.fit(*self._batch(line), _DECLARED_STEPS, on_epoch=lambda _: True)[0].loss for line in rows]

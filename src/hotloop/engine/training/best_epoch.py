@@ -2,8 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -11,8 +13,11 @@ from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import InputError
 
-if TYPE_CHECKING:
-    from hotloop.engine.trainer import Trainer
+
+class HasWeights(Protocol):
+    def parameters(self) -> dict[str, NDArray[Any]]: ...
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None: ...
 
 
 class BestEpoch:
@@ -21,11 +26,12 @@ class BestEpoch:
     validation_loss: of the trainer's current weights. With None it watches the training loss, and keeps no weights.
     patience, tolerance: it stops once more than `patience` epochs in a row have not beaten the best by `tolerance`.
     fingerprint: of the validation data, so that a run cannot be resumed with other data.
+    before_callback: lets the trainer's owner show the current weights to the callback.
     """
 
     def __init__(
         self,
-        trainer: "Trainer",
+        trainer: HasWeights,
         validation_loss: Callable[[], float] | None,
         callback: Any,
         *,
@@ -33,11 +39,12 @@ class BestEpoch:
         tolerance: float = 0.0,
         fingerprint: object = None,
         verbose: bool = False,
+        before_callback: Callable[[Epoch], None] = lambda epoch: None,
     ) -> None:
         require_callback(callback)
         self._trainer = trainer
         self._validation_loss = validation_loss
-        self._callback = callback
+        self._callback, self._before_callback = callback, before_callback
         self._patience, self._tolerance = patience, tolerance
         self._fingerprint = fingerprint
         self._verbose = verbose
@@ -49,15 +56,22 @@ class BestEpoch:
 
     def __call__(self, epoch: Epoch) -> bool:
         self._observe(epoch)
-        paused = self._callback is not None and self._callback(epoch)
+        paused = False
+        if self._callback is not None:
+            self._before_callback(epoch)
+            paused = self._callback(self._validated(epoch))
         return bool(paused) or self._stale_epochs > self._patience
 
-    def finish(self, epochs: list[Epoch]) -> None:
-        """Gives the trainer the best weights. A last epoch that a time limit cut short competes too."""
+    def finish(self, epochs: list[Epoch]) -> list[Epoch]:
+        """Gives the trainer the best weights, and the epochs their validation losses.
+
+        A last epoch that a time limit cut short competes too.
+        """
         if self._validation_loss and len(self.validation_losses) < len(epochs):
             self._observe(epochs[-1])
         if self._weights:
             self._trainer.set_parameters(self._weights)
+        return list(map(self._validated, epochs))
 
     def state_dict(self) -> dict[str, Any]:
         has_state = hasattr(self._callback, "state_dict")
@@ -85,6 +99,11 @@ class BestEpoch:
         callback_ended = restorable and self._callback.load_state_dict(state["callback"])
         return bool(callback_ended) or self._stale_epochs > self._patience
 
+    def _validated(self, epoch: Epoch) -> Epoch:
+        return (
+            replace(epoch, validation_loss=self.validation_losses[epoch.epoch - 1]) if self._validation_loss else epoch
+        )
+
     def _observe(self, epoch: Epoch) -> None:
         loss = epoch.loss
         if self._validation_loss:
@@ -96,6 +115,18 @@ class BestEpoch:
                 report(f"  validation loss {loss:.4f}" + (", the best so far" if loss < self._best_loss else ""))
         self._stale_epochs = 0 if loss < self._best_loss - self._tolerance else self._stale_epochs + 1
         self._best_loss = min(self._best_loss, loss)
+
+
+@contextmanager
+def unchanged_by_failure(model: object) -> Iterator[None]:
+    """A model shows its callback the weights of a fit in progress. If the fit fails, it is again what it was before."""
+    before = dict(vars(model))
+    try:
+        yield
+    except BaseException:
+        vars(model).clear()
+        vars(model).update(before)
+        raise
 
 
 def _from_first_translator(state: Mapping[str, Any]) -> dict[str, Any]:

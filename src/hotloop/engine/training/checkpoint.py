@@ -9,7 +9,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch, Run
+from hotloop.engine.training.update import Cadence
 from hotloop.errors import DivergedError, FileError, InputError, require_integer, require_number
 from hotloop.nn.description import NotBuiltInError, describe, rebuild
 from hotloop.storage.atomic import PathLike, require_writable
@@ -32,6 +33,10 @@ _ITEMS = {
     "parameters": "another model",
     "loss": "another loss",
     "optimizer": "another optimizer",
+    "groups": "other groups or frozen parameters",
+    "accumulate": "another setting of accumulate",
+    "average": "another setting of average",
+    "validates": "another choice of validation",
     "batch": "another batch size",
     "seed": "another seed",
     "shuffle": "another setting of shuffle",
@@ -68,12 +73,15 @@ def open_checkpoint(path: PathLike | None) -> ModelFile:
 
 def identity_of(loop: Loop, examples: Examples, batch: object, seed: int, shuffle: bool) -> dict[str, Any]:
     """What two processes must have in common to work on one run, as JSON."""
+    optimizer = loop.update.optimizer
     identity = {
         "data": examples.fingerprint(),
         "model": _described(loop.network.model),
         "parameters": {name: parameter.shape for name, parameter in loop.network.store.parameters.items()},
         "loss": _described(loop.loss),
-        "optimizer": type(loop.optimizer).__name__,
+        "optimizer": type(optimizer).__name__,
+        "groups": [x.names for x in loop.network.groups] + [type(x).__name__ for _, x in optimizer.groups],
+        **asdict(loop.update.cadence),
         "batch": batch,
         "seed": seed,
         "shuffle": shuffle,
@@ -105,15 +113,15 @@ class Checkpoint:
         self._callback = callback if hasattr(callback, "state_dict") else None
         if self._callback is not None and not hasattr(callback, "load_state_dict"):
             raise InputError("on_epoch has a state_dict method, so it needs load_state_dict too.")
-        self._first_rate = loop.optimizer.learning_rate
+        self._first_rate = loop.update.optimizer.learning_rate
         require_writable(path)
 
     def save(self, run: Run, is_finished: bool) -> None:
         """A failed write ends a run early, while little is lost. It must not cost a finished run its model."""
         loop, store = self._loop, self._loop.network.store
         tensors = grouped("parameter", store.read())
-        for slot in loop.optimizer.slots:
-            tensors |= grouped(f"optimizer/{slot}", store.read(slot))
+        for name, family in loop.update.state.items():
+            tensors |= grouped(name, store.read(family))
         if not all(np.isfinite(array).all() for array in tensors.values()):
             raise DivergedError(
                 f"The weights stopped being finite in epoch {run.latest_epoch}, so training stopped. "
@@ -125,8 +133,9 @@ class Checkpoint:
                 "layout": self._layout,
                 "run": asdict(run),
                 "steps": loop.steps,
+                "updates": loop.updates,
                 "epochs": loop.epochs,
-                "learning_rate": loop.optimizer.learning_rate,
+                "learning_rate": loop.update.optimizer.learning_rate,
                 "first_learning_rate": self._first_rate,
                 "callback": None if self._callback is None else _packed(self._callback.state_dict(), tensors),
             }
@@ -145,34 +154,46 @@ class Checkpoint:
             # Rebuilt, so that fields which a later release has added take their defaults.
             parts = {part: header["identity"][part] for part in ("model", "loss")}
             parts = {part: _described(rebuild(x, nn)) for part, x in parts.items() if isinstance(x, dict)}
-            different = differences(header["identity"] | parts, self._identity)
+            # Format 1 has one rule for all parameters, whose state is enough even if some are frozen now.
+            groups = None if loop.update.optimizer.groups else self._identity["groups"]
+            earlier = {"groups": groups, "validates": False, **asdict(Cadence())}
+            different = differences(earlier | header["identity"] | parts, self._identity)
         if different:
             raise InputError(f"{file.path} is the checkpoint of a run with {different}, so it cannot be resumed here.")
         with interpreting(file.path):
             run = _read_run(header["run"])
-            steps, epochs = header["steps"], header["epochs"]
-            for count in (steps, epochs):
+            steps, updates, epochs = header["steps"], header.get("updates", header["steps"]), header["epochs"]
+            for count in (steps, updates, epochs):
                 require_integer("each of its counts", count, least=0)
-            families = {slot: file.group(f"optimizer/{slot}") for slot in loop.optimizer.slots}
-            families["parameter"] = file.group("parameter")
-            for family, arrays in families.items():
-                if {name: list(array.shape) for name, array in arrays.items()} != self._identity["parameters"]:
-                    raise InputError(f"its {family} arrays are not those of its model")
-            optimizer = loop.optimizer
+            families = self._families(file)
+            optimizer = loop.update.optimizer
             if optimizer.learning_rate == header["first_learning_rate"]:  # any other rate is the caller's new wish
-                optimizer = replace(optimizer, learning_rate=header["learning_rate"])
+                optimizer = optimizer.at_rate(header["learning_rate"])
             state = _unpacked(header["callback"], file.tensors)
             if run.done and header["layout"] != self._layout:
                 warnings.warn(
                     f"The data is now divided differently, so epoch {len(run.history) + 1} starts again.", stacklevel=2
                 )
                 steps += run.done
-                run = Run(run.epochs, run.first_step + run.done, run.history)
-            loop.restore(steps, epochs, run.done, optimizer)
+                updates += loop.updates_in(run.done)
+                run = Run(run.epochs, run.first_step + loop.updates_in(run.done), run.history)
+            loop.restore(steps, updates, epochs, run.done)
+            loop.update.optimizer = optimizer
         for family, arrays in families.items():
             loop.network.store.write(arrays, family)
         ended = self._callback is not None and state is not None and self._callback.load_state_dict(state)
         return run, bool(ended)
+
+    def _families(self, file: ModelFile) -> dict[str, dict[str, NDArray[Any]]]:
+        store, families = self._loop.network.store, {}
+        for group, family in ({"parameter": "parameter"} | self._loop.update.state).items():
+            arrays = file.group(group)
+            if any(
+                name not in arrays or arrays[name].shape != store.parameters[name].shape for name in store.names(family)
+            ):
+                raise InputError(f"its {group.removeprefix('optimizer/')} arrays are not those of its model")
+            families[family] = arrays
+        return families
 
 
 def _read_run(fields: Mapping[str, Any]) -> Run:

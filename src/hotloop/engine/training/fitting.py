@@ -1,15 +1,18 @@
 """One call of `fit`: a new run, or the rest of one from a checkpoint, on every rank."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.streaming import StreamedExamples
+from hotloop.engine.training.best_epoch import BestEpoch, HasWeights
 from hotloop.engine.training.checkpoint import Checkpoint, differences, identity_of, open_checkpoint
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch, Progress, Run, report
 from hotloop.engine.training.supervision import Supervisor
+from hotloop.engine.training.update import SPARE
 from hotloop.errors import InputError, require_integer
 from hotloop.storage.atomic import PathLike
 
@@ -33,15 +36,35 @@ class Fitting:
         if not isinstance(self.resume, bool):
             raise InputError(f"resume must be True or False, got {self.resume!r}. The file is given as checkpoint.")
         self._supervisor = Supervisor(world(), self.on_epoch, self.max_seconds, self.target_loss)
+        self._best: BestEpoch | None = None
+
+    def validate(
+        self, trainer: HasWeights, loss: Callable[[], float], held_out: Examples, patience: int | None
+    ) -> None:
+        """Makes the run look at `loss`, which is that of `held_out`, after each epoch, and keep the best weights."""
+        if patience is not None:
+            require_integer("patience", patience)
+        self._best = self.on_epoch = self._supervisor.on_epoch = BestEpoch(
+            trainer,
+            loss,
+            self.on_epoch,
+            patience=patience - 1 if patience else math.inf,
+            fingerprint=None if self.checkpoint is None else held_out.fingerprint(),
+            verbose=self.verbose,
+        )
 
     def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
+        history = self._train(loop, examples, batch, seed)
+        return self._best.finish(history) if self._best else history
+
+    def _train(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         group = world()
-        run = Run(epochs=1, first_step=loop.steps)
+        run = Run(epochs=1, first_step=loop.updates)
         ended = False
         identity = {}
         if self.checkpoint is not None or group.size > 1:
-            identity = identity_of(loop, examples, batch, seed, self.shuffle)
+            identity = identity_of(loop, examples, batch, seed, self.shuffle) | {"validates": self._best is not None}
         if self.checkpoint is not None:
             checkpoint = Checkpoint(self.checkpoint, loop, examples, identity, self.on_epoch)
             self._supervisor.keep_checkpoint(checkpoint.path, checkpoint.save)
@@ -55,7 +78,7 @@ class Fitting:
         if self.verbose and self.resume:
             report(f"the run ended {run.place}" if ended else f"resuming {run.place}")
         if ended:
-            loop.steps += run.done
+            loop.read_counts()
             return run.history
         if self.verbose and isinstance(examples, StreamedExamples):
             report(str(examples))
@@ -67,7 +90,7 @@ class Fitting:
     def _agree(loop: Loop, identity: dict[str, object], plan: tuple[object, ...]) -> None:
         """Requires that all ranks were asked for the same run, and gives them rank 0's weights."""
         group, store = world(), loop.network.store
-        answers = group.all_gather((identity, (*plan, loop.network.backend.device, loop.optimizer.settings(0))))
+        answers = group.all_gather((identity, (*plan, loop.network.backend.device, loop.update.settings(0))))
         first_identity, first_plan = answers[0]
         for rank, (other_identity, other_plan) in enumerate(answers):
             different = differences(first_identity, other_identity)
@@ -78,7 +101,8 @@ class Fitting:
                     f"Rank {rank} has {different} than rank 0. Give every rank the same model and all the data: each "
                     "takes its own share. To run each process by itself, set HOTLOOP_MPI=off."
                 )
-        parameters = store.read()
-        for array in parameters.values():
-            group.broadcast(array)
-        store.write(parameters)
+        for family in ("parameter", SPARE) if SPARE in store.families else ("parameter",):
+            arrays = store.read(family)
+            for array in arrays.values():
+                group.broadcast(array)
+            store.write(arrays, family)

@@ -2,19 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 from hotloop.backends.protocol import PlanTooLargeError
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.network import Network
+from hotloop.engine.training.counters import BATCHES, Counter
 from hotloop.engine.training.progress import Epoch, Progress, Run
-from hotloop.engine.training.step import Step, allocate_training_state, gradient_graph
+from hotloop.engine.training.step import Step, gradient_graph
 from hotloop.engine.training.supervision import Supervisor
+from hotloop.engine.training.update import Update
 from hotloop.errors import DivergedError, InputError
 from hotloop.nn import Loss
 from hotloop.ops.random import mix_bits
-from hotloop.optim import Optimizer
+from hotloop.sizes import ceil_div, round_up
 
 # Operations between two looks at the loss: roughly a quarter of a second. A count, not a time, so that runs repeat.
 _OPERATIONS_PER_LOOK = {"cpu": 3e10, "cuda": 1e14}
@@ -22,35 +25,48 @@ _MOST_STEPS_PER_LOOK = {"cpu": 256, "cuda": 4096}
 
 
 class Loop:
-    """Holds the optimizer's state and the counts of steps and epochs, which carry on from one `fit` to the next.
+    """Holds the optimizer's state and the counts, which carry on from one `fit` to the next.
 
-    During a fit, the counts are those at the start of the epoch in hand.
+    A step is one batch, and an update comes after each step or after several. During a fit, the counts are those at
+    the start of the epoch in hand.
     """
 
-    def __init__(self, network: Network, loss: Loss, optimizer: Optimizer) -> None:
-        self.network, self.loss, self.optimizer = network, loss, optimizer
-        allocate_training_state(network, optimizer)
-        self.steps = self.epochs = 0
+    def __init__(self, network: Network, loss: Loss, update: Update) -> None:
+        self.network, self.loss, self.update = network, loss, update
+        self.steps = self.updates = self.epochs = 0
+        self._accumulate = update.cadence.accumulate
+        exchange = update.exchange_graph() if update.cadence.average else None
+        self._exchange = network.backend.compile(exchange, network.buffers) if exchange else None
         self.step: Step | None = None
         self._signature: Hashable = None
 
-    def restore(self, steps: int, epochs: int, done: int, optimizer: Optimizer) -> None:
+    def updates_in(self, steps: int) -> int:
+        """Of an epoch's first steps, or of all."""
+        return ceil_div(steps, self._accumulate)
+
+    def restore(self, steps: int, updates: int, epochs: int, done: int) -> None:
         """Goes back to `done` steps into the epoch that began at these counts."""
-        self.network.backend.fill(self.network.buffers["step"], steps + done)
-        self.steps, self.epochs, self.optimizer = steps, epochs, optimizer
+        backend, buffers = self.network.backend, self.network.buffers
+        backend.fill(buffers[self.update.counter.name], updates + self.updates_in(done))
+        backend.fill(buffers[BATCHES.name], steps + done)
+        self.steps, self.updates, self.epochs = steps, updates, epochs
+
+    def read_counts(self) -> None:
+        """Takes in the steps of an epoch that was not finished."""
+        self.steps, self.updates = self._count(BATCHES), self._count(self.update.counter)
 
     def prepare(self, examples: Examples, epochs: int) -> Step:
         """The step for these examples, ready to run their first batch in their own order."""
         self._start_epoch(examples, None)
         examples.ready(0)
-        self._send_settings(self.steps + epochs * examples.steps)
+        self._send_settings(self.updates + epochs * self.updates_in(examples.steps))
         return self._compile(examples, epochs * examples.steps)
 
     def fit(
         self, examples: Examples, run: Run, shuffle: bool, progress: Progress, supervisor: Supervisor
     ) -> list[Epoch]:
         """Goes on with `run`. After a stop within an epoch, the last record is of that part of it."""
-        planned = run.first_step + run.epochs * examples.steps
+        planned = run.first_step + run.epochs * self.updates_in(examples.steps)
         try:
             self._begin(examples, run, shuffle, planned)  # so that compiling is off the first epoch's clock
             step, replay = self._record(examples, planned)
@@ -63,7 +79,7 @@ class Loop:
                         step, replay = self._record(examples, planned)
                     stride = self._stride(step)
                     while True:
-                        self._advance(examples, step, replay, run, min(steps, run.done + stride))
+                        self._advance(examples, step, replay, run, min(steps, run.done + stride), steps)
                         run.seconds = time.perf_counter() - began
                         share = run.done / steps
                         rate = share * examples.count / run.seconds
@@ -75,6 +91,7 @@ class Loop:
                             progress.after(state, share)
                             return [*run.history, state]
                     self.steps += steps
+                    self.updates += self.updates_in(steps)
                     self.epochs += 1
                     run.history.append(state)
                     run.done, run.loss, run.seconds = 0, 0.0, 0.0
@@ -82,18 +99,21 @@ class Loop:
                     if supervisor.after_epoch(run):
                         return run.history
         except DivergedError:
-            for slot in self.optimizer.slots:  # so that training can go on from weights that the caller has kept
-                self.network.backend.fill(self.network.buffers[slot], 0)
+            for slot in self.update.slots:  # so that training can go on from weights that the caller has kept
+                self.network.backend.fill(self.network.store.families[slot], 0)
             raise
         finally:  # an unfinished epoch has taken some of its steps, and the next fit must not repeat its shuffle
-            taken = int(self.network.backend.read(self.network.buffers["step"])[0, 0])
-            if taken > self.steps:
+            before = self.steps
+            self.read_counts()
+            if self.steps > before:
                 self.epochs += 1
-            self.steps = taken
 
-    def _begin(self, examples: Examples, run: Run, shuffle: bool, planned_steps: int) -> int:
+    def _count(self, counter: Counter) -> int:
+        return int(self.network.backend.read(self.network.buffers[counter.name])[0, 0])
+
+    def _begin(self, examples: Examples, run: Run, shuffle: bool, planned_updates: int) -> int:
         """Makes the next batch of the epoch in hand ready, and returns that epoch's number of steps."""
-        self._send_settings(planned_steps)
+        self._send_settings(planned_updates)
         with world().in_lockstep():
             shuffle_key = int(mix_bits(self.network.key, ~self.epochs)[0]) if shuffle else None
             steps = self._start_epoch(examples, shuffle_key)
@@ -102,18 +122,20 @@ class Loop:
             examples.ready(run.done)
         return steps
 
-    def _record(self, examples: Examples, planned_steps: int) -> tuple[Step, Callable[[int], None]]:
+    def _record(self, examples: Examples, planned_updates: int) -> tuple[Step, Callable[..., None]]:
         with world().in_lockstep():
-            step = self._compile(examples, planned_steps - self.steps)
+            step = self._compile(examples, (planned_updates - self.updates) * self._accumulate)
             return step, step.record(examples.tables)
 
-    def _advance(self, examples: Examples, step: Step, replay: Callable[[int], None], run: Run, stop: int) -> None:
-        """Runs the epoch's steps up to `stop`, and looks at their loss."""
-        with world().in_lockstep():
+    def _advance(
+        self, examples: Examples, step: Step, replay: Callable[..., None], run: Run, stop: int, steps: int
+    ) -> None:
+        """Runs the epoch's `steps` up to `stop`, and looks at their loss."""
+        with world().in_lockstep(), self._unaveraged():
             while run.done < stop:
-                count = min(stop, examples.ready(run.done)) - run.done
-                replay(count)
-                run.done += count
+                ready = min(stop, examples.ready(run.done))
+                replay(run.done, ready, steps)
+                run.done = ready
             run.loss += step.take_loss()
         if not math.isfinite(run.loss):
             raise DivergedError(
@@ -121,18 +143,30 @@ class Loop:
                 "Lower the learning rate, set clip_norm, or scale the data."
             )
 
+    @contextmanager
+    def _unaveraged(self) -> Iterator[None]:
+        """Puts the weights that are trained in the place of their moving average, if one is kept."""
+        if self._exchange:
+            self._exchange.run({})
+        try:
+            yield
+        finally:
+            if self._exchange:
+                self._exchange.run({})
+
     def _stride(self, step: Step) -> int:
-        """The steps between two looks at the loss."""
+        """The steps between two looks at the loss. A look follows an update, so a checkpoint needs no gradient."""
         device = self.network.backend.device
-        return min(int(_OPERATIONS_PER_LOOK[device] / step.operations) + 1, _MOST_STEPS_PER_LOOK[device])
+        steps = min(int(_OPERATIONS_PER_LOOK[device] / step.operations) + 1, _MOST_STEPS_PER_LOOK[device])
+        return round_up(steps, self._accumulate)
 
     def _compile(self, examples: Examples, runs: int) -> Step:
         known = self.step if self._signature == examples.signature else None
         if known is None or (not known.tuned and self.network.backend.wants_tuning(known.graph, runs)):
             self.step = self._signature = known = None  # frees the old arena first
-            graph = gradient_graph(self.network, examples.batch(), self.loss)
+            graph = gradient_graph(self.network, examples.batch(), self.loss, self._accumulate > 1)
             try:
-                known = Step(self.network, self.optimizer, graph, examples.tables, runs)
+                known = Step(self.network, self.update, graph, examples.tables, runs)
             except PlanTooLargeError as error:
                 raise error.advice(examples.capacity, examples.unit) from None
             self.step, self._signature = known, examples.signature
@@ -143,6 +177,6 @@ class Loop:
         self.network.set("first_step", self.steps)
         return examples.start_epoch(key)
 
-    def _send_settings(self, planned_steps: int) -> None:
-        for name, number in world().broadcast_object(self.optimizer.settings(planned_steps)).items():
+    def _send_settings(self, planned_updates: int) -> None:
+        for name, number in world().broadcast_object(self.update.settings(planned_updates)).items():
             self.network.set(name, float(number))

@@ -10,12 +10,16 @@ _ERASE_LINE = "\r\x1b[K"
 
 @dataclass(frozen=True)
 class Epoch:
-    """One pass over the data: its number from 1, the mean loss of its rows as they were met, and examples a second."""
+    """One pass over the data: its number from 1, the mean loss of its rows as they were met, and examples a second.
+
+    validation_loss: after the epoch, if the run has validation data.
+    """
 
     epoch: int
     loss: float
     seconds: float
     rate: float
+    validation_loss: float | None = None
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Run:
     """How far one `fit` has come, in this process or in those whose checkpoints it resumes."""
 
     epochs: int  # as planned
-    first_step: int  # the trainer's step count when it began
+    first_step: int  # the trainer's count of updates when it began
     history: list[Epoch] = field(default_factory=list)
     done: int = 0  # the steps, summed loss and seconds of the epoch in hand
     loss: float = 0.0

@@ -1,9 +1,7 @@
-"""One training step as two graphs: the gradient of a batch, and the update of the flat buffers."""
+"""One training step: the graph of a batch's gradient, compiled together with those of the update."""
 
 from collections import Counter
 from collections.abc import Callable
-
-import numpy as np
 
 from hotloop.backends.protocol import GradientSum, Memory, Program
 from hotloop.compiler.cost import work_of
@@ -11,91 +9,68 @@ from hotloop.compiler.differentiate import differentiate
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Batch
 from hotloop.engine.network import Network
+from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
+from hotloop.engine.training.update import Update
 from hotloop.errors import InputError
-from hotloop.ir import DType
 from hotloop.nn import Loss
-from hotloop.nn.scope import step_counter
 from hotloop.ops import Tensor
-from hotloop.ops.memory import add_to, assign, buffer, name_of
+from hotloop.ops.memory import add_to, buffer
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import real
-from hotloop.optim import Optimizer
 
 
-def _next_step() -> Tensor:
-    # The gradient graph writes this and the update copies it back, so that no kernel reads the counter it advances.
-    return buffer("next_step", dtype=DType.INT)
+def gradient_graph(network: Network, batch: Batch, loss: Loss, accumulates: bool) -> list[Tensor]:
+    """Adds the batch's summed loss to the buffer `loss`, and the gradient of its mean to the gradient buffers.
 
-
-def gradient_graph(network: Network, batch: Batch, loss: Loss) -> list[Tensor]:
-    """Adds the batch's summed loss to the buffer `loss`, and the gradient of its mean to the gradient buffers."""
+    accumulates: adds the gradient of the sum instead. The update divides it by the targets of all its batches.
+    """
 
     def finish(outputs: Tensor) -> list[Tensor]:
         losses = loss.of_rows(outputs, batch.targets)
         if not isinstance(losses, Tensor) or (losses.rows, losses.width) != (outputs.rows, 1):
             raise InputError(f"A loss must give one column, with a number for each row, got {losses!r}.")
         total = column_sum(losses * batch.weights)
-        return [total, total * (1 / real(batch.count))]
+        return [total, total if accumulates else total * (1 / real(batch.count))]
 
-    total, mean = network.trace(batch.inputs, finish, training=True)
+    total, objective = network.trace(batch.inputs, finish, training=True)
     report = add_to(buffer("loss"), total)
-    names = {tensor: name for name, tensor in network.store.stored.items()}
-    terms = list(differentiate(mean, names))
+    store = network.store
+    names = {store.stored[name]: name for name in store.names("gradient")}
+    terms = list(differentiate(objective, names))
     uses = Counter(leaf for leaf, _ in terms)
     stores = [
-        add_to(buffer(f"gradient/{names[leaf]}", leaf.rows, leaf.width), term, alone=uses[leaf] == 1)
+        add_to(store.matrix(names[leaf], "gradient"), term, alone=uses[leaf] == 1 and not accumulates)
         for leaf, term in terms
     ]
-    return [report, *stores, assign(_next_step(), step_counter() + 1)]
-
-
-def update_graph(network: Network, optimizer: Optimizer) -> list[Tensor]:
-    """Updates the parameters, their mirror and the optimizer's state, and clears the gradients that are summed into."""
-    store = network.store
-    parameters, gradient = store.flat("parameter"), store.flat("gradient")  # (flat rows, FLAT_WIDTH) each
-    slots = [store.flat(slot) for slot in optimizer.slots]
-    settings = {name: buffer(name) for name in optimizer.settings(0)}
-    penalized = buffer("penalized", store.rows)
-    updated, state = optimizer.update(parameters, gradient, slots, real(_next_step()), penalized, settings)
-    roots = [assign(parameters, updated), *map(assign, slots, state)]
-    if "mirror" in network.buffers:
-        roots.append(assign(store.flat("mirror", DType.BF16), updated))
-    roots.append(assign(gradient, real(0.0), where=buffer("summed", store.rows) > 0))
-    return [*roots, assign(step_counter(), _next_step())]
-
-
-def allocate_training_state(network: Network, optimizer: Optimizer) -> None:
-    store, backend = network.store, network.backend
-    for family in ("gradient", *optimizer.slots):
-        store.allocate(family)
-    matrices = (name for name, parameter in store.parameters.items() if len(parameter.shape) == 2)
-    network.buffers["penalized"] = backend.adopt(store.row_flags(matrices))
-    network.buffers["summed"] = backend.zeros((store.rows.size, 1), np.float32)
-    network.buffers["loss"] = backend.zeros((1, 1), np.float32)
-    for counter in (step_counter(), _next_step()):
-        network.buffers[name_of(counter)] = backend.zeros((1, 1), np.int32)
+    counts = [UPDATES.prepare(1), TARGETS.prepare(batch.count)] if accumulates else []
+    return [report, *stores, BATCHES.prepare(1), *counts]
 
 
 class Step:
     """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, graph: list[Tensor], tables: Memory, runs: int) -> None:
+    def __init__(self, network: Network, update: Update, graph: list[Tensor], tables: Memory, runs: int) -> None:
         self._network, self.graph = network, graph
         self.operations = work_of(graph).operations
-        backend = network.backend
+        backend, store = network.backend, network.store
         self.tuned = backend.wants_tuning(graph, runs)
         self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None)
-        self.update: Program = backend.compile(update_graph(network, optimizer), network.buffers)
-        summed = [name for name in network.store.parameters if f"gradient/{name}" not in self.gradient.overwritten]
-        self._summed = network.store.row_flags(summed)
-        total = GradientSum(world(), network.buffers["gradient"], network.store.spans("gradient"))
+        self.programs = [self.gradient, *(backend.compile(each, network.buffers) for each in update.graphs())]
+        self._accumulate = update.cadence.accumulate
+        self._counting: list[Program] = []  # what follows the gradient in a batch with no update
+        if self._accumulate > 1:
+            self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))
+        total = GradientSum(world(), store.families["gradient"], store.spans("gradient"))
         self._total = total if world().sums_gradients else None
 
     def clear(self) -> None:
         """Removes what tuning, another step, or a gradient with no update after it has left."""
-        self._network.backend.write(self._network.buffers["summed"], self._summed)
-        for name in ("gradient", "loss"):
-            self._network.backend.fill(self._network.buffers[name], 0)
+        backend, store, buffers = self._network.backend, self._network.store, self._network.buffers
+        for segment in store.trained:
+            summed = segment.row_flags(lambda name: f"gradient/{name}" not in self.gradient.overwritten)
+            backend.write(buffers[segment.own("summed")], summed)
+        for array in (store.families["gradient"], buffers["loss"], buffers[TARGETS.name]):
+            backend.fill(array, 0)
 
     def take_loss(self) -> float:
         """Waits, and returns the loss summed over all rows of all ranks since the last call."""
@@ -104,8 +79,22 @@ class Step:
         backend.fill(total, 0)
         return sum(world().all_gather(value))
 
-    def record(self, tables: Memory) -> Callable[[int], None]:
-        return self._network.backend.record([self.gradient, self.update], tables, self._total)
+    def record(self, tables: Memory) -> Callable[[int, int, int], None]:
+        """A function that queues the batches from `start` to `stop` of an epoch of `steps`.
+
+        The epoch's last batch always updates. Ranks add up their gradients only for an update.
+        """
+        backend, accumulate = self._network.backend, self._accumulate
+        updating = backend.record(self.programs, tables, self._total)
+        if accumulate == 1:
+            return lambda start, stop, steps: updating(stop - start)
+        adding = backend.record([self.gradient, *self._counting], tables)
+
+        def replay(start: int, stop: int, steps: int) -> None:
+            for done in range(start + 1, stop + 1):
+                (updating if done % accumulate == 0 or done == steps else adding)(1)
+
+        return replay
 
     def run_gradient(self, tables: Memory) -> None:
         if self._total is None:

@@ -37,7 +37,7 @@ class Supervisor:
             require_number("max_seconds", max_seconds, positive=True)
         if target_loss is not None:
             require_number("target_loss", target_loss)
-        self._group, self._on_epoch, self._target_loss = group, on_epoch, target_loss
+        self._group, self.on_epoch, self._target_loss = group, on_epoch, target_loss
         self._saved_at = time.perf_counter()
         self._save_seconds = 0.0  # how long the latest save took
         self._deadline = self._saved_at + (max_seconds or math.inf)
@@ -59,7 +59,7 @@ class Supervisor:
         return self._decide(run, stop=False, least_seconds=_SECONDS_BETWEEN_SAVES)
 
     def after_epoch(self, run: Run) -> bool:
-        asked = self._on_epoch is not None and bool(self._on_epoch(run.history[-1]))
+        asked = self.on_epoch is not None and bool(self.on_epoch(run.history[-1]))
         return self._decide(run, stop=asked or self.is_complete(run), least_seconds=0.0)
 
     @contextmanager

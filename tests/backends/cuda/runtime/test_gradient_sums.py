@@ -99,9 +99,8 @@ def test_buckets_cover_the_gradient_and_start_before_the_backward_pass_ends(cuda
     launches, store = loop.prepare(examples, epochs=1).gradient.launches, loop.network.store
     spans = store.spans("gradient")
     found = buckets.buckets_of(launches, spans, row_bytes=1024)
-    assert [row for bucket in reversed(found) for row in range(store.rows.size)[bucket.rows]] == [
-        *range(store.rows.size)
-    ]
+    rows = range(len(store.families["gradient"]))
+    assert [row for bucket in reversed(found) for row in rows[bucket.rows]] == [*rows]
     assert len(found) == 4 and found[0].after < found[1].after < found[-1].after
     for bucket in found:
         later = {x.name for launch in launches[bucket.after + 1 :] for x in launch.buffers}

@@ -7,8 +7,9 @@ from functools import cache
 from hotloop.backends.cuda.target import Target
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role, sums_rows
 from hotloop.compiler.simplify import rewrite, simplify
-from hotloop.ir import Value, consumers, ordered
+from hotloop.ir import DType, Value, consumers, ordered
 from hotloop.ops import Tensor
+from hotloop.ops.memory import name_of
 from hotloop.ops.pointwise import equal
 from hotloop.ops.products import summed_over_rows
 from hotloop.ops.registry import Kind, kind_of
@@ -25,6 +26,8 @@ def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list
     roots = _without_scatters(simplify(roots), target.deterministic)
     if target.precision != "fp32-strict" and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
+    if target.precision == "bf16":
+        roots = _with_bf16_state(roots)
     if target.precision == "fp32":
         roots = _with_bf16_attention(roots)
         if target.card.architecture == 90:
@@ -89,6 +92,21 @@ def _is_from_indices(value: Value) -> bool:
     if not value.inputs or not value.rows.name:
         return value.op == "row_index" or not value.rows.name
     return kind_of(value) is Kind.POINTWISE and all(map(_is_from_indices, value.inputs))
+
+
+def _with_bf16_state(roots: list[Tensor]) -> list[Tensor]:
+    """A product reads bf16. A parameter has its mirror, and a gradient or an optimizer's state needs a copy."""
+
+    def needs_copy(x: Tensor) -> bool:
+        is_state = x.op == "buffer" and x.dtype is DType.REAL and not x.rows.name
+        return is_state and not name_of(x).startswith("parameter/")
+
+    def rule(value: Tensor) -> Tensor:
+        return replace(value, inputs=tuple(rounded(x) if needs_copy(x) else x for x in value.inputs))
+
+    rounded = cache(in_bf16)
+    products = {x for x in ordered(roots) if x.op == "matmul" and any(map(needs_copy, x.inputs))}
+    return rewrite(roots, rule, only=products) if products else roots
 
 
 def _with_bf16_attention(roots: list[Tensor]) -> list[Tensor]:
