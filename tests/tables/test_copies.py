@@ -14,6 +14,9 @@ from tests.support.tables import QUICK, hotloop  # noqa: F401
 
 GENERATOR = np.random.default_rng(0)
 NOISE = pd.DataFrame(GENERATOR.normal(size=(200, 5)).round(3), columns=list("abcde")).assign(y=np.arange(200) % 2)
+CATEGORIES = pd.DataFrame(GENERATOR.choice(list("uvw"), (300, 8)), columns=list("abcdefgh")).assign(
+    y=np.arange(300) % 2
+)
 TRAIN = ("train", "rows.csv", "--target", "y", "--out", "model", "--hidden", 4, "--epochs", 1)
 
 
@@ -22,9 +25,10 @@ TRAIN = ("train", "rows.csv", "--target", "y", "--out", "model", "--hidden", 4, 
     [
         pd.concat([NOISE, NOISE]),
         pd.concat([NOISE, *[NOISE[NOISE.y == 1][:20]] * 5]),
+        pd.concat([CATEGORIES] * 3),
         pd.concat([NOISE, NOISE]).assign(order_id=GENERATOR.permutation(400)),
     ],
-    ids=["a file twice", "an oversampled class", "under other ids"],
+    ids=["a file twice", "an oversampled class", "a few categories", "under other ids"],
 )
 def test_copies_among_the_test_rows_get_a_warning_with_the_score_of_the_others(hotloop, rows):
     rows.to_csv("rows.csv", index=False)
@@ -49,6 +53,16 @@ def test_distinct_rows_and_rows_that_are_equal_by_chance_get_no_warning(hotloop)
     (NOISE[["a", "b", "y"]] > 0).to_csv("rows.csv", index=False)
     said = hotloop(*TRAIN)
     assert "40 of 40 test rows are copies" in said
+    assert "warning" not in said
+
+
+def test_columns_that_follow_from_another_make_no_row_more_particular(hotloop):
+    generator = np.random.default_rng(1)
+    shop = generator.integers(50, size=2500)
+    rows = {"region": shop // 5, "area": shop * 13.5, "rent": shop % 17, "day": generator.integers(3, size=2500)}
+    pd.DataFrame(rows | {"y": generator.integers(2, size=2500)}).to_csv("rows.csv", index=False)
+    said = hotloop(*TRAIN)
+    assert "test rows are copies" in said
     assert "warning" not in said
 
 

@@ -11,7 +11,8 @@ from hotloop.data import mapped
 _MOST_ROWS = 20_000  # of the held-out ones that are looked for
 _BLOCK_CELLS = 1 << 18
 _SIEVE_BITS = 22
-_UNLIKELY = 0.01  # the chance below which a row's equal is no coincidence
+_UNLIKELY = 0.2  # the chance of an equal training row above which a row tells nothing
+_ROWS_FOR_DEPENDENCE = 1000
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Copies:
     """
     rows: the held-out rows that were looked for: all, or a sample of many.
     found: which of those equal a training row, in all that the network gets and in the target.
-    beyond_chance: the share of them that are such copies, and too particular to be so by coincidence.
+    beyond_chance: the share of them that are such copies, less what coincidence would explain.
     """
 
     rows: NDArray[np.intp]
@@ -52,7 +53,9 @@ def find_copies(X: Any, y: NDArray[Any], held_X: Any, held_y: NDArray[Any], rows
         return Copies(rows, found, 0.0)
     distinct, row_of = np.unique(hashes, return_index=True, return_inverse=True)[1:]
     others = len(y) * len(distinct) / len(held)  # about how many distinct training rows there are
-    return Copies(rows, found, float(np.mean(found & (others * _chances(held[distinct])[row_of] < _UNLIKELY))))
+    chances = others * _chances(held[distinct])[row_of]
+    surplus = np.where(chances < _UNLIKELY, found - 2 * chances, 0)  # twice, since columns go together a little
+    return Copies(rows, found, float(surplus.mean()))
 
 
 def _bits(X: NDArray[Any], y: NDArray[Any]) -> NDArray[np.uint32]:
@@ -71,7 +74,17 @@ def _sieve_places(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def _chances(bits: NDArray[np.uint32]) -> NDArray[np.float64]:
     """Of each row, if every cell were drawn by itself from its column."""
     chances = np.ones(len(bits))
-    for column in bits.T:
+    for column in bits.T[~_are_implied(bits[:_ROWS_FOR_DEPENDENCE])]:
         _, value_of, counts = np.unique(column, return_inverse=True, return_counts=True)
         chances *= counts[value_of] / len(bits)
     return chances
+
+
+def _are_implied(bits: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    """Which columns follow from another whose values repeat, as a state does from a city, and so add no chance."""
+    implied = np.zeros(bits.shape[1], bool)
+    for at, column in enumerate(bits.T):
+        _, first, value_of = np.unique(column, return_index=True, return_inverse=True)
+        if not implied[at] and 2 * len(first) <= len(bits):
+            implied |= (bits == bits[first[value_of]]).all(axis=0) & (np.arange(len(implied)) != at)
+    return implied

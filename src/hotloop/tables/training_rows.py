@@ -95,7 +95,7 @@ def _warn_of_copies(training: Part, validation: Part | None) -> None:
     if copies.beyond_chance >= _NOTABLE_SHARE and copies.found.sum() >= 10:
         warnings.warn(
             f"{copies.in_words('validation')}, so the validation loss is too good, and early stopping may come late. "
-            "Remove the copies, and use sample_weight to make rows count more.",
+            "If they repeat one record, remove them. sample_weight makes a row count more.",
             stacklevel=1,
         )
 

@@ -22,6 +22,7 @@ WILD = {
     "one at each end": {5: 1e7, 9: -1e7},
     "a few of any size": {5: 99_999, 9: 3e6, 30: 4e8, 44: 1e12},
     "a code in a sixth": dict.fromkeys(range(0, 600, 6), -9999),
+    "two codes far apart": dict.fromkeys(range(0, 600, 12), -999) | dict.fromkeys(range(1, 600, 12), -9999),
     "two codes": dict.fromkeys(range(0, 600, 12), 9998) | dict.fromkeys(range(1, 600, 12), 9999),
 }
 
@@ -72,6 +73,13 @@ def test_a_wild_target_is_named_with_its_row(wild):
     y[[41, 77]] = wild
     with pytest.warns(UserWarning, match=r"y at row 41, .*like 1 more, far from the other targets"):
         hl.MLPRegressor(**QUICK).fit(X, y)
+
+
+@pytest.mark.parametrize("codes", [[66, 88, 0, 0, 0, 0, 0, 0], [-9999, -9999, 0, 0, 0]], ids=["two", "two fifths"])
+def test_codes_in_a_target_are_named(codes):
+    y = np.where(np.resize(codes, 150), np.resize(codes, 150), TAME["ratings"][:150])
+    with pytest.warns(UserWarning, match="y at row 0, .*which lie from 1 to 5"):
+        hl.MLPRegressor(**QUICK).fit(TAME["normal"][:150, None], y)
 
 
 DAYS = pd.Series(pd.date_range("2023-01-01", periods=100, freq="4D"))

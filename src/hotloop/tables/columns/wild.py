@@ -54,17 +54,18 @@ def _upper_edge(values: NDArray[np.float64], counts: NDArray[np.intp], low: floa
 def _are_wild(values: NDArray[np.float64], counts: NDArray[np.intp], first: int) -> bool:
     """Whether the values from `first` on, beyond a gap, are strays. In 0, 5, 100, 250 and 500 they are not."""
     wild, share = len(values) - first, counts[first:].sum() / counts.sum()
-    are_codes = wild <= np.clip(len(values) // 10, 1, _MOST_CODES)  # too few to matter, in however many rows
+    # Codes are no more than the tame values. To fill most of the rows and still be codes, they must be far fewer.
+    are_codes = wild <= np.clip(first if share < 0.5 else len(values) // 10, 1, _MOST_CODES)
     are_outliers = share <= (0.05 if wild <= len(values) // 3 else 0.01)
-    are_like_98_and_99 = share <= 1 / 3 and values[-1] - values[first] <= (values[first] - values[first - 1]) / 20
-    return bool(are_codes or are_outliers or are_like_98_and_99)
+    are_one_cluster = share <= 1 / 3 and values[-1] - values[first] <= (values[first] - values[first - 1]) / 20
+    return bool(are_codes or are_outliers or are_one_cluster)
 
 
 def wild_targets(numbers: NDArray[Any]) -> tuple[int, str] | None:
     """The first row whose target is wild, if any is, and the end of a warning about it. NaN is no target."""
     tame = tame_range(np.sort(numbers[:: max(1, len(numbers) // _SAMPLE_ROWS)].astype(np.float64)))
     rows = np.flatnonzero((numbers < tame.low_fence) | (numbers > tame.high_fence))
-    if not 0 < len(rows) <= len(numbers) / 3:
+    if not 0 < len(rows) < len(numbers) / 2:
         return None
     others = f", like {len(rows) - 1:,} more," if len(rows) > 1 else ""
     return int(rows[0]), (

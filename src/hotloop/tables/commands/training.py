@@ -106,5 +106,5 @@ def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say:
             scores = estimator.evaluate(problem.X_test.take(others), problem.y_test[others])
         figures = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
         message += f" The other {len(others):,} score {figures}."
-    warnings.warn(f"{message} Remove the copies, or pass other rows to --test.", stacklevel=1)
+    warnings.warn(f"{message} If they repeat one record, remove them, or pass other rows to --test.", stacklevel=1)
     return message
