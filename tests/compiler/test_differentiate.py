@@ -5,6 +5,7 @@ import pytest
 
 from hotloop import nn, ops
 from hotloop.compiler.differentiate import differentiate
+from hotloop.errors import InputError
 from hotloop.ir import Rows, ordered
 from hotloop.ops.attention import attention
 from hotloop.ops.memory import buffer
@@ -13,7 +14,7 @@ from hotloop.ops.pointwise import spread
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.registry import OPS
 from hotloop.ops.sequences import Sequences
-from hotloop.ops.tensor import row_index
+from hotloop.ops.tensor import pointwise, row_index
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.models import Traced
 from tests.support.op_cases import CASES, Case, odd
@@ -111,3 +112,10 @@ def test_the_gradient_of_the_data_is_not_computed():
     x, weight = buffer("x", Rows(4, "rows"), 3), buffer("weight", Rows(3), 5)
     ((_, term),) = differentiate(column_sum(ops.row_sum(x @ weight)), [weight])
     assert [value.shape for value in ordered([term]) if value.op == "matmul"] == [(3, 5)]
+
+
+def test_an_op_with_no_rule_is_named_and_never_drops_a_gradient():
+    weight = buffer("weight")
+    with pytest.raises(InputError, match="'quotient' has no gradient rule"):
+        list(differentiate(pointwise("quotient", weight, 2.0) + weight, [weight]))
+    assert len(list(differentiate(ops.stop_gradient(pointwise("quotient", weight, 2.0)) + weight, [weight]))) == 1

@@ -28,7 +28,7 @@ def grouped(**options):
     """As `dense`, with every option of the update."""
     groups = {"2.bias": hl.optim.SGD(0.05, momentum=0.5)}
     optimizer = hl.optim.Muon(0.01, schedule="cosine", clip_norm=1.0, groups=groups)
-    options = {"batch_size": 8, "seed": 0, "frozen": "0.bias", "accumulate": 3, "average": 0.8} | options
+    options = {"batch_size": 8, "seed": 0, "frozen": "0.bias", "accumulate": np.int64(3), "average": 0.8} | options
     return hl.Trainer(small_network(), optimizer=optimizer, **options), dense()[1]
 
 

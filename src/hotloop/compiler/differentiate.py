@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from hotloop.errors import InputError
 from hotloop.ir import DType, ordered
 from hotloop.ops import Tensor, row_sum
 from hotloop.ops.reductions import column_sum
@@ -22,9 +23,11 @@ def differentiate(objective: Tensor, leaves: Collection[Tensor]) -> Iterator[tup
 
     gradients = {objective: constant(1.0)}
     for value in reversed(values):
-        rule = OPS[value.op].gradient
-        if value not in gradients or rule is None:
+        if value not in gradients or value not in varying or not value.inputs:
             continue
+        rule = OPS[value.op].gradient
+        if rule is None:
+            raise InputError(f"The op {value.op!r} has no gradient rule. Put its result through ops.stop_gradient.")
         for source, term in zip(value.inputs, rule(gradients.pop(value), value, *value.inputs), strict=True):
             if term is None or source not in varying:
                 continue

@@ -19,7 +19,7 @@ from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwi
 
 
 def define(name: str, meaning: Callable[..., Any], device: str, rule: Callable[..., Sequence[Any]] | None) -> None:
-    """Registers an op. `rule` returns a gradient, or None, for each input. An op with no rule passes none on."""
+    """Registers an op. `rule` returns a gradient, or None, for each input. Training through a real op needs one."""
     OPS[name] = Op(Kind.POINTWISE, meaning, rule, device)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -36,8 +35,10 @@ class Cadence:
 
     def __post_init__(self) -> None:
         require_integer("accumulate", self.accumulate)
+        object.__setattr__(self, "accumulate", int(self.accumulate))
         if self.average is not None:
             require_number("average", self.average, positive=True, below=1)
+            object.__setattr__(self, "average", float(self.average))
 
 
 class Update:
@@ -156,7 +157,7 @@ def _works_on_flat_buffers(rule: Optimizer) -> bool:
     """Their padding must stay zero, so a rule that moves with no gradient gets one matrix at a time too."""
     if rule.whole_matrices:
         return False
-    zero: Any = real(0.0)
-    direction, state = rule.direction(zero, [zero] * len(rule.slots), real(1.0))
+    zero, one = real(0.0), real(1.0)
+    updated, state = rule.update(zero, zero, [zero] * len(rule.slots), one, one, dict.fromkeys(rule.settings(0), one))
     with np.errstate(all="ignore"):
-        return not any(x.any() for x in evaluate([real(x) for x in (direction, *state)], {}))
+        return not any(x.any() for x in evaluate([real(x) for x in (updated, *state)], {}))
