@@ -104,3 +104,27 @@ def test_a_wild_target_is_named_with_its_row(hotloop):
     pd.DataFrame({"x": X, "y": np.where(np.arange(120) == 63, -9999, X)}).to_csv("rows.csv", index=False)
     assert "the target at row 64 below the header, column 'y' is -9999" in hotloop("train", "rows.csv", *QUICK)
     assert "warning" not in hotloop("train", "rows.csv", *QUICK, "--missing=-9999")
+
+
+def test_points_among_semicolons_are_named_unless_training_had_decimal_commas(hotloop):
+    pd.DataFrame({"km": np.arange(120) * 731 + 1000, "seats": X, "y": X}).to_parquet("rows.parquet")
+    hotloop("train", "rows.parquet", *QUICK)
+    predicted(hotloop, "km;seats\n12.750;1\n")
+    assert "in '12.750' the point may group thousands" in hotloop.err
+
+
+def test_a_flag_gives_the_decimal_mark_of_durations(hotloop):
+    Path("rows.csv").write_text("run;y\n" + "".join(f"{n % 7 + 1},{n:03} hours;{n}\n" for n in range(120)))
+    for mark, most in ((",", 8), (".", 8000)):
+        assert "warning" not in hotloop("train", "rows.csv", *QUICK, "--decimal", mark)
+        assert most / 2 < hl.load("model").fitted_.preparation.columns[0].high / 3600 < most
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "other"), [(30, "classification", "regression"), (60, "regression", "classification")]
+)
+def test_the_task_of_a_target_with_leading_zeros_is_named_with_its_flag(hotloop, values, task, other):
+    pd.DataFrame({"x": X, "y": [f"{number % values:03}" for number in range(120)]}).to_csv("rows.csv", index=False)
+    assert hotloop("train", "rows.csv", *QUICK, "--json")["task"] == task
+    assert f"taken to be {task}. If that is wrong, pass --task {other}." in hotloop.err
+    assert "leading zeros" not in hotloop("train", "rows.csv", *QUICK, "--task", other)

@@ -81,6 +81,16 @@ def test_every_spelling_that_training_saw(exported, kinds):
     np.testing.assert_allclose(run(exported(model), X)[0], model.predict(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_spellings_that_later_training_saw(exported, method):
+    batches = [pd.DataFrame({"city": cells * 20}) for cells in (["Oslo", "Lima"], ["oSLO", " Lima"], ["Oslo.", "Lima"])]
+    model = hl.MLPRegressor(**QUICK, warm_start=True)
+    for X in batches:
+        getattr(model, method)(X, numbers(40)[1])
+    X = pd.concat(batches)
+    np.testing.assert_allclose(run(exported(model), X)[0], model.predict(X), atol=1e-5)
+
+
 @pytest.mark.parametrize("plain", [False, True])
 def test_wild_cells_are_drawn_in_alike(exported, plain):
     X, y = numbers()

@@ -160,3 +160,13 @@ def test_the_commands_under_mpirun(tmp_path, capsys, monkeypatch):
     assert matrices
     for name in matrices:
         assert_close(together[name], by_itself[name], BOUNDS["ieee"]["model"])
+
+
+def test_spellings_beyond_the_sample_are_kept_for_export(tmp_path, capsys, monkeypatch):
+    table = frame().dropna(subset="label")
+    spellings = [" " * count + "red" for count in range(1, 21)]
+    table.loc[table.index[:20], "colour"] = spellings
+    data, model = save(table, tmp_path / "rows.parquet"), tmp_path / "model"
+    options = ["--target", "label", "--out", model, "--memory-budget", "20kB", *FLAGS]
+    assert run(capsys, monkeypatch, "train", data, *options)[0] == 0
+    assert set(hl.load(model).fitted_.preparation.columns[1].spellings) == set(spellings)

@@ -2,6 +2,9 @@
 
 # ruff: noqa: F811
 
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,7 +33,7 @@ def test_a_saved_model_finds_its_columns_in_any_order(names, tmp_path):
     np.testing.assert_array_equal(model.predict(X.iloc[:, [2, 0, 1]]), model.predict(MATRIX))
 
 
-@pytest.mark.parametrize("names", ["years", "wavelengths", "mixed", "dates"])
+@pytest.mark.parametrize("names", ["years", "positions", "wavelengths", "mixed", "dates"])
 def test_a_file_with_those_names_is_matched_too(hotloop, names):
     X = pd.DataFrame(MATRIX, columns=NAMES[names])
     model = hl.MLPRegressor(**QUICK).fit(X, Y)
@@ -38,6 +41,25 @@ def test_a_file_with_those_names_is_matched_too(hotloop, names):
     X.iloc[:, [2, 0, 1]].to_csv("rows.csv", index=False)
     hotloop("predict", "model", "rows.csv", "--out", "out.csv")
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, model.predict(X))
+
+
+@pytest.mark.parametrize(("first", "rows", "flag"), [("0,1", 40, "--no-header"), ("1,0", 41, "--header")])
+def test_a_first_line_that_may_be_names_or_values_is_named(hotloop, first, rows, flag):
+    X = pd.DataFrame([[0, 0], [0, 1], [1, 0], [1, 1]] * 10)
+    hl.MLPRegressor(**QUICK).fit(X, Y[:40]).save("model")
+    Path("rows.csv").write_text(f"{first}\n{X.to_csv(index=False, header=False)}")
+    with warnings.catch_warnings(action="default"):
+        assert f"If that is wrong, pass {flag}." in hotloop("predict", "model", "rows.csv", "--out", "out.csv")
+    assert len(pd.read_csv("out.csv")) == rows
+
+
+def test_a_file_whose_names_are_whole_numbers_need_not_have_the_target(hotloop):
+    X = pd.DataFrame(MATRIX, columns=NAMES["years"])
+    X.assign(y=Y).to_csv("rows.csv", index=False)
+    hotloop("train", "rows.csv", "--target", "y", "--out", "model", "--epochs", 1, "--hidden", 4)
+    X.to_csv("rows.csv", index=False)
+    hotloop("predict", "model", "rows.csv", "--out", "out.csv")
+    assert len(pd.read_csv("out.csv")) == len(X)
 
 
 def test_a_model_of_a_file_finds_whole_numbers_as_names_in_a_frame(hotloop):

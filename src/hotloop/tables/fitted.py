@@ -43,10 +43,12 @@ class TargetColumn:
     decimal: str | None = None
     clock: str | None = None
     is_small: bool = False
+    unit: str = "seconds"
+    credits: bool = True
 
     @property
     def notation(self) -> Notation:
-        return Notation(self.decimal, self.clock, self.is_small)
+        return Notation(self.decimal, self.clock, self.is_small, self.unit, self.credits)
 
 
 @dataclass(frozen=True)

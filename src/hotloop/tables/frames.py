@@ -1,6 +1,8 @@
 """An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
 
 import datetime
+import importlib.util
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -123,10 +125,39 @@ def arrow_cells(column: pa.Array | pa.ChunkedArray, legacy: bool) -> Cells:
         return _object_cells(column.to_pylist(), legacy)
 
 
+def period_frequency(field: pa.Field) -> str | None:
+    """Of a column of pandas periods. Arrow knows their type only once pandas has registered it."""
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return field.type.freq
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+    return None
+
+
+def period_cells(column: pa.Array | pa.ChunkedArray, frequency: str, name: str) -> Text:
+    """Periods are stored as counts, and are spelled as their frame or its CSV file has them."""
+    if importlib.util.find_spec("pandas") is None:
+        raise InputError(f"Column {name!r} holds periods of pandas. Install pandas, or save them as dates or text.")
+    import pandas
+
+    counts = column.cast(pa.int64()).fill_null(pandas.NaT.value).to_numpy()
+    distinct, codes = np.unique(counts, return_inverse=True)
+    text = _spelled(pandas.PeriodIndex.from_ordinals(distinct, freq=frequency))
+    return replace(text, codes=text.codes[codes])
+
+
 def _arrow_or_objects(series: Any, legacy: bool) -> Any:
     """A frame's column as an Arrow array where that keeps what it means, and else as cells."""
     if series.dtype.is_float() or (series.dtype.is_integer() and (legacy or not series.null_count())):
         return series.to_numpy()
+    native = series.to_native()
+    if (
+        isinstance(native, pa.ChunkedArray)
+        and not legacy
+        and (frequency := period_frequency(pa.field("", native.type)))
+    ):
+        return period_cells(native, frequency, series.name)
     if series.dtype in (narwhals.Object, narwhals.Unknown):
         return _object_cells(series.to_list(), legacy)
     try:

@@ -58,6 +58,7 @@ def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArr
         return rows
     target = rows.target
     first = rows.training
+    preparation = rows.preparation
     factors = None
     if isinstance(target, Classes) and (wanted := getattr(settings, "class_weight", None)) is not None:
         column = None if weights is None else arrays.as_weights(weights, table)
@@ -70,18 +71,20 @@ def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArr
     unit = weights_of(target.encode(y), weights).mean()  # by which the sample's weights were divided
 
     def prepared() -> Iterator[list[NDArray[Any]]]:
+        nonlocal preparation
         for X, labels, given in table.rest():
             targets = type(target).read(labels)
-            rows.preparation.warn_of_left_out(X)
+            preparation.warn_of_left_out(X)
+            preparation = preparation.with_spellings(X)
             if not isinstance(target, Classes) and not X.path:
                 warn_of_wild_targets(X, targets)
             encoded = target.encode(targets)
-            yield [rows.preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]
+            yield [preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]
 
     like = [array for array in (first.X, first.y, first.weights) if array is not None]
     with warning_once_a_column():
         X, encoded, *spooled_weights = spooled(like, prepared())
-    return replace(rows, training=Part(X, encoded, next(iter(spooled_weights), None)))
+    return replace(rows, preparation=preparation, training=Part(X, encoded, next(iter(spooled_weights), None)))
 
 
 def _pieces_of(array: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:

@@ -67,6 +67,7 @@ def prepare_rows(
         preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust=not settings.plain)
     else:
         preparation.warn_of_left_out(table)
+        preparation = preparation.with_spellings(table)
 
     def part(rows: Selection) -> Part:
         return Part(preparation.apply(table.take(rows), warn=not is_new), _rows(encoded, rows), _rows(weights, rows))

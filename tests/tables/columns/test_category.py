@@ -70,6 +70,27 @@ def test_leading_zeros_make_codes():
     assert column_of(["0", "0.5", "12", "0.25"] * 10).kind == "number"
 
 
+@pytest.mark.parametrize("cells", [["07.25", "12.50", "09.00"], ["007,5", "012,5", "100,0"], ["-012", "0007", "0100"]])
+def test_a_padded_fraction_or_sign_is_no_code(cells):
+    assert column_of(cells * 20).kind == "number"
+
+
+def test_leading_zeros_that_leave_it_open_are_named_with_the_choice():
+    cells = [f"{number * 7:05}" for number in range(60)]
+    with pytest.warns(UserWarning, match="read as quantities, and has leading zeros.*{'it': 'category'}"):
+        assert column_of(cells).kind == "number"
+    with pytest.warns(UserWarning, match="read as categories: it has leading zeros.*{'it': 'number'}"):
+        assert column_of(cells * 5).kind == "category"
+    assert column_of(cells * 3, "postcode").kind == "category"
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_more_zeros_make_a_new_category_if_training_had_text(dtype):
+    column = column_of(pd.Series(["2.2", "2.30", "7"] * 10, dtype=dtype), kind="category")
+    assert categories_read(column, ["2.20", "07", "2,2", "2,30", "7.0"]) == [None, None, "2.2", "2.30", "7"]
+    assert categories_read(column_of([2.2, 7] * 10, kind="category"), ["2.20", "07"]) == ["2.2", "7"]
+
+
 @pytest.mark.parametrize("codes", [["3.1", "3.10", "3.9"], ["250", "250.0", "250.00"], ["1e2", "100", "2e5"]])
 def test_two_spellings_of_one_number_make_codes(codes):
     with pytest.warns(UserWarning, match="'it' is read as categories: it has two spellings of one number"):

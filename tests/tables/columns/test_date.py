@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.columns import column_of, numbers_read
+from tests.support.columns import column_of, numbers_read, warnings_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -57,12 +57,32 @@ def test_many_zones_in_training_are_read_by_the_commonest():
 @pytest.mark.filterwarnings("ignore:.*may have the day or the month first")
 def test_the_century_of_short_years_is_that_of_training(first, last, form):
     days = pd.Series(pd.date_range(f"{first}-01-25", f"{last}-12-25", 90).floor("D"))
-    column = column_of(days.dt.strftime(form), order="day")
+    with warnings_of() as said:
+        column = column_of(days.dt.strftime(form), order="day")
+    assert len(said) == (last > 2030 and "y" in form)
     seconds = numbers_read(column, days.dt.strftime("%d/%m/%y"))
     np.testing.assert_array_equal(np.diff(seconds) > 0, True)
     assert numbers_read(column, days[-1:].dt.strftime("%d/%m/%y"))[0] == seconds[-1]
     if last < 2030 or "Y" in form:
         np.testing.assert_array_equal(seconds, numbers_read(column, days))
+
+
+@pytest.mark.parametrize(("first", "last", "read"), [(2031, 2060, "1931 to 1960"), (1922, 1948, "2022 to 2048")])
+def test_short_years_that_may_be_past_or_to_come_are_named(first, last, read):
+    with pytest.warns(UserWarning, match=f"have two digits, and are read as {read}"):
+        column_of([f"15-Mar-{year % 100}" for year in range(first, last + 1)])
+
+
+@pytest.mark.parametrize(("zone", "start"), [("America/Denver", "2023-06-01"), ("Europe/London", "2022-12-01")])
+def test_a_change_of_season_that_training_did_not_see_is_named(zone, start):
+    times = pd.Series(pd.date_range(start, periods=60, freq="25h", tz=zone))
+    column = column_of(times.astype(str))
+    numbers_read(column, times.dt.tz_convert("Asia/Tokyo").astype(str))
+    later = times + pd.Timedelta(days=180)
+    numbers_read(column_of(times), later.astype(str))  # a typed column names its place
+    for cells in (later, later.astype(str)):
+        with pytest.warns(UserWarning, match="'it' has times an hour off .*summer time"):
+            numbers_read(column, cells)
 
 
 def test_other_rows_do_not_turn_the_order_of_training():

@@ -35,6 +35,43 @@ def test_durations_are_seconds_in_any_form(form):
         np.testing.assert_array_equal(numbers_read(column, cells), SECONDS)
 
 
+@pytest.mark.parametrize(
+    ("training", "cell", "seconds"),
+    [
+        (["2,400 min", "12.5 min", "90 min"], "1,250 min", 75_000),
+        (["2.400 min", "12,5 min", "90 min"], "1.250 min", 75_000),
+        (["2.400 min", "12,5 min", "90 min"], "1,250 min", 75),
+        (["2.400 min", "12,5 min", "90 min"], "PT1.250S", 1.25),
+        (["1 200 days", "3 days", "40 days"], "1'000 days", 86_400_000),
+        (["1,200.5 ms", "30 ms", "400 ms"], "1,500 ms", 1.5),
+        (["25:00:00,250", "26:00:01,500", "0:00:02,750"], "0:00:01,125", 1.125),
+    ],
+)
+def test_the_numbers_of_durations_are_read_as_any_others(training, cell, seconds):
+    assert numbers_read(column_of(training * 10), [cell]).tolist() == [seconds]
+
+
+def test_a_comma_that_durations_leave_open_is_named():
+    with pytest.warns(UserWarning, match="'2,400 min'.*the comma may be a decimal mark.*is taken to group"):
+        column = column_of(["2,400 min", "800 min", "90 min"] * 10)
+    assert column.high == 144_000
+
+
+@pytest.mark.parametrize(("other", "unit", "seconds"), [("2 days", "days", 86_400), ("3 hours", "seconds", 1)])
+def test_a_number_among_durations_has_their_only_unit_and_is_named(other, unit, seconds):
+    with pytest.warns(UserWarning, match=f"'7' at row 2.* has no unit, and is read as {unit}"):
+        column = column_of(["14 days", other, "7"] * 10)
+    for cells in (["7"], [7]):
+        with pytest.warns(UserWarning, match="has no unit"):
+            assert numbers_read(column, cells).tolist() == [7 * seconds]
+    assert numbers_read(column, ["0", "1 min"]).tolist() == [0, 60]
+
+
+def test_durations_where_training_had_numbers_are_named():
+    with pytest.warns(UserWarning, match="'it' has durations, and training had numbers"):
+        numbers_read(column_of(SECONDS / 60), LENGTHS)
+
+
 def test_negative_durations():
     lengths = pd.Series(pd.to_timedelta([-3600, -90_000, 5], "s"))
     for cells in (lengths.astype(str), [str(x.to_pytimedelta()) for x in lengths], ["-1:00:00", "-25:00", "5 s"]):
@@ -54,6 +91,41 @@ def test_accountants_signs(loss):
     amounts = np.random.default_rng(1).normal(0, 2000, 60).round(2)
     cells = [(loss if amount < 0 else "{}").format(f"{abs(amount):,.2f}") for amount in amounts]
     np.testing.assert_array_equal(numbers_read(column_of(cells), cells), amounts)
+
+
+@pytest.mark.parametrize(
+    ("gain", "loss"),
+    [
+        ("+ € {}", "- € {}"),
+        ("{}+", "{} -"),
+        ("{} GBP", "({}) GBP"),
+        ("{}%", "({})%"),
+        ("{}", "<{}>"),
+        ("₹{} Dr", "₹{} Cr."),
+    ],
+)
+def test_a_sign_stands_on_either_side_of_the_currency(gain, loss):
+    amounts = np.random.default_rng(3).integers(-900, 900, 60)
+    cells = [(loss if amount < 0 else gain).format(abs(amount)) for amount in amounts]
+    np.testing.assert_array_equal(numbers_read(column_of(cells), cells), amounts)
+
+
+def test_two_signs_make_no_number():
+    with pytest.warns(UserWarning, match="'-5-'.* is not a number"):
+        numbers = numbers_read(column_of(np.arange(30) / 7), ["-5-", "(5", "€ -", "-1e-2", "1", "2"])
+    np.testing.assert_array_equal(numbers, [np.nan, np.nan, 0, -0.01, 1, 2])
+
+
+@pytest.mark.filterwarnings("ignore:.*mixed with words")
+@pytest.mark.parametrize("cells", [["1.5 cr", "12 cr", "3.25 cr"], ["INR 1.5 Cr", "INR 2 Cr", "INR 950000"]])
+def test_crore_is_no_credit(cells):
+    assert column_of(cells * 10).kind == "category"
+
+
+@pytest.mark.parametrize("cells", [["4+", "4", "4-", "5"], ["0", "1", "2", "3+"]])
+def test_grades_and_bands_are_not_signed_numbers(cells):
+    with pytest.warns(UserWarning, match="read as categories: it has grades or bands"):
+        assert set(column_of(cells * 10).categories) == set(cells)
 
 
 def test_a_ledger_of_fixed_width_holds_quantities():
@@ -91,6 +163,20 @@ def test_whole_numbers_that_repeat_under_the_name_of_an_id_get_a_hint(name):
         assert column_of(ids, name).kind == "number"
     assert [column_of(ids, name, kind).kind for kind in ("number", "category")] == ["number", "category"]
     assert column_of(ids, "paid").kind == "number"
+
+
+@pytest.mark.parametrize("name", ["movieid", "EMPID", "ProductNo", "branch_nr", "STATE_CD", "policy number", "zip5"])
+def test_other_names_of_codes_get_the_hint(name):
+    with pytest.warns(UserWarning, match=f"name suggests codes.*column_types=.'{name}': 'category'"):
+        column_of([7, 1204, 1377] * 10, name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["key_count", "code_reviews", "zip_size", "amountPaid", "uric_acid", "max_bid", "number", "week_no", "mean_NO2"],
+)
+def test_names_of_quantities_get_no_hint(name):
+    assert column_of([7, 1204, 1377] * 10, name).kind == "number"
 
 
 def test_recent_serial_dates_get_a_hint_under_any_name():

@@ -68,6 +68,19 @@ def test_a_leading_zero_late_in_a_file_keeps_its_spelling(read):
     assert read(HEADER + START + END + "007,pipe,1\n")[-1] == ("007", "pipe", "1")
 
 
+@pytest.mark.parametrize("late", [["2.5", "2.50"], ["1e2", "100"], [str(2**60), str(2**60 + 1)]])
+def test_codes_late_in_a_file_keep_their_spelling(read, late):
+    cells = ["4", "5", "6"] * 400 + late * 2
+    assert [row[0] for row in read("release,item\n" + "".join(f"{cell},pipe\n" for cell in cells))] == cells
+
+
+@pytest.mark.parametrize("row", ["n/a,pipe,1,2\n", "?,pipe,\\N,-\n", "1.5,pipe,unknown,2\n"])
+def test_swallowed_rows_may_have_gaps_and_stray_words(read, row):
+    start = "size,item,sold,left\n" + "1.5,pipe,0,3\n" * 1200
+    with pytest.warns(UserWarning, match="line 1,202: a quoted cell runs on to line 1,212"):
+        read(start + '1.5,"wide pipe,0,3\n' + row * 9 + '2.5,pipe of 3",1,3\n')
+
+
 @pytest.mark.parametrize(("first", "last"), [(3, 4), (20, 280), (260, 299)])
 def test_stray_quotes_that_swallow_rows_are_named_with_their_lines(read, first, last):
     lines = LINES.copy()
@@ -82,7 +95,9 @@ def test_a_quote_that_never_closes_is_an_error_with_its_line(read):
 
 
 @pytest.mark.parametrize(
-    "cell", ["12 High St,\nLeeds, UK", 'a 3" pipe\n\nbent', "word " * 40_000, "a, b\n" * 40_000], ids=range(4)
+    "cell",
+    ["12 High St,\nLeeds, UK", 'a 3" pipe\n\nbent', "word " * 40_000, "a, b\n" * 40_000, "a();\n" * 40_000],
+    ids=range(5),
 )
 @pytest.mark.parametrize("row", [0, 280])
 def test_a_valid_cell_of_many_lines_or_200_kb_is_read(read, cell, row, monkeypatch):

@@ -4,6 +4,9 @@ import gzip
 import re
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import hotloop as hl
@@ -11,7 +14,7 @@ from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.files import csv_reader
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.files.reader import read_table, without_padding
+from hotloop.tables.files.reader import parquet_table, read_table, without_padding
 from hotloop.tables.frames import as_table
 from tests.support.tables import KINDS, customers, numbers
 
@@ -151,6 +154,22 @@ def test_points_that_may_group_thousands_are_said_only_among_semicolons(read, re
     assert not recwarn
     with pytest.warns(UserWarning, match=r"'1.500' the point may group thousands"):
         read("a;b\n1.500;x\n850;y\n")
+
+
+@pytest.mark.parametrize("frequency", ["D", "W", "Q-MAR", "Y", "h"])
+def test_periods_in_parquet_are_those_of_their_frame(tmp_path, frequency):
+    frame = pd.DataFrame({"when": pd.PeriodIndex([*pd.period_range("2021-03", periods=3, freq=frequency), None])})
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    for table in (read_table(path, CsvOptions())[0], as_table(pyarrow.parquet.read_table(path)), as_table(frame)):
+        text = table.column(0)
+        assert text.values.take(text.codes).to_pylist() == [*map(str, frame.when[:3]), ""]
+
+
+def test_periods_are_known_before_pandas_has_registered_their_type():
+    metadata = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    contents = pa.table([[612]], schema=pa.schema([pa.field("when", pa.int64(), metadata=metadata)]))
+    assert parquet_table(contents, ("when",), legacy=False).column(0).values.to_pylist() == ["2021-01"]
+    assert parquet_table(contents, ("when",), legacy=True).column(0).tolist() == [612]
 
 
 def test_empty_rows_are_counted_where_they_move_others_up(tmp_path):

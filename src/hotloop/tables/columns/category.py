@@ -4,6 +4,7 @@ A column with over 255 categories takes several codes, each 255 lower than the l
 exact in bf16.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
@@ -17,13 +18,14 @@ from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.marked import keeping_advice, read_categories
 from hotloop.tables.columns.notation import read_numbers
-from hotloop.tables.columns.number import why_not_quantities
-from hotloop.tables.spelling.codes import LEADING_ZEROS, loose_keys, word_key
+from hotloop.tables.columns.number import is_named_as_codes, why_not_quantities
+from hotloop.tables.spelling.codes import FEW_CODES, LEADING_ZEROS, loose_keys, word_key
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
 from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, listed, normalized
 
 MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names
+_SURPLUS_ZEROS = r"^0\d+$|^\d+[.,]\d*[1-9]0+$"  # unlike those of 2.0, which a gap in its column makes of 2
 _WITH_UNIT = r"^[+-]?\d[\d.,]*( \D{1,12}|[^\d\s]{1,3})$|^\D{1,4} \d[\d.,]*$|^(=\"|')\d[\d.,]*\"?$"
 
 
@@ -34,12 +36,14 @@ class CategoryColumn(Column):
     pooled: whether training had rarer categories, which the network sees as none of these.
     spellings: the other ways in which training wrote them, or a missing value. An exported model must list them.
     are_codes: whether they resemble numbers and are not, so that 3.10 is not 3.1.
+    are_text: whether training had them as text, so that a new 1.10 is not its 1.1.
     """
 
     categories: tuple[str, ...] = ()
     pooled: bool = False
     spellings: tuple[str, ...] = ()
     are_codes: bool = False
+    are_text: bool = False
 
     kind = "category"
     onnx_type = object
@@ -51,7 +55,7 @@ class CategoryColumn(Column):
         if is_categorical(series.cells):
             return column
         if isinstance(column, CategoryColumn):
-            _warn_of_numbers(series)
+            _warn_of_numbers(series, len(column.categories))
         elif example := _number_with_unit(series):
             return replace(column, note=f"numbers with text beside them, as in {listed([example])}")
         return column
@@ -90,8 +94,8 @@ class CategoryColumn(Column):
             categories.append("")
         column = cls(series.name, ", ".join(notes), categories=tuple(categories), pooled=len(kept) < len(seen))
         _warn_of_lost_identity(series, text, marked)
-        column = replace(column, are_codes=_are_codes(series, text))
-        return replace(column, spellings=column._other_spellings(series, text))
+        are_text = isinstance(series.cells, Text) and not series.table.legacy
+        return replace(column, are_codes=_are_codes(series, text), are_text=are_text).with_spellings(series)
 
     @property
     def code_sizes(self) -> tuple[int, ...]:
@@ -105,9 +109,18 @@ class CategoryColumn(Column):
         text, codes, unseen = self._codes(series)
         of_rows = codes[series.table.chosen(text.codes)]
         news = "" if self.pooled else _in_words(unseen[:4].to_pylist())
-        if self.are_codes and not isinstance(series.cells, Text) and self._has_twins():
+        if self.are_codes and not isinstance(series.cells, Text) and self._has_twins_of(text.values):
             series.warn(f"column {self.name!r} has numbers, which cannot tell all its codes apart. Pass it as text.")
         return Reading(codes=[of_rows - offset for offset in self._offsets], news=news)
+
+    def with_spellings(self, series: Series) -> Column:
+        text = Text.of(series.cells)
+        cells = pa.concat_arrays([text.values, text.padded])
+        cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(self.categories + self.spellings, cells.type))))
+        if len(cells) == 0:
+            return self
+        new = cells.filter(self._codes_of(cells, series.missing, series.table.legacy) > 0).to_pylist()
+        return replace(self, spellings=tuple(sorted([*self.spellings, *new]))) if new else self
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """ONNX compares text exactly, so it gets a list of spellings, each with the code that the model gives it."""
@@ -138,6 +151,10 @@ class CategoryColumn(Column):
         codes = np.array([loose.get(key, 0) for key in loose_keys(cells, wide)])
         if self.are_codes:  # 7 may be what a program has made of 007, and 07 is another code
             codes[matches(cells, r"^0\d|[.,]\d+0$")] = 0
+        elif self.are_text:
+            for at in np.flatnonzero((codes > 0) & matches(cells, _SURPLUS_ZEROS)):
+                if cells[at].as_py().replace(",", ".") != self.categories[codes[at] - 1].replace(",", "."):
+                    codes[at] = 0
         codes[(codes == 0) & is_marked(cells, MISSING_MARKS)] = loose.get("", 0)
         return codes
 
@@ -146,15 +163,10 @@ class CategoryColumn(Column):
         text, codes, _ = self._codes(Series(table, 0, missing))
         return codes[text.codes]
 
-    def _other_spellings(self, series: Series, text: Text) -> tuple[str, ...]:
-        cells = pa.concat_arrays([text.values, text.padded])
-        cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(self.categories, cells.type))))
-        if len(cells) == 0:
-            return ()
-        return tuple(sorted(cells.filter(self._codes_of(cells, series.missing, series.table.legacy) > 0).to_pylist()))
-
-    def _has_twins(self) -> bool:
-        return len(set(loose_keys(pa.array(self.categories)))) < len(self.categories)
+    def _has_twins_of(self, cells: pa.Array) -> bool:
+        """Whether any of these numbers is more than one of the categories."""
+        counts = Counter(loose_keys(pa.array(self.categories)))
+        return any(counts[key] > 1 for key in loose_keys(cells))
 
 
 def _merged_counts(
@@ -196,14 +208,18 @@ def _are_codes(series: Series, text: Text) -> bool:
     return bool(why_not_quantities(series, read_numbers(as_points)))
 
 
-def _warn_of_numbers(series: Series) -> None:
+def _warn_of_numbers(series: Series, count: int) -> None:
     values = read_numbers(series)
     words, example = values.stray_words(series)
     reason = why_not_quantities(series, values)
-    if not (words or reason) or words > values.count(series) or reason == LEADING_ZEROS:
+    are_plainly_codes = reason == LEADING_ZEROS and (count <= FEW_CODES or is_named_as_codes(series))
+    if not (words or reason) or words > values.count(series) or are_plainly_codes:
         return
     if reason:
-        series.warn(f"column {series.name!r} is read as categories: it has {reason}. If not, give its type as number.")
+        series.warn(
+            f"column {series.name!r} is read as categories: it has {reason}. If it holds quantities, "
+            f"{series.giving_type('number')}. If not, give its type as category."
+        )
     else:
         series.warn(
             f"numbers are mixed with words, such as {example}, so that column is read as categories. If it is not, "

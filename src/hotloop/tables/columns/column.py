@@ -1,6 +1,7 @@
 """What a type of column must say about itself. A new type is a subclass in a file of its own, named in `registry`."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -66,6 +67,12 @@ class Series:
 
     def place(self, row: int) -> str:
         return self.table.place(row, self.position)
+
+    def giving_type(self, kind: str) -> str:
+        """Advice on how to set its type, as the end of a sentence."""
+        if self.table.path:
+            return f"pass --{kind} {shlex.quote(self.name)}"
+        return f"set column_types={{{self.name if self.table.named else self.position!r}: {kind!r}}}"
 
     def warn(self, message: str) -> None:
         if not self.quiet:
@@ -136,6 +143,10 @@ class Column:
     def misses(self, series: Series) -> str:
         """If it varies in more rows to train on in a way that the network does not get: why, as in "as constant"."""
         return ""
+
+    def with_spellings(self, series: Series) -> "Column":
+        """With what an exported model must know of more rows to train on."""
+        return self
 
     def in_words(self, number: float) -> str:
         """Its first number, for a message."""

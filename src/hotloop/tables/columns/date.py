@@ -20,7 +20,6 @@ from hotloop.tables.table import Text, is_categorical, is_dates, is_durations, l
 _CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}
 _PARTS = ("trend", *_CYCLES)
 _OTHER_ORDER = {"day": "month", "month": "day"}
-_MOST_SHORT_YEARS = 90  # with more, no gap shows where the century starts
 
 
 @dataclass(frozen=True)
@@ -139,6 +138,7 @@ class DateColumn(Column):
             seconds = (np.asarray(series.cells, "datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
             if series.zone:
                 self._warn_of_new_zone(series)
+                self._warn_of_new_season(series, seconds, zones.offsets_in(series.zone, seconds))
                 seconds = seconds + zones.offsets_in(self.zone or series.zone, seconds)
             return Values(seconds, marks=marks)
         text = _text_of(series)
@@ -152,6 +152,7 @@ class DateColumn(Column):
             self._warn_of_new_zone(series)
             if self.zone:
                 instants = seconds[zoned] - written.offsets[zoned]
+                self._warn_of_new_season(series, instants, written.offsets[zoned])
                 seconds[zoned] = instants + zones.offsets_in(self.zone, instants)
         marked = np.isnan(seconds)
         if marked.any() or series.missing:
@@ -196,6 +197,17 @@ class DateColumn(Column):
             )
         return zone
 
+    def _warn_of_new_season(self, series: Series, instants: NDArray[np.float64], offsets: NDArray[np.float64]) -> None:
+        """One offset in training may have been a place's winter or summer time."""
+        if self.zone is None or self.example is None or series.quiet:
+            return
+        last = self.high if "trend" in self.parts and self.high is not None else self.example
+        if zones.may_be_other_season(self.zone, np.linspace(self.example, last, 12), instants, offsets):
+            series.warn(
+                f"column {self.name!r} has times an hour off {self.zone}, the only offset of training, and they are "
+                "converted to that. If summer time has begun or ended, remove the zones to keep their own clock."
+            )
+
     def _warn_of_new_zone(self, series: Series) -> None:
         if self.zone is None and not series.table.legacy:
             series.warn(f"column {self.name!r} has a time zone, and training had none. It is read by its own clock.")
@@ -220,10 +232,11 @@ def _text_of(series: Series) -> Text:
 
 def _first_of_short_years(years: list[int], series: Series) -> int:
     first = dates.first_year_of_run(years)
-    if len(years) > _MOST_SHORT_YEARS:
+    if dates.is_century_open(years):
+        full = [first + (year - first) % 100 for year in years]
         series.warn(
-            f"the years in column {series.name!r} have two digits, and are read as {first} to {first + 99}. If that is "
-            "wrong, write them in full."
+            f"the years in column {series.name!r} have two digits, and are read as {min(full)} to {max(full)}. If that "
+            "is wrong, write them in full."
         )
     return first
 

@@ -1,7 +1,7 @@
 """Columns of numbers or durations, typed or in any spelling. The network gets each as one standardized number."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.notation import CLOCKS, Notation, are_small, read_numbers
 from hotloop.tables.columns.values import Values
-from hotloop.tables.spelling.codes import why_codes
+from hotloop.tables.spelling.codes import are_padded, why_codes
 from hotloop.tables.spelling.dates import may_be_dates
+from hotloop.tables.spelling.durations import UNITS
 from hotloop.tables.spelling.marks import matches
+from hotloop.tables.spelling.names import names_codes
 from hotloop.tables.spelling.numbers import numeric_marks
-from hotloop.tables.table import EXACT_IN_FLOAT, Text, is_categorical, is_dates
+from hotloop.tables.table import EXACT_IN_FLOAT, Text, is_categorical, is_dates, is_durations
 
 _SAMPLE_ROWS = 100_000
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|code|key|zip|(zip|post|postal)code)([\W_\d]|$))|[a-z](Code|Key)$")
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^day$|datum|fecha|ed_(at|on)$)|Date")
 
 
@@ -27,18 +28,21 @@ _DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datetime|timestamp|dob)([\W_]|$)|^d
 class NumberColumn(Column):
     """
     percent: whether training had numbers with a percent sign.
-    decimal, clock: the `Notation` of training.
+    decimal, clock, unit, credits: the `Notation` of training.
     """
 
     percent: bool = False
     decimal: str | None = None
     clock: str | None = None
+    unit: str = "seconds"
+    credits: bool = True
 
     kind = "number"
 
     def __post_init__(self) -> None:
         require_choice("A decimal mark", self.decimal or ".", (".", ","))
         require_choice("A clock", self.clock or CLOCKS[0], CLOCKS)
+        require_choice("A unit of time", self.unit, tuple(UNITS))
 
     @classmethod
     def recognize(cls, series: Series, whole: Series, hints: Hints) -> Column | None:
@@ -58,10 +62,10 @@ class NumberColumn(Column):
                 f"column {series.name!r} is read as numbers, and may hold dates, such as a spreadsheet's serial dates "
                 "or 20240131. Give its type as date or as number to say which."
             )
-        if _are_repeated_ids(numbers, series):
+        if doubt := _why_maybe_codes(numbers, values, series):
             series.warn(
-                f"column {series.name!r} is read as quantities, and its name suggests codes. Give its type as "
-                "category or as number to say which."
+                f"column {series.name!r} is read as quantities, and {doubt}. If it holds codes, "
+                f"{series.giving_type('category')}. If not, give its type as number."
             )
         return cls._of(notation, values, series)
 
@@ -76,7 +80,7 @@ class NumberColumn(Column):
         percent = bool(_percents(values).any())
         column = cls(series.name, note, percent=percent, decimal=notation.decimal, clock=notation.clock)
         column._check_percents(values, series)
-        return column
+        return replace(column, unit=notation.unit, credits=notation.credits)
 
     @property
     def number_count(self) -> int:
@@ -84,8 +88,12 @@ class NumberColumn(Column):
 
     def read(self, series: Series) -> Reading:
         is_small = self.low is not None and self.high is not None and are_small(self.low, self.high)
-        values = read_numbers(series, Notation(self.decimal, self.clock, is_small), truths=True)
+        values = read_numbers(
+            series, Notation(self.decimal, self.clock, is_small, self.unit, self.credits), truths=True
+        )
         self._check_percents(values, series)
+        if is_durations(series.cells) and not (self.clock or series.table.legacy):
+            series.warn(f"column {self.name!r} has durations, and training had numbers. They are read as seconds.")
         values.check_words(series, self.kind)
         return Reading([values])
 
@@ -114,12 +122,25 @@ def why_not_quantities(series: Series, values: Values) -> str | None:
     if series.table.legacy:
         return None
     if values.text is not None:
-        return why_codes(values.text.values, values.text.counts(series.table.rows), values.numbers)
+        return why_codes(
+            values.text.values, values.text.counts(series.table.rows), values.numbers, is_named_as_codes(series)
+        )
     start = values.numbers[:_SAMPLE_ROWS]
     if start.dtype.kind not in "iu" or max(-int(start.min()), int(start.max())) < EXACT_IN_FLOAT:
         return None
     text = Text.of(start)
-    return why_codes(text.values, text.counts(), np.unique(start).astype(np.float64))
+    return why_codes(text.values, text.counts(), np.unique(start).astype(np.float64), named_so=False)
+
+
+def is_named_as_codes(series: Series) -> bool:
+    return series.table.named and bool(ID_NAME.search(series.name) or names_codes(series.name))
+
+
+def has_leading_zeros(series: Series, values: Values) -> bool:
+    if values.text is None or series.table.legacy:
+        return False
+    present = ~np.isnan(values.numbers)
+    return are_padded(values.text.values.filter(present), values.text.counts(series.table.rows)[present])
 
 
 def _checked(notation: Notation, values: Values, whole: Series, truths: bool = False) -> Values:
@@ -136,9 +157,13 @@ def _percents(values: Values) -> NDArray[np.bool_]:
     return matches(values.text.values, "%") & ~np.isnan(values.numbers)
 
 
-def _are_repeated_ids(numbers: NDArray[Any], series: Series) -> bool:
-    if not series.table.named or not (ID_NAME.search(series.name) or _CODE_NAME.search(series.name)):
-        return False
+def _why_maybe_codes(numbers: NDArray[Any], values: Values, series: Series) -> str | None:
+    if has_leading_zeros(series, values):
+        return "has leading zeros"
+    return "its name suggests codes" if is_named_as_codes(series) and _are_repeated_and_whole(numbers) else None
+
+
+def _are_repeated_and_whole(numbers: NDArray[Any]) -> bool:
     start = numbers[:_SAMPLE_ROWS]
     start = start[~np.isnan(start)]
     distinct = np.unique(start)

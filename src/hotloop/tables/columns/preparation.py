@@ -148,6 +148,14 @@ class Preparation:
             positions = {index: places[name] for index, name in enumerate(names) if name in places}
         warn_of_left_out(self.columns, table, positions, self.missing, is_first=False)
 
+    def with_spellings(self, table: Table) -> Self:
+        """For more rows to train on, which may spell a category in a new way."""
+        table = replace(table, legacy=self.legacy)
+        columns = list(self.columns)
+        for index, position in self._positions(table).items():
+            columns[index] = columns[index].with_spellings(Series(table, position, self.missing))
+        return replace(self, columns=tuple(columns))
+
     def matches_by_name(self, table: Table) -> bool:
         return self._names_in(table) is not None
 

@@ -27,7 +27,7 @@ from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.perceptron import Perceptron
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import placement_of
-from hotloop.tables.table import Table, are_positions, counted
+from hotloop.tables.table import Table, counted
 from hotloop.tables.targets import Classes
 
 _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
@@ -144,8 +144,9 @@ def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[
     """The names that mark a header, and those of the columns that keep their spelling."""
     preparation = fitted.preparation
     names, target_name = preparation.own_names, _target_name(fitted, target)
-    has_names = preparation.named or (preparation.keys and not are_positions(preparation.keys))
-    expected = [*names, target_name] if has_names else []
+    expected = list(names) if preparation.named or preparation.keys else []
+    if not all(map(str.isdecimal, expected)):  # whole numbers count only if all are there, and the target need not be
+        expected.append(target_name)
     spelled = [
         name for name, column in zip(names, preparation.columns, strict=True) if column.kind in ("category", "date")
     ]

@@ -1,30 +1,24 @@
 """How a text file lays its table out: the delimiter, the header, and what stands above it. Judged from its start."""
 
-import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import InputError
+from hotloop.tables.files.csv_records import SPACES, first_lines, records
 from hotloop.tables.spelling.dates import look_like_dates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
 from hotloop.tables.spelling.numbers import parse_numbers
 from hotloop.tables.table import name_key, require_few_columns
 
-SPACES = " "  # as a delimiter: any run of spaces and tabs
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # of two that fit equally well, the first is less likely to be in a cell
-_SAMPLE_ROWS = 1_000
-_SAMPLE_CHARACTERS = 1 << 20
 _MOST_TITLE_ROWS = 50
-MOST_ROW_BYTES = 1 << 21
-_SPACED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
-_QUOTED_CELL = re.compile(r'(?<![^\t;|, \n])"(?:[^"]++|"")*+"(?![^\t;|, \n])')
 
 
 @dataclass(frozen=True)
@@ -51,21 +45,15 @@ class _Row:
         return len(self.cells) - self.cells.count("")
 
 
-def with_tabs(line: str) -> str:
-    """A line whose cells are set apart by runs of spaces, with a tab between them instead."""
-    return "\t".join(_SPACED_CELL.findall(line) if '"' in line else line.split()) + "\n"
-
-
 def find_dialect(
     text: str, path: str, delimiter: str | None, header: bool | None, skip: int | None, expected: Collection[str]
 ) -> Dialect:
     """`delimiter`, `header` and `skip` are found where they are None. A row that has an `expected` name is a header."""
     above = min(skip or 0, len(text))
-    lines = _first_lines(itertools.islice(io.StringIO(text), above, None))
-    if not delimiter:  # the lines within a cell say nothing about it
-        joined = _QUOTED_CELL.sub(lambda cell: '"cell"' if "\n" in cell[0] else cell[0], "".join(lines))
-        delimiter = _best_delimiter({each: _split(io.StringIO(joined), each, above) for each in _DELIMITERS})
-    rows = _split(lines, delimiter, above)
+    lines = first_lines(itertools.islice(io.StringIO(text), above, None))
+    candidates = {each: _split(lines, each, above) for each in ([delimiter] if delimiter else _DELIMITERS)}
+    delimiter = delimiter or _best_delimiter(candidates)
+    rows = candidates[delimiter]
     if not rows:
         raise InputError(f"{path} has no rows.")
     width = _usual_width(rows)
@@ -77,36 +65,6 @@ def find_dialect(
     if not named:
         return Dialect(delimiter, None, rows[first].start, first, body)
     return Dialect(delimiter, _fitted_header(rows[first], body, path), rows[first].end, first, body)
-
-
-def records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[list[str], int, int]]:
-    """Each row's cells, the number of lines above it, and the number of its last line."""
-    source, separator = (map(with_tabs, lines), "\t") if delimiter == SPACES else (lines, delimiter)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    usual_limit = csv.field_size_limit(MOST_ROW_BYTES)
-    start = 0
-    try:
-        for cells in reader:
-            yield cells, start, reader.line_num
-            start = reader.line_num
-    except csv.Error:  # a quote that never closes: the wrong delimiter, or a fault that the parser will name
-        pass
-    finally:
-        csv.field_size_limit(usual_limit)
-
-
-def _first_lines(source: Iterable[str]) -> list[str]:
-    """Enough of them to judge by, and not cut short within quotes."""
-    lines = []
-    size = quotes = 0
-    for line in source:
-        lines.append(line)
-        size += len(line)
-        quotes += line.count('"')
-        is_enough = len(lines) >= _SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(lines) > 10)
-        if is_enough and (quotes % 2 == 0 or size > _SAMPLE_CHARACTERS + MOST_ROW_BYTES):
-            break
-    return lines
 
 
 def _split(lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
@@ -122,6 +80,8 @@ def _usual_width(rows: Sequence[_Row]) -> int:
 
 
 def _best_delimiter(candidates: dict[str, list[_Row]]) -> str:
+    in_cells = {line for rows in candidates.values() for row in rows for line in range(row.start + 1, row.end)}
+    candidates = {each: [row for row in rows if row.start not in in_cells] for each, rows in candidates.items()}
     fitting = {}
     for delimiter, rows in candidates.items():
         width = _usual_width(rows) if rows else 1
@@ -155,7 +115,7 @@ def _first_row(
     data = next((at for at in wide if values[at] > words[at]), len(rows))
     if header is not False:
         above = [at for at in top if at <= data and rows[at].filled > usual / 2]
-        naming = [at for at in above if _has_names(rows[at], expected)]
+        naming = [at for at in above if expected.intersection(map(name_key, rows[at].cells))]
         wordy = [at for at in above if at < data and (words[at] or not of_values.any())]
         if naming or (wordy and (header or of_values.any() or _stands_out(rows, wordy[0]))):
             # Of several, the first that is full. Rows of units or remarks below it show up as stray words.
@@ -165,12 +125,6 @@ def _first_row(
         header = len(rows) == 1 and not value.any()
         header = header or _counts_up(rows[start].cells, value[start], bool(words[start]))
     return start, header
-
-
-def _has_names(row: _Row, expected: set[str]) -> bool:
-    """A name such as 2024 may be a value too, so those count only if all are there."""
-    found = expected.intersection(map(name_key, row.cells))
-    return bool(found) and (found == expected or not all(name.isdecimal() for name in found))
 
 
 def _is_title(row: _Row, word: np.ndarray, usual: float) -> bool:

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
 from hotloop.storage.temporary import temporary_folder
-from hotloop.tables.files.csv_dialect import SPACES, Dialect, records, with_tabs
+from hotloop.tables.files.csv_dialect import Dialect
+from hotloop.tables.files.csv_records import SPACES, records, with_tabs
 from hotloop.tables.files.spool import needing_room
+from hotloop.tables.spelling.marks import NO_NUMBER_MARKS
 
 _BLOCK_CHARACTERS = 1 << 20
 _BYTE_ORDER_MARK = "\ufeff"
@@ -67,20 +69,19 @@ def warn_of_swallowed_rows(file: TextFile, dialect: Dialect) -> None:
     """A cell may have line breaks. If most of its lines are whole rows, its quotation marks are strays."""
     if dialect.delimiter == SPACES:  # each line is cut into cells by itself
         return
-    numeric = [all(map(_has_digit, filter(None, cells))) for cells in zip(*dialect.sample, strict=True)]
+    columns = enumerate(zip(*dialect.sample, strict=True))
+    numeric = [at for at, cells in columns if any(map(_has_digit, cells)) and not any(map(_is_word, cells))]
 
     def is_row(line: str) -> bool:
+        """A row may have a stray word among its numbers."""
         cells = line.split(dialect.delimiter)
-        fitting = (
-            _has_digit(cell) or not wanted or not cell.strip() for cell, wanted in zip(cells, numeric, strict=True)
-        )
-        return len(cells) == dialect.width and all(fitting)
+        return len(cells) == dialect.width and 2 * sum(_is_word(cells[at]) for at in numeric) < max(1, len(numeric))
 
     with file.open() as stream:
         parsed, raw = itertools.tee(itertools.islice(stream, dialect.lines_above, None))
         for _, start, end in records(parsed, dialect.delimiter):
             lines = list(itertools.islice(raw, end - start))
-            if len(lines) > 1 and (dialect.width > 1 or numeric[0]) and 2 * sum(map(is_row, lines)) > len(lines):
+            if len(lines) > 1 and (dialect.width > 1 or numeric) and 2 * sum(map(is_row, lines)) > len(lines):
                 first, last = dialect.lines_above + start + 1, dialect.lines_above + end
                 warnings.warn(
                     f"{file.path}, line {first:,}: a quoted cell runs on to line {last:,}, so {len(lines):,} lines "
@@ -95,6 +96,10 @@ def _has_digit(cell: str) -> bool:
     return any(map(str.isdigit, cell))
 
 
+def _is_word(cell: str) -> bool:
+    return not _has_digit(cell) and cell.strip().lower() not in NO_NUMBER_MARKS
+
+
 def _blanks(dialect: Dialect) -> str:
     return f' \t\x1a"{dialect.delimiter}'
 
@@ -102,7 +107,11 @@ def _blanks(dialect: Dialect) -> str:
 def _header_line(stream: TextIO, dialect: Dialect) -> str:
     """Reads the lines above the rows. "" if there is no header that could be told from a row."""
     above = [stream.readline() for _ in range(dialect.lines_above)]
-    return above[-1].removeprefix(_BYTE_ORDER_MARK) if dialect.header and dialect.width > 1 else ""
+    if not dialect.header or dialect.width == 1:
+        return ""
+    others = [row for row in dialect.sample if row != dialect.header]
+    are_values = all(any(row[at] == name for row in others) for at, name in enumerate(dialect.header))  # as 0,1 may be
+    return "" if are_values else above[-1].removeprefix(_BYTE_ORDER_MARK)
 
 
 def _write_rows(stream: TextIO, out: TextIO, dialect: Dialect, headers: set[str]) -> int:

@@ -20,12 +20,13 @@ import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import FileError, InputError
-from hotloop.tables.files.csv_dialect import MOST_ROW_BYTES, SPACES, Dialect, find_dialect
+from hotloop.tables.files.csv_dialect import Dialect, find_dialect
 from hotloop.tables.files.csv_lines import TextFile, survey, tidy_copy, warn_of_swallowed_rows
-from hotloop.tables.spelling.codes import may_be_codes
+from hotloop.tables.files.csv_records import MOST_ROW_BYTES, SPACES
+from hotloop.tables.spelling.codes import FRACTION, has_few_values, may_be_codes
 from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import decimal_votes, parse_numbers
-from hotloop.tables.table import Cells, Table, Text, counted, numbered
+from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, counted, numbered
 
 _START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: almost any bytes fit the last
@@ -54,12 +55,17 @@ class CsvOptions:
 
 @dataclass(frozen=True)
 class OpenCsv:
-    """A file that is ready for DuckDB. `table` lacks the cells, and `types` has the columns of plain numbers."""
+    """A file that is ready for DuckDB. `table` lacks the cells.
+
+    types: the columns that start with plain numbers. A later cell whose spelling may matter makes one text.
+    few: those of them that start with a few whole numbers, among which that is so of any fraction.
+    """
 
     table: Table
     how: str
     arguments: dict[str, Any]
     types: dict[int, str]
+    few: frozenset[int]
     decimal: str
 
 
@@ -88,10 +94,11 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
         names = _names(dialect, path)
         usual_decimal = _usual_decimal(dialect)
         decimal = options.decimal or usual_decimal or "."
-        if not (options.decimal or usual_decimal or options.trained_decimals) and dialect.delimiter == ";":
+        if dialect.delimiter == ";" and not (options.decimal or usual_decimal) and options.trained_decimals != {","}:
             _warn_of_open_points(dialect, path)
         is_plain = large and (options.decimal or options.trained_decimals <= {decimal})
         types = _plain_number_types(dialect, names, decimal, as_text, options.legacy) if is_plain else {}
+        few = frozenset(at for at in types if has_few_values(pa.array([row[at] for row in dialect.sample])))
         direct = large and file.encoding == "utf_8" and dialect.delimiter != SPACES and dialect.lines_above <= 1
         direct = direct and (found.is_tidy or options.legacy)
         with nullcontext((path, 0)) if direct else tidy_copy(file, dialect, options.legacy) as (source, gaps):
@@ -104,7 +111,7 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
             marks = MISSING_MARKS - {word.strip().lower() for word in options.not_missing} | {""}
             table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
             table = replace(table, marks=marks, legacy=options.legacy)
-            yield OpenCsv(table, _described(dialect, file.encoding, decimal, gaps), arguments, types, decimal)
+            yield OpenCsv(table, _described(dialect, file.encoding, decimal, gaps), arguments, types, few, decimal)
 
 
 def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) -> tuple[TextFile, Dialect, bool]:
@@ -119,8 +126,28 @@ def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) ->
     text = start.decode(file.encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text[:4]:
         raise FileError(f"Cannot read {file.path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
-    dialect = find_dialect(text, file.path, options.delimiter, options.header, options.skip_lines, expected)
+    words = [name for name in expected if not name.isdecimal()]
+    dialect = find_dialect(text, file.path, options.delimiter, options.header, options.skip_lines, words)
+    if options.header is None and dialect.header is None and _starts_with_names(dialect, expected, file.path):
+        dialect = find_dialect(text, file.path, dialect.delimiter, True, options.skip_lines, expected)
     return file, dialect, large
+
+
+def _starts_with_names(dialect: Dialect, names: Collection[str], path: str) -> bool:
+    """Names such as 0, 1, 2 or 2024 may be values too, so they make a header only if all are there."""
+    first, *others = dialect.sample
+    if not names or not set(names) <= set(first):
+        return False
+    places = [first.index(name) for name in names]
+    if not all(any(row[at] == first[at] for row in others) for at in places):
+        return True
+    is_in_order = places == sorted(places)
+    taken, flag = ("header", "--no-header") if is_in_order else ("row", "--header")
+    warnings.warn(
+        f"{path}: the first line may be a header or a row, and is read as a {taken}. If that is wrong, pass {flag}.",
+        stacklevel=1,
+    )
+    return is_in_order
 
 
 def _encoding(start: bytes, path: str) -> str:
@@ -185,7 +212,7 @@ def _plain_number_types(
 def _scan(file: OpenCsv, types: dict[int, str | None]) -> dict[int, Cells]:
     """One pass for the columns in `types`: as text if None. A column of numbers that has a word is left out."""
     width = len(file.table.names)
-    selected = [_as_number(f"c{at}", file) if kind else f"c{at}" for at, kind in types.items()]
+    selected = [_as_number(at, file) if kind else f"c{at}" for at, kind in types.items()]
     parts: dict[int, Any] = {at: array.array(kind) if kind else [] for at, kind in types.items()}
     for batch in batches(file.arguments, width, selected, max(2048, _BATCH_CELLS // width)):
         for (at, kind), column in zip(types.items(), batch.columns, strict=True):
@@ -218,13 +245,22 @@ def batches(
         yield from result.to_arrow_reader(rows)
 
 
-def _as_number(cell: str, file: OpenCsv) -> str:
-    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else, or has a leading zero."""
+def _as_number(at: int, file: OpenCsv) -> str:
+    """SQL for a cell's number: NaN if it is missing, and NULL if it is anything else, or may be a code."""
+    cell = f"c{at}"
     marks = ", ".join(f"'{mark}'" for mark in sorted(NO_NUMBER_MARKS))
     digits = cell if file.decimal == "." else f"translate({cell}, ',.', '.,')"
     missing = f"CASE WHEN coalesce(lower(trim({cell})), '') IN ({marks}) THEN 'nan'::DOUBLE END"
     number = f"coalesce(try_cast({digits} AS DOUBLE), {missing})"
-    return number if file.table.legacy else f"CASE WHEN {cell} >= '00' AND {cell} < '0:' THEN NULL ELSE {number} END"
+    if file.table.legacy:
+        return number
+    codes = [
+        f"{cell} >= '00' AND {cell} < '0:'",  # a leading zero
+        f"strlen({cell}) >= {len(str(EXACT_IN_FLOAT))} AND NOT contains({cell}, '{file.decimal}')",
+    ]
+    if at in file.few:
+        codes.append(f"strlen({cell}) > 2 AND regexp_matches({cell}, '{FRACTION}')")
+    return f"CASE WHEN {' OR '.join(codes)} THEN NULL ELSE {number} END"
 
 
 def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:

@@ -11,10 +11,10 @@ import pyarrow as pa
 from hotloop.errors import InputError
 from hotloop.tables.files.csv_reader import CsvOptions, batches, open_csv
 from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet, parquet_table
-from hotloop.tables.frames import arrow_cells
 from hotloop.tables.large_tables import matrix_pieces, piece_rows
-from hotloop.tables.spelling.codes import has_leading_zero
-from hotloop.tables.table import Cells, Table
+from hotloop.tables.spelling.codes import FRACTION, has_leading_zero
+from hotloop.tables.spelling.marks import matches
+from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text
 
 _GZIP_RATIO = 4  # about what it does to a table of numbers
 
@@ -68,11 +68,16 @@ class TableFile:
             for batch in batches(
                 file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), frugal=True
             ):
-                yield replace(file.table, data=[_cells(x, at in numbers) for at, x in enumerate(batch.columns)])
+                columns = enumerate(batch.columns)
+                data = [_cells(x, at in file.few) if at in numbers else Text.join([Text.piece(x)]) for at, x in columns]
+                yield replace(file.table, data=data)
 
 
-def _cells(column: pa.Array, plain: bool) -> Cells:
-    """A column of `plain` numbers is text only in the pieces where it has something else."""
+def _cells(column: pa.Array, has_few: bool) -> Cells:
+    """A column of plain numbers is text only in the pieces where it has something else, or what may be codes."""
     with suppress(pa.ArrowInvalid):
-        column = column.cast(pa.float64()) if plain and not has_leading_zero(column).any() else column
-    return arrow_cells(column, legacy=False)
+        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        may_be_codes = has_leading_zero(column).any() or (np.abs(numbers) >= EXACT_IN_FLOAT).any()
+        if not may_be_codes and not (has_few and matches(column.unique().drop_null(), FRACTION).any()):
+            return numbers
+    return Text.join([Text.piece(column)])

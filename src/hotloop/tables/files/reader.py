@@ -13,9 +13,9 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from hotloop.errors import FileError, InputError, require_choice
-from hotloop.tables.files.csv_dialect import SPACES
 from hotloop.tables.files.csv_reader import CsvOptions, read_csv
-from hotloop.tables.frames import arrow_cells, zones_of
+from hotloop.tables.files.csv_records import SPACES
+from hotloop.tables.frames import arrow_cells, period_cells, period_frequency, zones_of
 from hotloop.tables.table import Cells, Table, Text, numbered, require_few_columns
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": SPACES}
@@ -110,7 +110,12 @@ def open_parquet(path: str) -> Iterator[tuple[Any, tuple[str, ...]]]:
 
 def parquet_table(contents: pa.Table | pa.RecordBatch, names: tuple[str, ...], legacy: bool) -> Table:
     zones = zones_of(names, (contents[name].type for name in names), legacy)
-    return Table([arrow_cells(contents[name], legacy) for name in names], names, True, zones=zones)
+
+    def cells(name: str) -> Cells:
+        frequency = None if legacy else period_frequency(contents.schema.field(name))
+        return period_cells(contents[name], frequency, name) if frequency else arrow_cells(contents[name], legacy)
+
+    return Table(list(map(cells, names)), names, True, zones=zones)
 
 
 def _read_parquet(path: str, legacy: bool) -> Table:

@@ -11,13 +11,14 @@ from hotloop.errors import InputError
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.columns.notation import Notation, are_small, read_numbers
-from hotloop.tables.columns.number import why_not_quantities
+from hotloop.tables.columns.number import has_leading_zeros, is_named_as_codes, why_not_quantities
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS
 from hotloop.tables.spelling.numbers import parse_numbers
 from hotloop.tables.table import MAX_CLASSES, Table, Text, folded, in_seconds, is_dates, listed
 
 _MOST_NUMBERED_CLASSES = 20
+_MOST_PADDED_CLASSES = 50  # more values with leading zeros are rather counts of a fixed width
 _MOST_RARE_WORDS = 100  # beyond this many, words that hardly repeat are names and not classes
 
 
@@ -27,7 +28,7 @@ def infer_task(series: Series) -> str:
     name = series.name
     if is_dates(series.cells):
         raise InputError(f"{table.source}: the target {name!r} holds dates, and must hold labels or numbers.")
-    _, values = Notation.learn(series)
+    _, values = Notation.learn(replace(series, quiet=True))
     numbers = values[None]
     numbers = numbers[~np.isnan(numbers)]
     distinct = np.unique(numbers)
@@ -41,10 +42,27 @@ def infer_task(series: Series) -> str:
                     f"such as {listed(examples)}. Check --target, or pass --task classification if they are classes."
                 )
             return "classification"
-    if why_not_quantities(series, values) and len(distinct) <= len(numbers) / 2:
+    repeat = len(distinct) <= len(numbers) / 2
+    few = repeat and len(distinct) <= _MOST_NUMBERED_CLASSES and (distinct == np.floor(distinct)).all()
+    if few or len(distinct) <= 2:
         return "classification"
-    few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(numbers) / 2) and (distinct == np.floor(distinct)).all()
-    return "classification" if few or len(distinct) <= 2 else "regression"
+    if has_leading_zeros(series, values):
+        return _task_of_padded(series, len(distinct), repeat)
+    return "classification" if repeat and why_not_quantities(series, values) else "regression"
+
+
+def _task_of_padded(series: Series, count: int, repeat: bool) -> str:
+    """0042 may be a code or a count."""
+    if repeat and is_named_as_codes(series):
+        return "classification"
+    task, other = "regression", "classification"
+    if repeat and count <= _MOST_PADDED_CLASSES:
+        task, other = other, task
+    series.warn(
+        f"the target {series.name!r} has {count:,} values with leading zeros, and the task is taken to be {task}. If "
+        f"that is wrong, pass --task {other}."
+    )
+    return task
 
 
 def warn_of_totals(series: Series) -> None:

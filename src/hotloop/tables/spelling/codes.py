@@ -15,22 +15,26 @@ from hotloop.tables.spelling.numbers import parse_numbers
 from hotloop.tables.table import EXACT_IN_FLOAT, folded, listed
 
 LEADING_ZEROS = "leading zeros"
+FRACTION = r"\d[.,eE]\d"
 _LEAST_PADDED_SHARE = 0.01  # of the rows. Fewer are slips
 _LEAST_REPEATS = 4  # rows for each code, on average
 _MOST_CODES = 200  # a column of more values in two spellings holds quantities that two programs wrote
-_MOST_WHOLE_CODES = 20  # the same where the spellings are 3 and 3.0, which programs mix freely
+_MOST_PADDED_CODES = 1_000  # a column keeps no more categories
+FEW_CODES = 20  # as categories, so few lose nothing even if they are quantities
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _INTERVAL = re.compile(r"[(\[](.+), (.+)[)\]]|\{'left': (.+), 'right': (.+)\}")  # as pandas and Arrow spell it
 
 
-def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.float64]) -> str | None:
+def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.float64], named_so: bool) -> str | None:
     """What shows that distinct cells are codes, if anything does. `numbers` is what they would be as quantities."""
     present = (counts > 0) & ~np.isnan(numbers)
     cells, counts, numbers = cells.filter(present), counts[present], numbers[present]
     repeat = counts.sum() >= _LEAST_REPEATS * len(cells)
-    if counts[has_leading_zero(cells)].sum() >= max(2, _LEAST_PADDED_SHARE * counts.sum()):
-        is_fixed_width = not repeat and ((numbers < 0) | (numbers != np.floor(numbers))).any()  # as in 012.50
-        return None if is_fixed_width else LEADING_ZEROS
+    are_few = len(cells) <= min(FEW_CODES, counts.sum() / 2)
+    if are_padded(cells, counts) and (named_so or are_few or (repeat and len(cells) <= _MOST_PADDED_CODES)):
+        return LEADING_ZEROS
+    if are_few and len(grades := cells.filter(matches(cells, r"^\d\d? ?[-+\x{2212}\x{2013}]$"))):
+        return f"grades or bands, such as {listed([grades[0].as_py()])}"
     if not repeat:
         return None
     if matches(cells.filter(np.abs(numbers) >= EXACT_IN_FLOAT), r"^-?\d*[1-9]\d?\d?$").any():  # unlike a round time
@@ -41,16 +45,28 @@ def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.flo
         for cell, number in zip(cells.filter(plain).to_pylist(), numbers[plain].tolist(), strict=True):
             short, long = sorted([first.setdefault(number, cell), cell], key=len)
             same_digits = re.sub(r"\D", "", short) == re.sub(r"\D", "", long)
-            if not same_digits and (len(cells) <= _MOST_WHOLE_CODES or not short.isdecimal()):
+            # Programs mix 3 and 3.0 freely.
+            if not same_digits and (len(cells) <= FEW_CODES or not short.isdecimal()):
                 return f"two spellings of one number, such as {listed([short, long])}"
     return None
 
 
+def are_padded(cells: pa.Array, counts: NDArray[np.intp]) -> bool:
+    """Whether these are whole numbers with leading zeros. One with a fraction or a sign, as in 026.5, is no code."""
+    if counts[has_leading_zero(cells)].sum() < max(2, _LEAST_PADDED_SHARE * counts.sum()):
+        return False
+    return not matches(cells, r"^[+-]0\d|^0\d+\D").any()
+
+
 def may_be_codes(start: pa.Array) -> bool:
-    """Whether the first cells of a column of numbers leave it open that their spelling matters."""
-    repeats = len(start.unique()) <= min(_MOST_CODES, len(start) / 2)
-    is_repeating_fractions = repeats and matches(start, r"\d[.,e]\d").any()
+    """Whether the first cells of a column of numbers show that their spelling may matter."""
+    is_repeating_fractions = has_few_values(start) and matches(start, FRACTION).any()
     return bool(is_repeating_fractions or has_leading_zero(start).any() or matches(start, r"^-?\d{16,}$").any())
+
+
+def has_few_values(start: pa.Array) -> bool:
+    """Whether the first cells of a column leave it open that it has codes such as 3.1 and 3.10."""
+    return len(start.unique()) <= min(_MOST_CODES, len(start) / 2)
 
 
 def has_leading_zero(cells: pa.Array) -> NDArray[np.bool_]:

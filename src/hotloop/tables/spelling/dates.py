@@ -36,6 +36,7 @@ _OPEN_START = re.compile(r"\d\d?[-/.] ?\d", re.ASCII)  # with a day, a month or 
 _SERIAL = re.compile(r"[1-6]\d{4}([.,]\d+)?", re.ASCII)
 _SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from 30 December 1899
 _RECENT_SERIALS = (40_179, 49_310)  # 2010 to 2034
+_MOST_SHORT_YEARS = 90
 _ORDINAL_OF_1970 = datetime.date(1970, 1, 1).toordinal()
 _WORDS = re.compile(r"\d+|[a-z]+")
 
@@ -129,6 +130,14 @@ def first_year_of_run(short_years: list[int]) -> int:
     gaps = np.diff(short_years, prepend=short_years[-1] - 100)
     middle = short_years[int(gaps.argmax())] + (100 - int(gaps.max())) // 2
     return 1940 + (middle - 40) % 100 - 49  # the run's middle is from 1940 to 2039
+
+
+def is_century_open(short_years: list[int]) -> bool:
+    """Whether years such as 27 to 55 are as likely to be past as to come, or leave no gap for a century to start in."""
+    gaps = np.diff(short_years, prepend=short_years[-1] - 100)
+    is_in_one_century = gaps.argmax() == 0
+    middle = (short_years[0] + short_years[-1]) / 2
+    return bool(is_in_one_century and 30 < middle < 60) or len(short_years) > _MOST_SHORT_YEARS
 
 
 def may_be_dates(numbers: NDArray[Any], named_so: bool) -> bool:

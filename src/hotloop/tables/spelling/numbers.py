@@ -7,27 +7,44 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.tables.spelling.marks import matches
+from hotloop.tables.spelling.marks import is_marked, matches
 
 _CURRENCY = r"(?:(?:R|US|A|C)?\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|kr|zł|Kč)"
 _UNITS = rf"^([+-]?\(?){_CURRENCY}[\s\x{{a0}}]*|[\s\x{{a0}}\x{{202f}}]?(?:%|{_CURRENCY})(\)?)$"
 _GROUPING = {".": r"[,'\x{2019} \x{a0}\x{202f}]", ",": r"[.'\x{2019} \x{a0}\x{202f}]"}
-_ACCOUNTANTS_SIGNS = {  # each with its plain form, in the order in which they are undone
-    r"^[\x{2012}-\x{2014}](.*\d.*)$": r"-\1",  # a dash for a minus
-    rf"(?i)^(.*\d.*?) ?(?:[-\x{{2212}}\x{{2013}}]|cr\.?)(?: ?{_CURRENCY})?$": r"-\1",  # a minus behind, or a credit
-    r"(?i)^(.*\d.*?) ?dr\.?$": r"\1",
-    r"^(.*[.,]\d\d) ?\+$": r"\1",  # unlike 5+, which is five or more
-    r"^\(\s+(.*?)\s*\)$": r"(\1)",
-    rf"^{_CURRENCY}\s*[-\x{{2013}}]$|^[-\x{{2013}}]\s*{_CURRENCY}$": "0",  # a spreadsheet's accounting format
-}
+_DASH = r"[-\x{2012}-\x{2014}\x{2212}]"
+_SIGN = rf"(?:{_DASH}|[+(<]|[cd]r)"
+_AMOUNT = r"^(?P<before>[^\d.,]*)(?P<digits>[\d.,].*\d|\d)(?P<after>\D*)$"
+# What stands around an amount's digits, #, once its currency and spaces are set aside.
+_GAINS = ("+#", "#+", "#dr")
+_LOSSES = ("-#", "#-", "(#)", "<#>")
+_CREDIT = "#cr"
 
 
-def with_plain_signs(values: pa.Array) -> pa.Array:
-    """12.50- and 12.50 CR as -12.50, 12.50 DR as 12.50, and "$ -" as 0."""
-    if matches(values, r"([-+\x{2212}\x{2013}]|[cd]r)\D*$|^[\x{2012}-\x{2014}]|^\(\s").any():
-        for pattern, plain in _ACCOUNTANTS_SIGNS.items():
-            values = pc.replace_substring_regex(values, pattern, plain)
-    return values
+def with_plain_signs(values: pa.Array, credits: bool) -> pa.Array:
+    """Amounts such as 12.50-, "- $ 12.50" and "(12.50) EUR" as -12.50. With `credits`, 12.50 CR is one of them."""
+    signed = matches(values, rf"^\D*{_SIGN}|{_SIGN}\D*$") & ~matches(values, r"^-[\d.,]+$")
+    if not signed.any():
+        return values
+    cells = values.filter(signed).cast(pa.string())
+    before, digits, after = pc.extract_regex(cells, _AMOUNT).flatten()
+    shapes = pc.binary_join_element_wise(before, after, "#").fill_null("")
+    shapes = pc.replace_substring_regex(shapes, rf"{_CURRENCY}|[%\s\p{{Zs}}]", "")
+    shapes = pc.replace_substring_regex(pc.replace_substring_regex(shapes, _DASH, "-"), r"(?i)(r)\.$", r"\1")
+    is_loss = is_marked(shapes, (*_LOSSES, _CREDIT) if credits else _LOSSES)
+    is_zero = matches(cells, rf"^({_CURRENCY}\s*{_DASH}|{_DASH}\s*{_CURRENCY})$")  # a spreadsheet's accounting format
+    cells = pc.if_else(is_zero, "0", cells)
+    cells = pc.if_else(is_marked(shapes, _GAINS), digits, cells)
+    cells = pc.if_else(is_loss, pc.binary_join_element_wise("-", digits, ""), cells)
+    return pc.replace_with_mask(values, pa.array(signed), cells.cast(values.type))
+
+
+def has_credits(values: pa.Array) -> bool:
+    """Whether CR in this column is a credit. On every number, or on rupees with no DR, it is a unit, such as crore."""
+    marked = matches(values, r"\d\W*cr\b")
+    if not marked.any() or matches(values, r"\d\W*dr\b").any():
+        return True
+    return bool(matches(values, r"\d")[~marked].any() and not matches(values, "\N{INDIAN RUPEE SIGN}|inr").any())
 
 
 def numeric_marks(marks: Collection[str]) -> NDArray[np.float64]:

@@ -51,6 +51,19 @@ def zone_that_fits(instants: NDArray[np.float64], offsets: NDArray[np.float64]) 
     return None
 
 
+def may_be_other_season(
+    zone: str, seen: NDArray[np.float64], instants: NDArray[np.float64], offsets: NDArray[np.float64]
+) -> bool:
+    """Whether a place that had the fixed offset `zone` at the instants `seen` has one of these other offsets later."""
+    if not _OFFSET.fullmatch(zone):
+        return False
+    shifted = np.flatnonzero((np.abs(offsets - offset_of(zone)) == _HOUR) & ~np.isnan(instants))[:1]
+    if len(shifted) == 0:
+        return False
+    all_offsets = np.append(offsets_in(zone, seen), offsets[shifted])
+    return zone_that_fits(np.append(seen, instants[shifted]), all_offsets) is not None
+
+
 def fixed_zone(offset: float) -> str:
     hours, minutes = divmod(int(abs(offset)) // 60, 60)
     return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}"
