@@ -1,6 +1,7 @@
 """An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
 
 import datetime
+import decimal
 import importlib.util
 import json
 from collections.abc import Iterable, Sequence
@@ -175,6 +176,10 @@ def _object_cells(cells: Any, legacy: bool) -> Cells:
     kinds = set() if legacy else {type(cell) for cell in cells if not is_missing(cell)}
     if kinds and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
         return np.array([None if is_missing(cell) else cell for cell in cells], "timedelta64[us]")
+    if kinds == {decimal.Decimal}:  # numbers, whatever zeros they end in
+        numbers = np.array([np.nan if is_missing(cell) else float(cell) for cell in cells])
+        if not (np.abs(numbers) >= EXACT_IN_FLOAT).any():
+            return numbers
     return _spelled(cells)
 
 

@@ -75,6 +75,10 @@ def test_a_padded_fraction_or_sign_is_no_code(cells):
     assert column_of(cells * 20).kind == "number"
 
 
+def test_decimal_objects_are_numbers_whatever_zeros_they_end_in():
+    assert column_of([*map(decimal.Decimal, ["4.2", "4.20", "9"]), None] * 10).kind == "number"
+
+
 def test_leading_zeros_that_leave_it_open_are_named_with_the_choice():
     cells = [f"{number * 7:05}" for number in range(60)]
     with pytest.warns(UserWarning, match="read as quantities, and has leading zeros.*{'it': 'category'}"):
