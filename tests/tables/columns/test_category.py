@@ -70,9 +70,15 @@ def test_leading_zeros_make_codes():
     assert column_of(["0", "0.5", "12", "0.25"] * 10).kind == "number"
 
 
-@pytest.mark.parametrize("cells", [["07.25", "12.50", "09.00"], ["007,5", "012,5", "100,0"], ["-012", "0007", "0100"]])
-def test_a_padded_fraction_or_sign_is_no_code(cells):
-    assert column_of(cells * 20).kind == "number"
+@pytest.mark.parametrize("cells", [["07.25", "12.50", "09.00"], ["007,5", "012,5", "100,0"]])
+def test_a_padded_fraction_is_a_code_only_under_such_a_name(cells):
+    with pytest.warns(UserWarning, match="read as quantities, and has leading zeros"):
+        assert column_of(cells * 20).kind == "number"
+    assert column_of(cells * 20, "icd_code").kind == "category"
+
+
+def test_a_padded_number_with_a_sign_is_no_code():
+    assert column_of(["-012", "0007", "0100"] * 20).kind == "number"
 
 
 def test_decimal_objects_are_numbers_whatever_zeros_they_end_in():

@@ -136,11 +136,11 @@ def is_named_as_codes(series: Series) -> bool:
     return series.table.named and bool(ID_NAME.search(series.name) or names_codes(series.name))
 
 
-def has_leading_zeros(series: Series, values: Values) -> bool:
+def has_leading_zeros(series: Series, values: Values, fractions_too: bool = False) -> bool:
     if values.text is None or series.table.legacy:
         return False
     present = ~np.isnan(values.numbers)
-    return are_padded(values.text.values.filter(present), values.text.counts(series.table.rows)[present])
+    return are_padded(values.text.values.filter(present), values.text.counts(series.table.rows)[present], fractions_too)
 
 
 def _checked(notation: Notation, values: Values, whole: Series, truths: bool = False) -> Values:
@@ -158,7 +158,7 @@ def _percents(values: Values) -> NDArray[np.bool_]:
 
 
 def _why_maybe_codes(numbers: NDArray[Any], values: Values, series: Series) -> str | None:
-    if has_leading_zeros(series, values):
+    if has_leading_zeros(series, values, fractions_too=True):
         return "has leading zeros"
     return "its name suggests codes" if is_named_as_codes(series) and _are_repeated_and_whole(numbers) else None
 

@@ -31,7 +31,8 @@ def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.flo
     cells, counts, numbers = cells.filter(present), counts[present], numbers[present]
     repeat = counts.sum() >= _LEAST_REPEATS * len(cells)
     are_few = len(cells) <= min(FEW_CODES, counts.sum() / 2)
-    if are_padded(cells, counts) and (named_so or are_few or (repeat and len(cells) <= _MOST_PADDED_CODES)):
+    could_be_categories = are_few or (repeat and len(cells) <= _MOST_PADDED_CODES)
+    if are_padded(cells, counts, fractions_too=named_so) and (named_so or could_be_categories):
         return LEADING_ZEROS
     if are_few and len(grades := cells.filter(matches(cells, r"^\d\d? ?[-+\x{2212}\x{2013}]$"))):
         return f"grades or bands, such as {listed([grades[0].as_py()])}"
@@ -51,11 +52,11 @@ def why_codes(cells: pa.Array, counts: NDArray[np.intp], numbers: NDArray[np.flo
     return None
 
 
-def are_padded(cells: pa.Array, counts: NDArray[np.intp]) -> bool:
-    """Whether these are whole numbers with leading zeros. One with a fraction or a sign, as in 026.5, is no code."""
+def are_padded(cells: pa.Array, counts: NDArray[np.intp], fractions_too: bool = False) -> bool:
+    """Whether these have leading zeros and no sign. A fraction such as 026.5 is more often a quantity than a code."""
     if counts[has_leading_zero(cells)].sum() < max(2, _LEAST_PADDED_SHARE * counts.sum()):
         return False
-    return not matches(cells, r"^[+-]0\d|^0\d+\D").any()
+    return not matches(cells, r"^[+-]0\d" if fractions_too else r"^[+-]0\d|^0\d+\D").any()
 
 
 def may_be_codes(start: pa.Array) -> bool:
