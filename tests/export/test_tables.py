@@ -9,6 +9,7 @@ import pytest
 
 import hotloop as hl
 from hotloop.export.command import export
+from tests.support.models import Probe
 from tests.support.tables import QUICK, customers, numbers
 
 
@@ -68,6 +69,17 @@ def test_a_trainer_of_every_layer(exported):
     network = nn.Sequential(*layers, nn.Residual(nn.LayerNorm(), nn.Dropout(0.5)), nn.Dense(3, "softmax"))
     trainer = hl.Trainer(network, seed=0).build(4)
     np.testing.assert_allclose(exported(trainer).run(None, {"X": X})[0], trainer.predict(X), atol=1e-5)
+
+
+def test_a_trainer_with_lora_and_its_owners_loss_and_rule(exported):
+    class Own(hl.optim.SGD):
+        pass
+
+    X, y = numbers()
+    network = hl.nn.Sequential(hl.nn.LoRA(hl.nn.Dense(5), 2), hl.nn.RMSNorm(), hl.nn.Dense(1))
+    trainer = hl.Trainer(network, Probe(), Own(0.1), seed=0)
+    trainer.fit(X, y, epochs=3)
+    np.testing.assert_allclose(exported(trainer).run(None, {"X": X.astype("f4")})[0], trainer.predict(X), atol=1e-5)
 
 
 SPELLINGS = ["New  York", "New York", "\tLima ", "lImA", "Köln", "Ko\u0308ln", "\uff2fslo", "Oslo", "Oslo.", " ", "NA"]

@@ -98,7 +98,12 @@ class Optimizer:
             gradient = gradient + sign(parameters) * (settings["l1"] * penalized)
         if self.l2:
             gradient = gradient + parameters * (settings["l2"] * penalized)
-        direction, state = self.direction(gradient, state, step)
+        match self.direction(gradient, state, step):
+            case (direction, [*state]) if len(state) == len(self.slots):
+                pass
+            case _:
+                rule = f"a direction and a list with the next state of each of its {len(self.slots)} slots"
+                raise InputError(f"{type(self).__name__}.direction must return {rule}.")
         if "weight_decay" in settings:
             direction = direction + parameters * (settings["weight_decay"] * penalized)
         factor = rate_factor(self.schedule, step, settings["warmup_steps"], settings["total_steps"])

@@ -119,10 +119,11 @@ def test_a_rule_of_ones_own(rule, direction, default_setting):
     assert filled == sum(x.size for x in expected.values())
 
 
-def test_a_rule_that_forgets_its_state_is_refused():
+@pytest.mark.parametrize("result", [lambda g: (g, []), lambda g: (g, g), lambda g: g])
+def test_a_rule_that_forgets_its_state_is_refused(result):
     class Forgetful(Adagrad):
         def direction(self, gradient, state, step):
-            return gradient, []
+            return result(gradient)
 
-    with pytest.raises(InputError, match="Forgetful has 1 slots, and its direction gave 0"):
+    with pytest.raises(InputError, match=r"Forgetful\.direction must return .* each of its 1 slots"):
         hl.Trainer(small_network(), optimizer=Forgetful()).fit(X, y)

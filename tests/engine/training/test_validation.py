@@ -1,11 +1,13 @@
 """Validation data in `fit`, and what `on_epoch` can see of a run in progress."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
 import hotloop as hl
 from hotloop.cli.demo_translator import synthetic_dates
-from hotloop.errors import InputError
+from hotloop.errors import DivergedError, InputError
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_data, small_network
 from tests.support.runs import outcome, transformer
@@ -37,6 +39,28 @@ def test_the_best_epoch_is_kept_and_the_callback_sees_each(native_default_settin
 def test_patience_counts_the_epochs_after_the_best():
     losses = [epoch.validation_loss for epoch in trainer_of().fit(X, y, 50, validation=HALFWAY, patience=3)]
     assert len(losses) == np.argmin(losses) + 1 + 3
+
+
+def test_a_best_last_epoch_leaves_the_weights_behind_an_average_alone():
+    plain, watched = (hl.Trainer(small_network(), average=0.99, seed=0) for _ in range(2))
+    for _ in range(3):
+        expected, history = plain.fit(X, y, 2), watched.fit(X, y, 2, validation=(X, y))
+    assert_identical(outcome(watched, history), outcome(plain, expected))
+    assert len(astuple(history[0])) == 4
+
+
+def test_a_run_that_diverges_leaves_its_best_weights():
+    trainer, seen = trainer_of(), []
+
+    def spoil(epoch):
+        seen.append(trainer.parameters())
+        trainer.learning_rate = 1e30
+
+    with pytest.raises(DivergedError):
+        trainer.fit(X, y, 5, validation=(X, y), on_epoch=spoil)
+    assert_identical(trainer.parameters(), seen[0])
+    with pytest.raises(DivergedError, match="validation loss was never finite"):
+        trainer_of().fit(X, y, 2, validation=(X, y * 1e30))
 
 
 def test_validation_changes_nothing_of_training_and_takes_sequences_and_weights():

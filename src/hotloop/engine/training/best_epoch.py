@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -69,9 +68,14 @@ class BestEpoch:
         """
         if self._validation_loss and len(self.validation_losses) < len(epochs):
             self._observe(epochs[-1])
+        if self.kept_epoch < len(epochs):  # setting the same ones would lose the weights behind a moving average
+            self.restore()
+        return list(map(self._validated, epochs))
+
+    def restore(self) -> None:
+        """Gives the trainer the best weights so far, if there are any."""
         if self._weights:
             self._trainer.set_parameters(self._weights)
-        return list(map(self._validated, epochs))
 
     def state_dict(self) -> dict[str, Any]:
         has_state = hasattr(self._callback, "state_dict")
@@ -100,9 +104,7 @@ class BestEpoch:
         return bool(callback_ended) or self._stale_epochs > self._patience
 
     def _validated(self, epoch: Epoch) -> Epoch:
-        return (
-            replace(epoch, validation_loss=self.validation_losses[epoch.epoch - 1]) if self._validation_loss else epoch
-        )
+        return epoch.validated(self.validation_losses[epoch.epoch - 1]) if self._validation_loss else epoch
 
     def _observe(self, epoch: Epoch) -> None:
         loss = epoch.loss

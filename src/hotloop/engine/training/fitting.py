@@ -13,7 +13,7 @@ from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch, Progress, Run, report
 from hotloop.engine.training.supervision import Supervisor
 from hotloop.engine.training.update import SPARE
-from hotloop.errors import InputError, require_integer
+from hotloop.errors import DivergedError, InputError, require_integer
 from hotloop.storage.atomic import PathLike
 
 
@@ -55,8 +55,18 @@ class Fitting:
 
     def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
-        history = self._train(loop, examples, batch, seed)
-        return self._best.finish(history) if self._best else history
+        if self._best is None:
+            return self._train(loop, examples, batch, seed)
+        try:
+            history = self._best.finish(self._train(loop, examples, batch, seed))
+        except DivergedError:
+            self._best.restore()
+            raise
+        if not self._best.kept_epoch:
+            raise DivergedError(
+                "The validation loss was never finite. Check the validation data and the learning rate."
+            )
+        return history
 
     def _train(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         group = world()

@@ -1,6 +1,7 @@
 """The records of an epoch and of a run, and progress on standard error."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from hotloop.distributed import world
 from hotloop.messages import is_terminal, show
@@ -19,7 +20,12 @@ class Epoch:
     loss: float
     seconds: float
     rate: float
-    validation_loss: float | None = None
+    validation_loss: ClassVar[float | None] = None  # no field, since programs unpack the four
+
+    def validated(self, loss: float) -> "Epoch":
+        copy = replace(self)
+        object.__setattr__(copy, "validation_loss", loss)
+        return copy
 
 
 @dataclass

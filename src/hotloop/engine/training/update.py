@@ -140,8 +140,6 @@ class Update:
         slots = [view(f"optimizer:{slot}") for slot in rule.slots]
         step = real(self.counter.next)
         updated, state = rule.update(view("parameter"), view("gradient") * scale, slots, step, penalized, settings)
-        if len(state) != len(slots):
-            raise InputError(f"{type(rule).__name__} has {len(slots)} slots, and its direction gave {len(state)}.")
         roots = [assign(view("parameter"), updated), *map(assign, slots, state), *self._mirrored(view, updated)]
         if decay := self.cadence.average:
             # As in Adam, the weights of the steps so far add up to 1, so the first parameters leave no trace.
@@ -158,6 +156,9 @@ def _works_on_flat_buffers(rule: Optimizer) -> bool:
     if rule.whole_matrices:
         return False
     zero, one = real(0.0), real(1.0)
-    updated, state = rule.update(zero, zero, [zero] * len(rule.slots), one, one, dict.fromkeys(rule.settings(0), one))
+    settings = dict.fromkeys(rule.settings(0), one)
+    padding, state = zero, [zero] * len(rule.slots)
+    for step in (1.0, 2.0, 3.0):
+        padding, state = rule.update(padding, zero, state, real(step), one, settings)
     with np.errstate(all="ignore"):
-        return not any(x.any() for x in evaluate([real(x) for x in (updated, *state)], {}))
+        return not evaluate([padding], {})[0].any()

@@ -56,7 +56,7 @@ def are_padded(cells: pa.Array, counts: NDArray[np.intp], fractions_too: bool = 
     """Whether these have leading zeros and no sign. A fraction such as 026.5 is more often a quantity than a code."""
     if counts[has_leading_zero(cells)].sum() < max(2, _LEAST_PADDED_SHARE * counts.sum()):
         return False
-    return not matches(cells, r"^[+-]0\d" if fractions_too else r"^[+-]0\d|^0\d+\D").any()
+    return not matches(cells, r"^[+-]0\d|^0\d.*[^\d.,]" if fractions_too else r"^[+-]0\d|^0\d+\D").any()
 
 
 def may_be_codes(start: pa.Array) -> bool:
