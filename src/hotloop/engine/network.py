@@ -1,12 +1,13 @@
 """A model with its numbers on a device: what training and prediction share."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hotloop.backends.protocol import Array, Backend
+from hotloop.compiler.simplify import rewrite
 from hotloop.distributed import world
 from hotloop.engine.groups import trained_groups
 from hotloop.engine.parameters import ParameterStore
@@ -15,7 +16,7 @@ from hotloop.ir import DType, Rows, ordered
 from hotloop.nn import Layer, Scope, Sequences
 from hotloop.ops import Tensor
 from hotloop.ops.memory import buffer
-from hotloop.ops.tensor import row_index
+from hotloop.ops.tensor import constant, row_index
 from hotloop.optim import Optimizer
 
 
@@ -72,11 +73,25 @@ class Network:
         self.set("seed", int(keys[world().rank]))
 
     def trace(
-        self, inputs: Sequence[Any], finish: Callable[[Tensor], Sequence[Tensor]], training: bool
+        self,
+        inputs: Sequence[Any],
+        live: Mapping[Rows, Tensor],
+        finish: Callable[[Tensor], Sequence[Tensor]],
+        training: bool,
     ) -> list[Tensor]:
-        """The graph of `finish(model(*inputs))`, over the parameters as they are stored."""
+        """The graph of `finish(model(*inputs))`, over the parameters as they are stored.
+
+        live: for each kind of the batch's rows, how many are live. Of any other kind, all are.
+        """
+
+        def counted(value: Tensor) -> Tensor:
+            if value.op != "live_rows":
+                return value
+            rows = value.attributes["rows"]
+            return live[rows] if rows in live else constant(rows.size, DType.INT)
+
         outputs = _forward(self.model, Scope(training, parameters=dict(self.store.parameters)), inputs)
-        return self.store.in_stored_layout(finish(outputs))
+        return self.store.in_stored_layout(rewrite(finish(outputs), counted))
 
     def set(self, name: str, number: float) -> None:
         """Sets a scalar buffer that only the host writes: an integer one for an int, and a real one for a float."""

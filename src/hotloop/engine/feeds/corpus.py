@@ -13,7 +13,7 @@ from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import table, take
 from hotloop.ops.pointwise import quotient
-from hotloop.ops.sequences import Sequences, search
+from hotloop.ops.sequences import Sequences, search, sequence_rows
 from hotloop.ops.tensor import row_index
 from hotloop.sizes import capacity_for, next_power_of_two
 
@@ -53,6 +53,12 @@ class PackedInput:
     live: Tensor
     token: Tensor
     example: Tensor
+
+
+def live_counts(packed: Sequence[PackedInput], sequences: Tensor) -> dict[Rows, Tensor]:
+    """For each kind of rows in a batch of so many sequences, how many are live."""
+    tokens = {each.sequences.ids.rows: each.live for each in packed}
+    return tokens | {sequence_rows(packed[0].sequences.count): sequences}
 
 
 def resident_tables(network: Network, inputs: Sequence[Flat], even: bool, checked: bool = True) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """Training data that is resident on the device, and the graph that gathers a batch from it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +15,7 @@ from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.nn import BinaryCrossEntropy, Loss
 from hotloop.nn.scope import step_counter
-from hotloop.ops import Tensor, minimum
+from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.tensor import real, row_index
 from hotloop.sizes import capacity_for, ceil_div
@@ -34,6 +34,7 @@ class Batch:
     """The current batch, as a graph over the resident data and the step counter."""
 
     inputs: Sequence[Any]  # the arguments of the model
+    live: Mapping[Rows, Tensor]  # of each kind of rows, how many are live on this rank
     targets: Tensor
     weights: Tensor  # one column: 0 in dead rows
     count: Tensor  # the live rows, on all ranks together
@@ -95,7 +96,7 @@ class TableExamples:
         start = batch_number() * self.capacity
         live = minimum(buffer("examples", dtype=DType.INT) - start, self.capacity)
         index = take(table("order", 1, DType.INT), start + minimum(row, live - 1))
-        return table_batch(self.tables, index, row, live)
+        return table_batch(self.tables, index, row, live, self._group)
 
     def fingerprint(self) -> list[int]:
         return [table_checksum(self._network.backend, array) for name, array in self.tables.items() if name != "order"]
@@ -121,13 +122,15 @@ def places_in_batch(capacity: int, group: ProcessGroup) -> Tensor:
     return row + group.rank * share if group.rank else row
 
 
-def table_batch(tables: Memory, index: Tensor, place: Tensor, live: Tensor) -> Batch:
+def table_batch(tables: Memory, index: Tensor, place: Tensor, live: Tensor, group: ProcessGroup) -> Batch:
     rows = {
         name: take(table(name, array.shape[1], DType.INT if array.dtype == np.int32 else DType.REAL), index)
         for name, array in tables.items()
         if name != "order"
     }
-    return Batch([rows["features"]], rows["targets"], real(place < live) * rows.get("weights", 1.0), live)
+    share = place.rows.size
+    own = {place.rows: minimum(maximum(live - group.rank * share, 0), share)}
+    return Batch([rows["features"]], own, rows["targets"], real(place < live) * rows.get("weights", 1.0), live)
 
 
 def as_targets(y: Any, loss: Loss, outputs: int, name: str = "y") -> Any:

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, offsets_of, pack
 from hotloop.distributed import ProcessGroup
-from hotloop.engine.feeds.corpus import BatchShape, column, even_shape, gather_batch, packed_shape, resident_tables
+from hotloop.engine.feeds.corpus import (
+    BatchShape,
+    column,
+    even_shape,
+    gather_batch,
+    live_counts,
+    packed_shape,
+    resident_tables,
+)
 from hotloop.engine.feeds.examples import Batch, Given, as_targets, batch_number
 from hotloop.engine.feeds.fingerprint import table_checksum
 from hotloop.engine.network import Network
@@ -104,7 +112,9 @@ class SequenceExamples:
         if self._group.size > 1:  # the loss is the mean over all ranks' targets
             global_first, global_stop = map(self._targets_before, global_bounds)
             live = global_stop - global_first
-        return Batch([each.sequences for each in packed], targets, weights, maximum(live, 1))
+        return Batch(
+            [each.sequences for each in packed], live_counts(packed, stop - first), targets, weights, maximum(live, 1)
+        )
 
     def _targets_before(self, place: Tensor) -> Tensor:
         """How many targets the examples before this place in the order have."""

@@ -112,7 +112,7 @@ class StreamedExamples:
         in_lanes = place_in_lanes(place, self._places.start, turn, steps, tail, key)
         index = shuffled * in_lanes + (1 - shuffled) * (step * len(self._places) + row)
         # A dead row reads the start of the half, which holds zeros or some block's row.
-        return table_batch(self.tables, start + index * minimum(maximum(live - place, 0), 1), place, live)
+        return table_batch(self.tables, start + index * minimum(maximum(live - place, 0), 1), place, live, self._group)
 
     def fingerprint(self) -> list[int]:
         def read(name: str, start: int, stop: int) -> NDArray[Any]:

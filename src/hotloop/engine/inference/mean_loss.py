@@ -37,7 +37,7 @@ class MeanLoss:
         def finish(outputs: Tensor) -> list[Tensor]:
             return [add_to(buffer("loss"), column_sum(self._loss.of_rows(outputs, batch.targets) * batch.weights))]
 
-        graph = network.trace(batch.inputs, finish, training=False)
+        graph = network.trace(batch.inputs, batch.live, finish, training=False)
         try:
             return network.backend.compile(graph, network.buffers | self._own)
         except PlanTooLargeError as error:

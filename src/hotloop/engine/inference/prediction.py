@@ -107,7 +107,9 @@ class TablePredictor:
         def finish(outputs: Tensor) -> list[Tensor]:
             return [assign(table("outputs", outputs.width), self._finish(outputs), where=row < live)]
 
-        return compile_inference(network, network.trace([features], finish, training=False), tables, capacity, "rows")
+        return compile_inference(
+            network, network.trace([features], {row.rows: live}, finish, training=False), tables, capacity, "rows"
+        )
 
 
 def compile_inference(network: Network, graph: list[Tensor], tables: Memory, capacity: int, unit: str) -> Program:

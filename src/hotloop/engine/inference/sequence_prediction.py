@@ -11,7 +11,7 @@ import numpy as np
 from hotloop.backends.protocol import Memory, Program
 from hotloop.data.arrays import is_on_gpu
 from hotloop.data.sequences import Flat, pack
-from hotloop.engine.feeds.corpus import BatchShape, even_shape, gather_batch, packed_shape, resident_tables
+from hotloop.engine.feeds.corpus import BatchShape, even_shape, gather_batch, live_counts, packed_shape, resident_tables
 from hotloop.engine.inference.memory import LargestThatFits, Recent, halvings
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT, Runner, compile_inference, output_array
 from hotloop.engine.network import Network
@@ -85,5 +85,7 @@ class SequencePredictor:
         def finish(outputs: Tensor) -> list[Tensor]:
             return [assign(table("outputs", outputs.width), self._finish(outputs), row_index(outputs.rows) < live)]
 
-        graph = network.trace([each.sequences for each in packed], finish, training=False)
+        graph = network.trace(
+            [each.sequences for each in packed], live_counts(packed, stop - first), finish, training=False
+        )
         return compile_inference(network, graph, memory, shape.count, "sequences")

@@ -32,7 +32,7 @@ def gradient_graph(network: Network, batch: Batch, loss: Loss, accumulates: bool
         total = column_sum(losses * batch.weights)
         return [total, total if accumulates else total * (1 / real(batch.count))]
 
-    total, objective = network.trace(batch.inputs, finish, training=True)
+    total, objective = network.trace(batch.inputs, batch.live, finish, training=True)
     report = add_to(buffer("loss"), total)
     store = network.store
     names = {store.stored[name]: name for name in store.names("gradient")}
