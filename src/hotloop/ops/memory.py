@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.ir import ONE, DType, Rows, Value
+from hotloop.ops.pointwise import spread
 from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.tensor import Tensor
 
@@ -35,6 +36,19 @@ def assign(target: Tensor, x: Tensor, where: Tensor | None = None) -> Tensor:
     inputs = (x,) if where is None else (x, where)
     rows = x.rows if target.op == "table" else target.rows
     return Tensor("assign", inputs, rows, target.width, target.dtype, {"target": target})
+
+
+def assign_at(target: Tensor, x: Tensor, index: Tensor, *, keep_largest: bool = False) -> Tensor:
+    """Writes each row of `x` to the row of a buffer that `index` names, or nowhere if that is negative.
+
+    No two rows may name the same one, and a row that is written may be looked up in the same graph only by its writer.
+
+    keep_largest: for integers, lets any number of rows name one. It keeps the largest of them and of what it held.
+    """
+    if index.rows == ONE:  # so that it is no store of a scalar
+        index = spread(index, Rows(1, "single row"), 1)
+    attributes = {"target": target, "indexed": True, "keep_largest": keep_largest}
+    return Tensor("assign", (x, index), index.rows, target.width, target.dtype, attributes)
 
 
 def add_to(target: Tensor, x: Tensor, *, alone: bool = False) -> Tensor:

@@ -39,6 +39,16 @@ def _meaning(value: Value) -> Callable[..., Any]:
     return partial(meaning, **settings_of(value)) if value.attributes else meaning
 
 
+def _assign_at(store: Value, target: NDArray[Any], block: Arrays) -> None:
+    x, index = (block[each] for each in store.inputs)
+    writers = np.flatnonzero(index >= 0)
+    rows = np.broadcast_to(x, (len(index), target.shape[1]))[writers]
+    if store.attributes["keep_largest"]:
+        np.maximum.at(target, index[writers, 0], rows)
+    else:
+        target[index[writers, 0]] = rows
+
+
 class ProductKernel(Kernel):
     """One BLAS call, straight into the arena or the gradient buffer."""
 
@@ -94,7 +104,8 @@ class BlockKernel(Kernel):
         self._writes: list[tuple[Value, Value, Value | None, bool, bool]] = []
         for value in region.outputs:
             self._writes.append((value, value, None, sums_rows(value), False))
-        for store in region.stores:
+        self._indexed = [store for store in region.stores if store.attributes.get("indexed")]
+        for store in (x for x in region.stores if x not in self._indexed):
             source, *condition = store.inputs
             adds = store.op == "add_to" and not store.attributes["alone"]
             gathers = source in region.members and sums_rows(source)
@@ -114,6 +125,8 @@ class BlockKernel(Kernel):
                 block[value] = np.asarray(meaning(*[arrays[x] if whole else block[x] for x, whole in operands]), dtype)
                 for x in dying:
                     del block[x]
+            for store in self._indexed:
+                _assign_at(store, arrays[store], block)
             for destination, source, condition, gathers, adds in self._writes:
                 target, result = arrays[destination], block[source]
                 if not gathers and destination.rows == rows:

@@ -39,7 +39,9 @@ class _Writer:
         stores, sums = [], []
         for sink in (*region.outputs, *region.stores):
             source = sink.inputs[0] if kind_of(sink) is Kind.STORE else sink
-            if source in region.members and kind_of(source) is Kind.SCATTER:
+            if sink.attributes.get("indexed"):
+                stores.append((sink, self._assign_at(sink)))
+            elif source in region.members and kind_of(source) is Kind.SCATTER:
                 stores.append((sink, self._scatter(sink, source)))
             elif source in region.members and sums_rows(source):
                 sums.append((sink, source, self._sum_over_rows(source)))
@@ -109,13 +111,29 @@ class _Writer:
         return f"tl.store({pointer}, {value}{mask(conditions)})"
 
     def _scatter(self, store: Value, scatter: Value) -> str:
+        x, index = scatter.inputs
+        pointer, conditions = self._indexed_rows(store, index)
+        return f'tl.atomic_add({pointer}, {self._values.clean(x, rows=False)}{mask(conditions)}, sem="relaxed")'
+
+    def _assign_at(self, store: Value) -> str:
+        x, index = store.inputs
+        pointer, conditions = self._indexed_rows(store, index)
+        conditions.append(f"({self._values.name(index)} >= 0)")
+        if columns := self._frame.columns(store.width):  # the padding stays zero
+            conditions += columns.below(store.width, ACROSS)
+        if store.attributes["keep_largest"]:
+            return f'tl.atomic_max({pointer}, {self._values.name(x)}{mask(conditions)}, sem="relaxed")'
+        return f"tl.store({pointer}, {self._values.name(x)}{mask(conditions)})"
+
+    def _indexed_rows(self, store: Value, index: Value) -> tuple[str, list[str]]:
+        """Pointers to the rows of a store's target that `index` names, and the conditions for writing there."""
         frame = self._frame
         buffer = self._destination(store)
-        x, index = scatter.inputs
-        pointer, conditions = frame.address(buffer, (frame.columns(x.width), ACROSS, False))
+        pointer, conditions = frame.address(buffer, (frame.columns(store.width), ACROSS, False))
         pointer += f" + {frame.row_offset(buffer, self._values.name(index))}"
-        conditions += (frame.row.below(x.rows.size, DOWN) if x.rows != ONE else []) + self._once_per_row(x.width)
-        return f'tl.atomic_add({pointer}, {self._values.clean(x, rows=False)}{mask(conditions)}, sem="relaxed")'
+        if index.rows != ONE:
+            conditions += frame.row.below(index.rows.size, DOWN)
+        return pointer, conditions + self._once_per_row(store.width)
 
     def _sum_over_rows(self, value: Value) -> str:
         """Adds up a column sum or a narrow weight gradient over the program's rounds, and returns the total."""
