@@ -1,5 +1,6 @@
 """`hl.load`: opens any model file."""
 
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -25,7 +26,7 @@ def load(
     precision: str = "auto",
     deterministic: bool = False,
     model: Layer | None = None,
-    loss: str | Loss | None = None,
+    loss: str | Loss | Mapping[str, str | Loss] | None = None,
     optimizer: Optimizer | None = None,
 ) -> Any:
     """The Trainer, estimator or Translator that was saved at `path`. Loading runs no code from the file.

@@ -21,7 +21,7 @@ STORAGE_OPS = {"in_bf16", "column_major"}  # added by the CUDA backend, and test
 
 def check(case, setting, rules=None, **options):
     trainer = setting.trainer(case.layer, batch_size=2048, rules=case.rules | (rules or {}), **options)
-    X, y = case.data(trainer.build(case.width)._network.output_width)
+    X, y = case.data(trainer.build(case.width)._network.output.width)
     assert_matches_oracle(trainer, X, y, bound(setting, case.depth))
     return trainer
 

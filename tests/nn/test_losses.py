@@ -20,6 +20,7 @@ FORMULAS = {
     nn.CrossEntropy(): lambda outputs, y: -special.log_softmax(outputs, 1)[np.arange(len(y)), y],
     nn.SquaredError(): lambda outputs, y: ((outputs - y) ** 2).mean(1),
     nn.Huber(0.5): lambda outputs, y: special.huber(0.5, outputs - y).mean(1),
+    nn.Mean(): lambda outputs, y: outputs.mean(1),
 }
 
 
@@ -27,6 +28,8 @@ def outputs_and_targets(loss, width):
     """Outputs from -4 to 2, and targets from 0.5 to 1 or classes."""
     generator = np.random.default_rng(0)
     X = generator.integers(-32, 16, (19, width)) / 8
+    if not loss.target_width(width):
+        return X, None
     return X, generator.integers(width, size=19) if loss.takes_classes else generator.uniform(0.5, 1, X.shape)
 
 

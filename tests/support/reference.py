@@ -16,7 +16,7 @@ class Reference:
 
     def __init__(self, model, loss, X, y, sample_weight=None, key=0, step=0):
         rows = Rows(len(X), "rows")
-        y = np.reshape(y, (len(X), -1))
+        y = np.zeros((len(X), 1)) if y is None else np.reshape(y, (len(X), -1))
         weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, np.float64)
         self._memory = {"X": X, "y": y, "shares": weights[:, None] / weights.sum(), "seed": [[key]], "step": [[step]]}
         x, scope = buffer("X", rows, X.shape[1]), Scope(training=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.data.arrays import MAX_ROWS, as_array, is_on_gpu
+from hotloop.data.arrays import MAX_ROWS, as_array, is_on_gpu, on_host
 from hotloop.errors import InputError
 
 
@@ -31,7 +31,7 @@ class Flat:
 
     def select(self, chosen: NDArray[Any], most: int | None = None) -> "Flat":
         """The sequences at these places, on the host, and each cut to `most` tokens if that is given."""
-        values = self.values.get() if is_on_gpu(self.values) else self.values
+        values = on_host(self.values)
         lengths = self.lengths[chosen].clip(0, most)
         places = np.repeat(self.offsets[chosen] - offsets_of(lengths)[:-1], lengths)
         places += np.arange(len(places), dtype=np.int32)
@@ -50,6 +50,14 @@ def holds_sequences(X: Any) -> bool:
     if not _is_sized(X[0]):
         return isinstance(X[0], Flat)
     return len(getattr(X[0], "shape", ())) > 1 or all(map(_is_sized, islice(X[0], 1)))
+
+
+def is_list_of_sequences(given: Any) -> bool:
+    """Whether it has sequences for items, as a list or a column of objects may, and is no array of numbers."""
+    is_column_of_objects = getattr(given, "dtype", None) == np.dtype(object) and given.ndim == 1
+    if not (isinstance(given, list | tuple) or is_column_of_objects):
+        return False
+    return any(_is_sized(x) and not isinstance(x, str) for x in islice(given, 1))
 
 
 def _is_sized(item: Any) -> bool:

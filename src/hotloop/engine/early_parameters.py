@@ -34,6 +34,6 @@ class EarlyParameters:
             warnings.warn(
                 f"{min(self._unknown)!r} was refused, and parameters such as {unset[0]!r} have not been set since. "
                 "They start from their initial values.",
-                stacklevel=4,
+                stacklevel=7,
             )
         self._values = {}

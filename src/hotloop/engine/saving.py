@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from hotloop import nn, optim
 from hotloop.data.arrays import MAX_ROWS
-from hotloop.engine.network import sample_inputs
+from hotloop.engine.objective import keywords_of
+from hotloop.engine.signature import Returned, Signature
 from hotloop.errors import InputError, require_integer
 from hotloop.nn.description import NotBuiltInError, describe, rebuild
 from hotloop.nn.scope import Parameter, require_layer
@@ -22,25 +23,31 @@ _TRAINING = ("frozen", "accumulate", "average")
 @dataclass(frozen=True)
 class SavedTrainer:
     parts: dict[str, Any]  # the model, the loss and the optimizer
-    input_width: int | None
+    signature: Signature
     batch_size: int
     batch_tokens: int | None
     seed: int
     weights: dict[str, NDArray[Any]]
-    training: dict[str, Any]  # the keywords `frozen`, `accumulate` and `average`
+    training: dict[str, Any]  # the keywords `frozen`, `accumulate` and `average`, and once read, those of `terms`
+    terms: list[list[Any]]  # the settings of the objective
 
     def write(self, path: PathLike) -> None:
         header: dict[str, Any] = {
-            "input_width": self.input_width,
+            "input_width": self.signature.matrix_width,
             "batch_size": min(self.batch_size, MAX_ROWS),
             "batch_tokens": self.batch_tokens,
             "seed": self.seed,
             "training": self.training,
             "own_code": {},  # for each part that has no description, the name of the class or function in the way
         }
+        if self.signature.is_named:
+            header["inputs"] = describe(list(self.signature.inputs.items()), nn)
+        if self.terms:
+            header["terms"] = self.terms
         for part, (package, _) in _PARTS.items():
             try:
-                header[part] = describe(self.parts[part], package)
+                value = self.parts[part]
+                header[part] = describe(list(value.items()) if isinstance(value, dict) else value, package)
             except NotBuiltInError as error:
                 header["own_code"][part] = str(error)
         write_model(path, "trainer", header, grouped("parameter", self.weights))
@@ -60,24 +67,47 @@ class SavedTrainer:
             parts = {part: given[part] if part in given else read_part(header, part) for part in _PARTS}
             width, batch_size, seed = read_sizes(header)
             training = {name: x for name, x in header.get("training", {}).items() if name in _TRAINING}
+            terms = header.get("terms", [])
+            training |= keywords_of(terms, parts["loss"])
+            inputs = _read_inputs(header)
             if "model" not in given:
-                check_weights(parts["model"], width, weights)
+                signature = _checked_signature(parts["model"], inputs, width, weights)
         if "model" in given:  # a mismatch is then not the file's fault
             require_layer("model", given["model"])
-            check_weights(given["model"], width, weights)
-        return cls(parts, width, batch_size, header.get("batch_tokens"), seed, weights, training)
+            signature = _checked_signature(given["model"], inputs, width, weights)
+        return cls(parts, signature, batch_size, header.get("batch_tokens"), seed, weights, training, terms)
 
 
 def read_part(header: Mapping[str, Any], part: str) -> Any:
     package, base = _PARTS[part]
     value = rebuild(header[part], package)
-    if not isinstance(value, base):
+    is_dict = part == "loss" and isinstance(value, tuple)  # of names and losses
+    value = dict(value) if is_dict else value
+    if not all(isinstance(x, base) for x in (value.values() if is_dict else [value])):
         raise InputError(f"its {part} is {value!r}.")
     return value
 
 
+def _read_inputs(header: Mapping[str, Any]) -> dict[str, nn.Input]:
+    """The named inputs, if it has any."""
+    inputs = dict(rebuild(header.get("inputs", []), nn))
+    for name, each in inputs.items():
+        is_whole = isinstance(each, nn.Input) and None not in (each.kind, each.width, each.sequences)
+        if not (isinstance(name, str) and is_whole and each.width <= MAX_ROWS):
+            raise InputError(f"its input {name!r} is {each!r}.")
+    return inputs
+
+
+def _checked_signature(
+    model: nn.Layer, inputs: Mapping[str, nn.Input], width: int | None, weights: Mapping[str, NDArray[Any]]
+) -> Signature:
+    signature = Signature.named(model, inputs) if inputs else Signature.unnamed(model, width)
+    _trace_with(weights, model, signature)
+    return signature
+
+
 def read_sizes(header: Mapping[str, Any]) -> tuple[Any, int, int]:
-    """The input width (None for sequences), the batch size and the seed."""
+    """The input width (None unless X is a matrix), the batch size and the seed."""
     require_integer("its seed", header["seed"], least=0)
     for name in ("batch_size",) if header["input_width"] is None else ("input_width", "batch_size"):
         require_integer(f"its {name}", header[name])
@@ -102,13 +132,17 @@ class _SavedOnly(dict[str, Parameter]):
 
 
 def check_weights(model: nn.Layer, input_width: int | None, weights: Mapping[str, NDArray[Any]]) -> int:
-    """Requires exactly the model's parameters, and returns its number of outputs.
+    """Requires exactly the parameters of a model with one output and no named input, and returns its width."""
+    return _trace_with(weights, model, Signature.unnamed(model, input_width)).width
+
+
+def _trace_with(weights: Mapping[str, NDArray[Any]], model: nn.Layer, signature: Signature) -> Returned:
+    """Requires exactly the model's parameters, and returns what the model does in training.
 
     Tracing allocates nothing, so a description that claims more than the file holds is refused at no cost.
     """
-    parameters = _SavedOnly(weights)
-    sample = sample_inputs(model, input_width)
-    outputs = [model.forward(nn.Scope(training, parameters=parameters), *sample) for training in (True, False)]
+    parameters, sample = _SavedOnly(weights), signature.sample()
+    returned = [signature.forward(model, nn.Scope(x, parameters=parameters), sample) for x in (True, False)]
     if unused := sorted(weights.keys() - parameters.keys()):
         raise InputError(f"The file has parameters that the model lacks: {', '.join(unused)}.")
-    return outputs[0].width
+    return returned[0]

@@ -14,32 +14,32 @@ from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
 from hotloop.backends.protocol import Memory, Program, Timing
-from hotloop.data.arrays import as_array, as_matrix
-from hotloop.data.mapped import as_bytes, mapping_of
-from hotloop.data.sequences import flatten, flatten_inputs, holds_sequences
-from hotloop.distributed import SINGLE_PROCESS, ProcessGroup, world
+from hotloop.data.arrays import as_matrix
+from hotloop.data.mapped import as_bytes
+from hotloop.data.sequences import flatten
+from hotloop.distributed import world
 from hotloop.engine.early_parameters import EarlyParameters
-from hotloop.engine.feeds.examples import Examples, Given, TableExamples
-from hotloop.engine.feeds.sequence_examples import SequenceExamples
-from hotloop.engine.feeds.streaming import StreamedExamples, streaming_budget
+from hotloop.engine.feeds.choice import Feeding
+from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.feeds.inputs import as_declarations, declared_signature, read_inputs, signature_of
+from hotloop.engine.feeds.streaming import StreamedExamples
 from hotloop.engine.groups import as_patterns
 from hotloop.engine.inference.generation import Generator, Search
 from hotloop.engine.inference.mean_loss import MeanLoss
-from hotloop.engine.inference.prediction import Runner, TablePredictor, run_once
-from hotloop.engine.inference.sequence_prediction import SequencePredictor
+from hotloop.engine.inference.predictors import Predictors
 from hotloop.engine.network import Network
+from hotloop.engine.objective import Objective
 from hotloop.engine.profiling import Profile, against_floors, restored
 from hotloop.engine.saving import SavedTrainer
+from hotloop.engine.signature import Signature
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch
 from hotloop.engine.training.update import SPARE, Cadence, Update
 from hotloop.errors import InputError, require_integer
-from hotloop.nn import BinaryCrossEntropy, CrossEntropy, Layer, Loss
-from hotloop.nn.losses import as_loss
+from hotloop.nn import Input, Layer, Loss
 from hotloop.nn.scope import require_layer
-from hotloop.ops import Tensor
 from hotloop.optim import Adam, Optimizer
 from hotloop.storage.model_file import ModelFile
 
@@ -60,11 +60,17 @@ def _on_own_device(method: Method) -> Method:
 class Trainer:
     """Trains and runs a model made of `hl.nn` layers. Its parameters are made when it first sees X.
 
-    X is a matrix of rows or, for a sequence model, a tuple with an item for each of its inputs: an array of token ids
-    of shape (sequences, length), or a list of sequences of any lengths.
+    X is a matrix of rows, or a dict of named inputs, which go to the model's `forward` by keyword. For a model of token
+    ids it may also be a tuple with an item for each input: an array of shape (sequences, length), or a list of
+    sequences of any lengths. The model returns a tensor, or a dict of named outputs.
 
-    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", or an `hl.nn.Loss`.
+    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", "mean", or an `hl.nn.Loss`. For named
+        outputs, a dict with the loss of each that is trained.
     optimizer: `hl.optim.Adam()` by default.
+    inputs: an `hl.nn.Input` for any named input that is not what its data suggests. In a dict X, integers are ids and
+        other values are numbers. A list of sequences, or an array of three axes, is sequences, and the rest is rows.
+    loss_weights: a factor for the loss of some named outputs. The others have 1.
+    ignore_label: a value of y, such as -100 or NaN, whose rows count for nothing. A dict gives it for named outputs.
     batch_size: rows, or sequences, in a batch.
     batch_tokens: packs each batch with about this many tokens of the longer input, in place of `batch_size`.
     accumulate: adds up the gradients of so many batches for each update, which is then that of one batch of them all.
@@ -86,9 +92,12 @@ class Trainer:
     def __init__(
         self,
         model: Layer,
-        loss: str | Loss = "squared_error",
+        loss: str | Loss | Mapping[str, str | Loss] = "squared_error",
         optimizer: Optimizer | None = None,
         *,
+        inputs: Mapping[str, Input] | None = None,
+        loss_weights: Mapping[str, float] | None = None,
+        ignore_label: float | Mapping[str, float] | None = None,
         batch_size: int = 256,
         batch_tokens: int | None = None,
         accumulate: int = 1,
@@ -110,7 +119,9 @@ class Trainer:
         if seed is not None:
             require_integer("seed", seed, least=0)
         self.model = model
-        self.loss = as_loss(loss)
+        self._declared = as_declarations(inputs)
+        self._objective = Objective(loss, loss_weights, ignore_label)
+        self.loss = self._objective.loss
         self.batch_size = int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
         self.seed = world().new_seed() if seed is None else int(seed)
@@ -123,8 +134,7 @@ class Trainer:
         self.input_width: int | None = None
         self._network: Network | None = None
         self._loop: Loop | None = None
-        self._predictors: dict[bool, TablePredictor | SequencePredictor] = {}
-        self._last_predictor: TablePredictor | SequencePredictor | None = None
+        self._predictors: Predictors | None = None
         self._generator: Generator | None = None
         self._mean_loss: MeanLoss | None = None
         self._early_parameters = EarlyParameters()
@@ -151,28 +161,30 @@ class Trainer:
             self._loop.update.optimizer = self._optimizer
 
     @_on_own_device
-    def build(self, input_width: int | None = None) -> "Trainer":
+    def build(self, input_width: int | Mapping[str, Any] | None = None) -> "Trainer":
         """Makes the parameters, and returns this trainer. `fit` and `predict` do it if need be.
 
-        input_width: the columns of X, or None for a sequence model.
+        input_width: the columns of X, or a dict X like those to come. None is for a tuple of sequences, or for named
+            inputs that `inputs` declares in full.
         """
+        if isinstance(input_width, Mapping):
+            self._read(input_width)
+            return self
         if input_width is not None:
             require_integer("input_width", input_width)
-            input_width = int(input_width)
-        if self._network is None:
-            network = Network(self.model, input_width, self._backend, self.seed, self._optimizer, self._frozen)
-            self._early_parameters.hand_over(network)
-            self._network, self.input_width = network, input_width
-        elif input_width != self.input_width:
-            built = "a tuple of sequences" if self.input_width is None else f"{self.input_width} columns"
-            raise InputError(f"The model was built for {built}, and X has {input_width or 'sequences'}.")
-        return self
+        elif self._network is not None and self._network.signature.is_named:
+            return self
+        if not self._declared:
+            return self._build(Signature.unnamed(self.model, input_width))
+        if input_width is not None:
+            raise InputError(f"With named inputs, build takes a dict X or nothing, got {input_width}.")
+        return self._build(declared_signature(self.model, self._declared))
 
     @_on_own_device
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         epochs: int | None = None,
         *,
         sample_weight: Any = None,
@@ -188,11 +200,13 @@ class Trainer:
     ) -> list[Epoch]:
         """Trains on, from where the last call ended, and returns each epoch's `loss`, `seconds` and `rate`.
 
-        X: a matrix of (rows, columns), or a tuple with the sequences of each input.
+        X: a matrix of (rows, columns), a dict of named inputs, or a tuple with the sequences of each input.
         y: a class number a row for cross-entropy, and otherwise a number for each output. A model that scores each
-            token needs a sequence of those for each of its sequences.
+            token needs a sequence of those for each of its sequences. Named outputs take a dict. A loss such as
+            "mean" takes none.
         epochs: the length of the run. By default 1, or with `resume`, the length that was planned.
-        sample_weight: a weight of at least 0 for each row or sequence. The loss is the weighted mean.
+        sample_weight: a weight of at least 0 for each row, sequence or token, or a dict of those for named outputs.
+            The loss is the weighted mean.
         validation: held-out `(X, y)` or `(X, y, sample_weight)`. Each epoch gets their `validation_loss`, and the run
             ends with the weights of the epoch where that was lowest.
         patience: with `validation`, stops after so many epochs in a row with no new lowest loss.
@@ -217,7 +231,9 @@ class Trainer:
         return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
 
     @_on_own_device
-    def gradients(self, X: Any, y: Any, *, sample_weight: Any = None) -> tuple[float, dict[str, NDArray[np.float32]]]:
+    def gradients(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None
+    ) -> tuple[float, dict[str, NDArray[np.float32]]]:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
 
         X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes. Frozen ones get zeros.
@@ -238,31 +254,36 @@ class Trainer:
         return loss, gradients
 
     @_on_own_device
-    def mean_loss(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+    def mean_loss(self, X: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None) -> float:
         """The loss of any number of examples, without dropout and without training. It is summed on the device.
 
         X, y, sample_weight: as for `fit`.
+        output: the name of an output, for its own loss with no factor from `loss_weights`.
         """
         with self._turn:
-            return self._loss_of(self._examples(X, y, sample_weight))
+            return self._loss_of(self._held_out(X, y, sample_weight, output))
 
     @_on_own_device
-    def predict(self, X: Any, *, out: Any = None) -> Any:
+    def predict(self, X: Any, *, output: str | None = None, out: Any = None) -> Any:
         """The model's outputs, as fp32 rows. For GPU input the result is a CuPy array, returned without waiting.
 
         Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
 
         X: as for `fit`. A memory-mapped matrix is read in pieces.
+        output: the name of the one output to compute. With none, named outputs come as a dict of all.
         out: a contiguous fp32 array of the result's shape, which is filled and returned.
         """
         with self._turn:
-            return self._predict(X, out, probabilities=False)
+            return self._predict(X, output, out, probabilities=False)
 
     @_on_own_device
-    def predict_proba(self, X: Any, *, out: Any = None) -> Any:
-        """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies."""
+    def predict_proba(self, X: Any, *, output: str | None = None, out: Any = None) -> Any:
+        """As `predict`, with the outputs put through the sigmoid or softmax that the loss implies.
+
+        A dict of named outputs has only those whose loss implies one.
+        """
         with self._turn:
-            return self._predict(X, out, probabilities=True)
+            return self._predict(X, output, out, probabilities=True)
 
     @_on_own_device
     def generate(
@@ -338,8 +359,8 @@ class Trainer:
         """The kernels of the latest training step and the latest prediction, with their shapes and buffers."""
         step = self._loop and self._loop.step
         programs = {"training step": step.programs} if step else {}
-        if self._last_predictor and self._last_predictor.last_program:
-            programs["prediction"] = [self._last_predictor.last_program]
+        if self._predictors and self._predictors.last_program:
+            programs["prediction"] = [self._predictors.last_program]
         lines = [self._streaming] if self._streaming else []
         for title, parts in programs.items():
             kernels = [kernel for part in parts for kernel in part.describe()]
@@ -353,7 +374,7 @@ class Trainer:
 
         The kernels are those that `fit` or `predict_proba` last chose for this shape, so call that first to tune them.
 
-        X, y: as for `fit`. Only their first batch is run.
+        X, y: as for `fit`. Only their first batch is run. For a training step with no targets, y is `{}`.
         """
         measured: list[Timing] = []
 
@@ -362,8 +383,8 @@ class Trainer:
                 measured.extend(program.timings(tables))
 
         if y is None:
-            is_classifier = isinstance(self.loss, BinaryCrossEntropy | CrossEntropy)
-            self._predict(X, None, probabilities=is_classifier, run=time_first_batch)
+            inputs, predictors = self._read(X), self._own_predictors()
+            predictors(inputs, None, None, probabilities=predictors.all_have_probabilities, run=time_first_batch)
         else:
             loop, examples = self._training(X, y, None)
             step = loop.prepare(examples, epochs=1)
@@ -374,9 +395,9 @@ class Trainer:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
         parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
-        sizes = self.input_width, self.batch_size, self.batch_tokens
+        sizes = self._built().signature, self.batch_size, self.batch_tokens
         training = asdict(self._cadence) | {"frozen": self._frozen}
-        SavedTrainer(parts, *sizes, self.seed, self.parameters(), training).write(path)
+        SavedTrainer(parts, *sizes, self.seed, self.parameters(), training, self._objective.settings()).write(path)
 
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
@@ -388,81 +409,63 @@ class Trainer:
         batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
         trainer = cls(**saved.parts, **batches, **saved.training, seed=saved.seed, **placement)
         trainer.set_parameters(saved.weights)
-        return trainer.build(saved.input_width)
+        return trainer._build(saved.signature)
+
+    @_on_own_device
+    def _build(self, signature: Signature) -> "Trainer":
+        if self._network is None:
+            settings = self._backend, self.seed, self._optimizer, self._frozen
+            network = Network(self.model, signature, self._objective, *settings)
+            self._early_parameters.hand_over(network)
+            self._network, self.input_width = network, signature.matrix_width
+        elif signature != self._network.signature:
+            given = signature.matrix_width or "sequences"
+            raise InputError(f"The model was built for {self._network.signature}, and X has {given}.")
+        return self
 
     def _built(self) -> Network:
         if self._network is None:
             raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
         return self._network
 
-    def _inputs(self, X: Any) -> tuple[Network, Any]:
-        """X as a matrix or as a list of flattened sequences, and the network for it."""
-        if not holds_sequences(X):
-            features = as_matrix(X, "X")
-            return self.build(features.shape[1])._built(), features
-        inputs = flatten_inputs(X)
-        network = self.build()._built()
-        if len(inputs) != len(network.vocabularies):
-            raise InputError(f"The model takes {len(network.vocabularies)} inputs, and X has {len(inputs)}.")
-        return network, inputs
+    def _read(self, X: Any) -> list[Any]:
+        """An item for each of the model's inputs. The first X decides what those are."""
+        if self._network is None:
+            signature, X = signature_of(X, self.model, self._declared)
+            self._build(signature)
+        return read_inputs(self._built(), X)
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any, group: ProcessGroup = SINGLE_PROCESS) -> Examples:
-        network, inputs = self._inputs(X)
-        given = Given(inputs, y, sample_weight)
-        if self.input_width is None:
-            return SequenceExamples(network, self.loss, self.batch_size, self.batch_tokens, given, group)
-        return TableExamples(network, self.loss, self.batch_size, given, group)
+    def _feeding(self) -> Feeding:
+        return Feeding(self._built(), self.batch_size, self.batch_tokens, self.memory_budget)
+
+    def _held_out(self, X: Any, y: Any, sample_weight: Any, output: str | None = None) -> Examples:
+        inputs = self._read(X)
+        return self._feeding().held_out(inputs, y, sample_weight, output)
 
     def _loss_of(self, examples: Examples) -> float:
-        self._mean_loss = self._mean_loss or MeanLoss(self._built(), self.loss)
+        self._mean_loss = self._mean_loss or MeanLoss(self._built())
         return self._mean_loss(examples)
 
     def _validation(self, data: Any) -> Examples:
         if not isinstance(data, tuple | list) or len(data) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, sample_weight), and patience needs it.")
         try:
-            return self._examples(data[0], data[1], data[2] if len(data) == 3 else None)
+            return self._held_out(data[0], data[1], data[2] if len(data) == 3 else None)
         except InputError as error:
             raise InputError(f"In validation: {error}") from None
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
-        X = X if holds_sequences(X) else as_array(X, "X")
-        examples = self._streamed(X, y, sample_weight) or self._examples(X, y, sample_weight, world())
+        inputs, network = self._read(X), self._built()
+        # The optimizer's state takes its memory before the data is offered the rest.
+        self._loop = self._loop or Loop(network, Update(network, self._optimizer, self._cadence))
+        examples = self._feeding().for_training(inputs, y, sample_weight)
         self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
-        return self._own_loop(), examples
+        return self._loop, examples
 
-    def _own_loop(self) -> Loop:
-        network = self._built()
-        self._loop = self._loop or Loop(network, self.loss, Update(network, self._optimizer, self._cadence))
-        return self._loop
+    def _own_predictors(self) -> Predictors:
+        self._predictors = self._predictors or Predictors(self._built(), self.batch_size)
+        return self._predictors
 
-    def _streamed(self, X: Any, y: Any, sample_weight: Any) -> Examples | None:
-        if not isinstance(X, np.ndarray) or X.ndim != 2 or X.size == 0:
-            return None
-        network = self.build(X.shape[1])._built()
-        self._own_loop()  # the optimizer's state takes its memory before the rows are offered the rest
-        budget = streaming_budget(network, self.loss, self.batch_size, X, sample_weight is not None, self.memory_budget)
-        if budget is None:
-            return None
-        return StreamedExamples(network, self.loss, self.batch_size, Given(X, y, sample_weight), budget)
-
-    def _predict(self, X: Any, out: Any, probabilities: bool, run: Runner = run_once) -> Any:
-        if mapping_of(X) is not None and X.ndim == 2 and X.size:  # the predictor converts it piece by piece
-            network, inputs = self.build(X.shape[1])._built(), X
-        else:
-            network, inputs = self._inputs(X)
-        if probabilities not in self._predictors:
-            finish = self._probabilities if probabilities else lambda outputs: outputs
-            self._predictors[probabilities] = (
-                SequencePredictor(network, finish, self.batch_size)
-                if self.input_width is None
-                else TablePredictor(network, self.input_width, finish, self.batch_size)
-            )
-        self._last_predictor = self._predictors[probabilities]
-        return self._last_predictor(inputs, out, run)
-
-    def _probabilities(self, outputs: Tensor) -> Tensor:
-        probabilities = self.loss.probabilities(outputs)
-        if probabilities is None:
-            raise InputError(f"predict_proba needs a cross-entropy loss, and this trainer's is {self.loss}.")
-        return probabilities
+    def _predict(self, X: Any, output: str | None, out: Any, probabilities: bool) -> Any:
+        inputs = self._read(X)
+        return self._own_predictors()(inputs, output, out, probabilities)

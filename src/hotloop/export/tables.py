@@ -25,6 +25,9 @@ _ROWS = "rows"
 
 def export_trainer(trainer: Trainer, path: PathLike) -> str:
     """Writes the network from `X` to `outputs`, and returns those in words."""
+    network = trainer._built()
+    if network.signature.is_named or None not in network.outputs:
+        raise InputError("A Trainer with named inputs or outputs cannot be exported.")
     if trainer.input_width is None:
         raise InputError("Of sequence models, only a Translator can be exported, and this is a Trainer.")
     graph = OnnxGraph("network")

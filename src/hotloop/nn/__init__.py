@@ -1,8 +1,9 @@
 """Layers and losses: immutable descriptions that trace to ops and hold no numbers."""
 
 from hotloop.nn.column_embedding import ColumnEmbedding
+from hotloop.nn.inputs import Input
 from hotloop.nn.layers import Activation, Dense, Dropout, LayerNorm, LoRA, Residual, RMSNorm, Sequential
-from hotloop.nn.losses import BinaryCrossEntropy, CrossEntropy, Huber, Loss, SquaredError
+from hotloop.nn.losses import BinaryCrossEntropy, CrossEntropy, Huber, Loss, Mean, SquaredError
 from hotloop.nn.scope import Layer, Scope, normal, uniform
 from hotloop.nn.transformer import Attention, AttentionPooling, DecoderBlock, Embedding, EncoderBlock, Transformer
 from hotloop.ops.sequences import Sequences

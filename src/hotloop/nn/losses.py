@@ -16,6 +16,10 @@ class Loss:
 
     takes_classes: ClassVar[bool] = False  # targets are one class number a row, not one real number an output
 
+    def target_width(self, outputs: int) -> int:
+        """The columns of y for so many outputs. With 0 there is no y, and `of_rows` gets a 0 for its targets."""
+        return 1 if self.takes_classes else outputs
+
     def of_rows(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """One column: each row's loss."""
         raise NotImplementedError
@@ -88,11 +92,23 @@ class Huber(Loss):
         return ops.row_mean(ops.where(error < self.delta, 0.5 * error**2, self.delta * (error - 0.5 * self.delta)))
 
 
+@dataclass(frozen=True)
+class Mean(Loss):
+    """The mean of the outputs themselves, with no y: for a loss or a penalty that the model computes."""
+
+    def target_width(self, outputs: int) -> int:
+        return 0
+
+    def of_rows(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return ops.row_mean(outputs)
+
+
 LOSSES: dict[str, Loss] = {
     "binary_cross_entropy": BinaryCrossEntropy(),
     "cross_entropy": CrossEntropy(),
     "squared_error": SquaredError(),
     "huber": Huber(),
+    "mean": Mean(),
 }
 
 

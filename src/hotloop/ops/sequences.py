@@ -13,9 +13,9 @@ from hotloop.ops.tensor import Tensor, constant, row_index
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """What a sequence model receives for each of its inputs.
+    """What a sequence model receives for each input of sequences.
 
-    ids: one column of integers, with a row for each token.
+    ids: a row for each token. It is also `values`, which is the better name where they are real numbers.
     positions: each token's place in its sequence, from 0.
     count, longest: the most sequences in a batch, and the most tokens in one.
     offsets: the first row of each sequence, and then the number of live rows. None if all have `longest` tokens.
@@ -28,9 +28,15 @@ class Sequences:
     offsets: Tensor | None = None
 
     @property
+    def values(self) -> Tensor:
+        """A row for each token: its ids, or its real numbers."""
+        return self.ids
+
+    @property
     def width(self) -> NoReturn:
         """A layer for rows asks for this first."""
-        raise InputError("A layer for rows got sequences of token ids. Give X as a matrix, or start with an Embedding.")
+        advice = "Give X as a matrix, start with an Embedding, or pass the layer the sequences' values"
+        raise InputError(f"A layer for rows got sequences. {advice}.")
 
     def one_each(self) -> "Sequences":
         """A sequence of one token for each of these."""

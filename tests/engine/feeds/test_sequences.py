@@ -149,7 +149,7 @@ def test_a_thousand_lengths_and_counts_need_few_programs(native_default_setting,
     for size in range(1, 1001, 3):
         assert len(trainer.predict((list(np.zeros((size, 1), int)),))) == size
     assert len(compiles) <= 12
-    assert len(trainer._predictors[False]._programs._kept) <= 6
+    assert len(trainer._predictors._latest._programs._kept) <= 6
 
 
 def test_new_mixes_of_lengths_in_training_need_no_new_program(monkeypatch):

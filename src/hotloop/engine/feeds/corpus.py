@@ -1,14 +1,17 @@
 """Sequences that are resident on the device, and the graph that packs a run of them into a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from hotloop.backends.protocol import Array
-from hotloop.data import arrays
 from hotloop.data.sequences import Flat
-from hotloop.engine.network import Network, token_rows
+from hotloop.engine.feeds.batch import Places, gather
+from hotloop.engine.feeds.inputs import as_table
+from hotloop.engine.network import Network
+from hotloop.engine.signature import token_rows
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, maximum, minimum
 from hotloop.ops.memory import table, take
@@ -20,9 +23,9 @@ from hotloop.sizes import capacity_for, next_power_of_two
 
 @dataclass(frozen=True)
 class BatchShape:
-    """The most sequences in a batch and, for each input, its rows and its longest sequence.
+    """The most sequences in a batch and, for each side, its rows and its longest sequence.
 
-    even: every sequence of an input is that long, so nothing needs offsets or masks.
+    even: every sequence of a side is that long, so nothing needs offsets or masks.
     """
 
     count: int
@@ -31,47 +34,42 @@ class BatchShape:
     even: bool = False
 
 
-def even_shape(inputs: Sequence[Flat], count: int) -> BatchShape | None:
-    """The shape for inputs of one length each, if those are among the few lengths that get a program of their own."""
-    longest = tuple(flat.longest for flat in inputs)
-    if all(flat.is_array and 0 < flat.longest == capacity_for(flat.longest) for flat in inputs):
+def even_shape(sides: Sequence[Flat], count: int) -> BatchShape | None:
+    """The shape for sides of one length each, if those are among the few lengths that get a program of their own."""
+    longest = tuple(flat.longest for flat in sides)
+    if all(flat.is_array and 0 < flat.longest == capacity_for(flat.longest) for flat in sides):
         return BatchShape(count, tuple(count * length for length in longest), longest, even=True)
     return None
 
 
-def packed_shape(inputs: Sequence[Flat], count: int, rows: Sequence[int]) -> BatchShape:
+def packed_shape(sides: Sequence[Flat], count: int, rows: Sequence[int]) -> BatchShape:
     """A shape with at least so many rows, and room for the longest sequence."""
-    longest = tuple(max(16, next_power_of_two(flat.longest)) for flat in inputs)
+    longest = tuple(max(16, next_power_of_two(flat.longest)) for flat in sides)
     return BatchShape(count, tuple(max(size, most) for size, most in zip(rows, longest, strict=True)), longest)
 
 
 @dataclass(frozen=True)
-class PackedInput:
-    """One input of a batch. Dead rows repeat a live one. `token` and `example` are each row's places in the corpus."""
+class PackedSide:
+    """One side of a batch: its first input, and where its tokens lie in the corpus."""
 
     sequences: Sequences
-    live: Tensor
-    token: Tensor
-    example: Tensor
+    places: Places
 
 
-def live_counts(packed: Sequence[PackedInput], sequences: Tensor) -> dict[Rows, Tensor]:
+def live_counts(packed: Sequence[PackedSide], sequences: Tensor) -> dict[Rows, Tensor]:
     """For each kind of rows in a batch of so many sequences, how many are live."""
-    tokens = {each.sequences.ids.rows: each.live for each in packed}
+    tokens = {each.sequences.values.rows: each.places.live for each in packed}
     return tokens | {sequence_rows(packed[0].sequences.count): sequences}
 
 
-def resident_tables(network: Network, inputs: Sequence[Flat], even: bool, checked: bool = True) -> dict[str, Array]:
-    """The tables that `gather_batch` reads. A check of ids that are on the GPU has to wait for it."""
-    tables = {}
-    for number, (flat, vocabulary) in enumerate(zip(inputs, network.vocabularies, strict=False)):
-        if checked or not arrays.is_on_gpu(flat.values) or flat.values.ndim > 1:
-            ids = arrays.as_indices(flat.values, f"X[{number}], flattened,", vocabulary, "token id")
-        else:
-            ids = flat.values.astype(np.int32, order="C", copy=False)[:, None]
-        tables[f"ids {number}"] = network.backend.adopt(ids if len(ids) else np.zeros((1, 1), np.int32))
-        if not even:
-            tables[f"offsets {number}"] = network.backend.adopt(flat.offsets[:, None])
+def resident_tables(network: Network, inputs: Sequence[Any], even: bool, checked: bool = True) -> dict[str, Array]:
+    """The tables of the model's first inputs, or of all. A check of those on the GPU has to wait for it."""
+    signature, tables = network.signature, {}
+    for number, (field, given) in enumerate(zip(signature.fields, inputs, strict=False)):
+        rows = as_table(network, number, given, checked=checked)
+        tables[field.table] = network.backend.adopt(rows if len(rows) else np.zeros((1, field.width), rows.dtype))
+        if number in signature.sides and not even:
+            tables[f"offsets {field.side}"] = network.backend.adopt(given.offsets[:, None])
     return tables
 
 
@@ -81,8 +79,8 @@ def column(name: str, index: Tensor) -> Tensor:
 
 def gather_batch(
     network: Network, shape: BatchShape, first: Tensor, stop: Tensor, shuffled: bool = False
-) -> list[PackedInput]:
-    """The batch of the examples from `first` up to `stop`.
+) -> list[PackedSide]:
+    """Each side of the batch of the examples from `first` up to `stop`.
 
     With `shuffled` these are places in the table `order`, and `shuffled offsets N` has the offsets in that order.
     """
@@ -109,6 +107,29 @@ def gather_batch(
             token = example * longest + position
         else:  # a batch of empty sequences has no token of its own to repeat
             token = (column(f"offsets {number}", example) + position) * minimum(live, 1)
-        ids = minimum(maximum(column(f"ids {number}", token), 0), network.vocabularies[number] - 1)
-        packed.append(PackedInput(Sequences(ids, position, shape.count, longest, offsets), live, token, example))
+        values = gather(network.signature.fields[network.signature.sides[number]], token)
+        sequences = Sequences(values, position, shape.count, longest, offsets)
+        packed.append(PackedSide(sequences, Places(token, example, row, live)))
     return packed
+
+
+def example_places(count: int, first: Tensor, stop: Tensor, shuffled: bool = False) -> Places:
+    """The rows of that batch's examples."""
+    row = row_index(sequence_rows(count))
+    example = minimum(first + row, stop - 1)
+    example = column("order", example) if shuffled else example
+    return Places(example, example, row, stop - first)
+
+
+def arguments_of(network: Network, packed: Sequence[PackedSide], examples: Places) -> list[Any]:
+    """The model's argument for each input."""
+    arguments: list[Any] = []
+    for number, field in enumerate(network.signature.fields):
+        if field.side is None:
+            arguments.append(gather(field, examples.index))
+        elif number in network.signature.sides:
+            arguments.append(packed[field.side].sequences)
+        else:
+            side = packed[field.side]
+            arguments.append(replace(side.sequences, ids=gather(field, side.places.index)))
+    return arguments

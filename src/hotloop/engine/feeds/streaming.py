@@ -4,7 +4,7 @@ The tables hold two blocks. While the step replays over one, threads gather the 
 """
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.data import arrays, mapped
+from hotloop.data import mapped
 from hotloop.distributed import world
+from hotloop.engine.feeds.batch import Batch, Places, targets_key
 from hotloop.engine.feeds.blocks import Block, Blocks, place_in_lanes
-from hotloop.engine.feeds.examples import Batch, Given, as_targets, batch_number, places_in_batch, table_batch
+from hotloop.engine.feeds.examples import batch_number, places_in_batch, table_batch
 from hotloop.engine.feeds.fingerprint import checksum
+from hotloop.engine.feeds.sources import Sources, bytes_per_row
+from hotloop.engine.feeds.targets import Target
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
-from hotloop.nn import Loss
 from hotloop.ops import maximum, minimum
 from hotloop.ops.memory import buffer, table, take
 from hotloop.ops.random import mix_bits
@@ -33,15 +35,15 @@ _SCALARS = ("step", "steps", "tail", "start", "key", "shuffled")
 
 
 def streaming_budget(
-    network: Network, loss: Loss, batch_size: int, X: NDArray[Any], weighted: bool, given: int | None
+    network: Network, inputs: Sequence[NDArray[Any]], targets: Sequence[Target], batch_size: int, given: int | None
 ) -> int | None:
     """The bytes through which the rows should stream, or None if they should be resident. All ranks get one answer."""
     backend = network.backend
-    row_bytes = _bytes_per_row(network, loss, X, weighted)
-    size = len(X) * row_bytes
+    row_bytes = bytes_per_row(network, targets)
+    size = len(inputs[0]) * row_bytes
     budget = given
     room = given or backend.room_for_data()
-    is_mapped = mapped.mapping_of(X) is not None
+    is_mapped = any(mapped.mapping_of(rows) is not None for rows in inputs)
     if given is None and (is_mapped or size > room):
         host = mapped.memory_limit()
         budget = max(2 * batch_size * row_bytes, next_power_of_two(int(min(_DEFAULT_BUDGET, host / 16, room / 4))))
@@ -51,30 +53,25 @@ def streaming_budget(
     return min(filter(None, wishes), default=None)
 
 
-def _bytes_per_row(network: Network, loss: Loss, X: Any, weighted: bool) -> int:
-    return 4 * (X.shape[1] + (1 if loss.takes_classes else network.output_width) + weighted)
-
-
 class StreamedExamples:
     """`budget` covers two blocks of all ranks together, so that the blocks do not depend on the number of ranks."""
 
-    def __init__(self, network: Network, loss: Loss, batch_size: int, given: Given, budget: int) -> None:
-        X, y, weights = given
+    def __init__(
+        self, network: Network, inputs: Sequence[NDArray[Any]], targets: Sequence[Target], batch_size: int, budget: int
+    ) -> None:
         group = world()
         self._network, self._group, backend = network, group, network.backend
-        self.count = self.targets = len(X)
+        self._targets = targets
+        self.count = self.targets = len(inputs[0])
         self.capacity = min(batch_size, capacity_for(self.count))
         self.unit = "rows"
-        self._row_bytes = _bytes_per_row(network, loss, X, weights is not None)
+        self._row_bytes = bytes_per_row(network, targets)
         batch_bytes = self.capacity * self._row_bytes
         if budget < 2 * batch_bytes:
             raise InputError(
                 f"memory_budget must hold two batches, which take {2 * batch_bytes:,} bytes, got {budget:,}."
             )
-        self._sources = {"features": X, "targets": _on_host(y, "y", X)}
-        if weights is not None:
-            self._sources["weights"] = _on_host(weights, "sample_weight", X)
-        self._mean_weight = self._check(loss)
+        self._sources = Sources(network, inputs, targets)
 
         self._blocks = Blocks(self.count, self.capacity, budget // (2 * batch_bytes))
         self._share = ceil_div(self.capacity, group.size)  # the rows of a batch on each rank
@@ -82,11 +79,9 @@ class StreamedExamples:
         self._half = self._blocks.longest * self._share
         self.steps = self._blocks.steps
         self.layout = f"{self._blocks.count} blocks"
-        self.signature: Hashable = ("streamed", self.capacity, weights is None)
-        self.tables = {}
-        for name, source in self._sources.items():
-            dtype = np.int32 if name == "targets" and loss.takes_classes else np.float32
-            self.tables[name] = backend.zeros((2 * self._half, source[:1].size), dtype)
+        columns = self._sources.columns
+        self.graph_key: Hashable = ("streamed", self.capacity, targets_key(targets, columns))
+        self.tables = {name: backend.zeros((2 * self._half, width), dtype) for name, (width, dtype) in columns.items()}
         self._staging = backend.staging(dict(self.tables))
         self.tables["order"] = backend.zeros((self._blocks.longest, 1), np.int32)
         self._threads = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "hotloop-stream")
@@ -99,7 +94,7 @@ class StreamedExamples:
     def __str__(self) -> str:
         total = mapped.in_words(self.count * self._row_bytes)
         block = mapped.in_words(self._blocks.longest * self.capacity * self._row_bytes)
-        source = "host memory" if mapped.mapping_of(self._sources["features"]) is None else "a file"
+        source = "a file" if self._sources.is_mapped else "host memory"
         return f"streaming {total} of rows from {source} in {self._blocks.count:,} blocks of {block}"
 
     def batch(self) -> Batch:
@@ -112,15 +107,17 @@ class StreamedExamples:
         in_lanes = place_in_lanes(place, self._places.start, turn, steps, tail, key)
         index = shuffled * in_lanes + (1 - shuffled) * (step * len(self._places) + row)
         # A dead row reads the start of the half, which holds zeros or some block's row.
-        return table_batch(self.tables, start + index * minimum(maximum(live - place, 0), 1), place, live, self._group)
+        index = start + index * minimum(maximum(live - place, 0), 1)
+        return table_batch(self._network, self._targets, self.tables, Places(index, index, place, live), self._group)
 
     def fingerprint(self) -> list[int]:
         def read(name: str, start: int, stop: int) -> NDArray[Any]:
             out = np.empty((stop - start, self.tables[name].shape[1]), self.tables[name].dtype)
-            self._copy(name, np.arange(start, stop), out)
+            self._sources.copy(name, np.arange(start, stop), out)
             return out
 
-        return [checksum((self.count, self.tables[name].shape[1]), partial(read, name)) for name in self._sources]
+        columns = self._sources.columns.items()
+        return [checksum((self.count, width), partial(read, name)) for name, (width, _) in columns]
 
     def start_epoch(self, key: int | None) -> int:
         wait(self._gathering)
@@ -153,16 +150,11 @@ class StreamedExamples:
         def gather(part: slice) -> None:
             rows = self._blocks.rows(block, self._places, part)
             for name, array in host.items():
-                self._copy(name, rows, array[part])
+                self._sources.copy(name, rows, array[part])
 
         parts = mapped.pieces(self._blocks.size(block, self._places), self._row_bytes)
         self._prefetched = block
         self._gathering = [self._threads.submit(gather, part) for part in parts]
-
-    def _copy(self, name: str, rows: NDArray[np.int64], out: NDArray[Any]) -> None:
-        mapped.gather(self._sources[name], rows, out)
-        if name == "weights":
-            np.divide(out, np.float64(self._mean_weight), out=out, casting="unsafe")
 
     def _announce(self, block: Block) -> None:
         """Tells the step, in the order of the device's queue, that this block is the one to read."""
@@ -175,34 +167,3 @@ class StreamedExamples:
         if self._key is not None and last:
             backend.shuffle(order[:last], key)
         backend.fill(order[last : last + 1], last)
-
-    def _check(self, loss: Loss) -> float:
-        """Refuses what resident data would be refused for, and returns the mean weight. The ranks share the work."""
-        total = 0.0
-        for number, part in enumerate(mapped.pieces(self.count, self._row_bytes)):
-            if number % self._group.size != self._group.rank:
-                continue
-            span = f"[{part.start}:{part.stop}]" if part.start else ""
-            rows = {name: source[part] for name, source in self._sources.items()}
-            arrays.require_finite(arrays.as_matrix(rows["features"], "X"), f"X{span}")
-            as_targets(rows["targets"], loss, self._network.output_width, f"y{span}")
-            if "weights" in rows:
-                weights = arrays.as_matrix(rows["weights"], "sample_weight", column_allowed=True)
-                if weights.shape[1] != 1:
-                    raise InputError(f"sample_weight must hold one number a row, got {weights.shape[1]}.")
-                arrays.require_weights(weights, f"sample_weight{span}")
-                total += weights.sum(dtype=np.float64)
-            for piece in rows.values():
-                mapped.release(piece)
-        total = sum(self._group.all_gather(total))
-        if "weights" in self._sources and total == 0:
-            raise InputError("sample_weight must have at least one weight above zero.")
-        return total / self.count
-
-
-def _on_host(values: Any, name: str, X: Any) -> NDArray[Any]:
-    array = arrays.as_array(values, name)
-    if array.ndim == 0:
-        raise InputError(f"{name} must have a value for each row, got {array!r}.")
-    arrays.require_same_rows(X, array, name)
-    return array.get() if arrays.is_on_gpu(array) else array

@@ -8,7 +8,8 @@ from hotloop.compiler.simplify import rewrite
 from hotloop.engine.feeds.corpus import BatchShape, gather_batch
 from hotloop.engine.inference.cut import cut_at_source
 from hotloop.engine.inference.sequence_prediction import run_bounds
-from hotloop.engine.network import Network, token_rows
+from hotloop.engine.network import Network
+from hotloop.engine.signature import token_rows
 from hotloop.errors import InputError
 from hotloop.ir import ONE, DType, Rows, ordered
 from hotloop.ops import Tensor

@@ -129,9 +129,9 @@ class _Decoder:
 
 class Generator:
     def __init__(self, network: Network) -> None:
-        if network.output_side != 1 or len(network.vocabularies) != 2:
+        if network.output.side != 1 or len(network.vocabularies) != 2:
             raise InputError("generate needs a model that takes a source and a target, and scores each target token.")
-        if network.output_width > network.vocabularies[1]:
+        if network.output.width > network.vocabularies[1]:
             raise InputError("generate needs a model whose outputs are all tokens that it can take as a target.")
         self._network = network
         self._decoders: Recent[_Decoder] = Recent()
@@ -142,12 +142,12 @@ class Generator:
     ) -> list[NDArray[np.int32]]:
         network = self._network
         count = len(sources.lengths)
-        if search.start_id >= network.vocabularies[1] or search.end_id >= network.output_width:
+        if search.start_id >= network.vocabularies[1] or search.end_id >= network.output.width:
             raise InputError(f"start_id and end_id must be in the vocabulary, got {search.start_id}, {search.end_id}.")
         limits = as_indices(np.atleast_1d(max_length), "max_length", LONGEST_OUTPUT + 1, "length")[:, 0]
         if len(limits) not in (1, count):
             raise InputError(f"max_length must be one number, or one for each of the {count:,} sources.")
-        transitions = _as_transitions(transitions, network.output_width)
+        transitions = _as_transitions(transitions, network.output.width)
         if count == 0:
             return []
         # Sources of like length share a batch, since their outputs end at about the same step.
@@ -165,7 +165,7 @@ class Generator:
             "end": search.end_id,
             "length_penalty": search.length_penalty,
             "temperature": max(search.temperature, 1e-30),
-            "top_k": min(search.top_k or network.output_width, network.output_width),
+            "top_k": min(search.top_k or network.output.width, network.output.width),
             "top_p": search.top_p,
         }
         outputs: list[Any] = []
@@ -184,7 +184,7 @@ class Generator:
         length = max(_LEAST_LENGTH, next_power_of_two(limit + 1))
         longest = max(_LEAST_LENGTH, next_power_of_two(sources.longest))
         most_rows = min(
-            _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output_width
+            _MOST_ROWS[network.backend.device], _MOST_CACHED_TOKENS // length, LARGEST_OUTPUT // network.output.width
         )
         count = min(_next_power_of_four(len(sources.lengths)), next_power_of_two(most_rows // beam))
         batches = [BatchShape(x, (max(longest, _TOKENS_PER_SOURCE * x),), (longest,)) for x in halvings(count)]

@@ -8,15 +8,15 @@ from hotloop.backends.protocol import PlanTooLargeError, Program
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.inference.memory import Recent
 from hotloop.engine.network import Network
-from hotloop.nn import Loss
+from hotloop.engine.signature import Returned, tensors_of
+from hotloop.errors import InputError
 from hotloop.ops import Tensor
 from hotloop.ops.memory import add_to, buffer
-from hotloop.ops.reductions import column_sum
 
 
 class MeanLoss:
-    def __init__(self, network: Network, loss: Loss) -> None:
-        self._network, self._loss = network, loss
+    def __init__(self, network: Network) -> None:
+        self._network = network
         self._programs: Recent[Program] = Recent()
         # A batch is drawn by the step count. This one is apart from the count of training steps.
         self._own = {name: network.backend.zeros((1, 1), np.int32) for name in ("step", "first_step")}
@@ -24,7 +24,7 @@ class MeanLoss:
 
     def __call__(self, examples: Examples) -> float:
         backend, steps = self._network.backend, examples.start_epoch(None)
-        program = self._programs.get(examples.signature, partial(self._compile, examples))
+        program = self._programs.get(examples.graph_key, partial(self._compile, examples))
         backend.fill(self._own["loss"], 0)
         for step in range(steps):
             backend.fill(self._own["step"], step)
@@ -34,8 +34,10 @@ class MeanLoss:
     def _compile(self, examples: Examples) -> Program:
         network, batch = self._network, examples.batch()
 
-        def finish(outputs: Tensor) -> list[Tensor]:
-            return [add_to(buffer("loss"), column_sum(self._loss.of_rows(outputs, batch.targets) * batch.weights))]
+        def finish(returned: Returned) -> list[Tensor]:
+            for name in {x.term.name for x in batch.scored} - tensors_of(returned).keys():
+                raise InputError(f"The output {name!r} has a loss, so the model must return it out of training too.")
+            return [add_to(buffer("loss"), batch.total_loss(returned))]
 
         graph = network.trace(batch.inputs, batch.live, finish, training=False)
         try:

@@ -32,6 +32,7 @@ _ITEMS = {
     "model": "another model",
     "parameters": "another model",
     "loss": "another loss",
+    "loss_weights": "other loss weights",
     "optimizer": "another optimizer",
     "groups": "other groups or frozen parameters",
     "accumulate": "another setting of accumulate",
@@ -73,12 +74,15 @@ def open_checkpoint(path: PathLike | None) -> ModelFile:
 
 def identity_of(loop: Loop, examples: Examples, batch: object, seed: int, shuffle: bool) -> dict[str, Any]:
     """What two processes must have in common to work on one run, as JSON."""
-    optimizer = loop.update.optimizer
+    optimizer, terms = loop.update.optimizer, loop.network.objective.terms
     identity = {
         "data": examples.fingerprint(),
         "model": _described(loop.network.model),
         "parameters": {name: parameter.shape for name, parameter in loop.network.store.parameters.items()},
-        "loss": _described(loop.loss),
+        "loss": _described(terms[None].loss)
+        if None in terms
+        else [[x.name, _described(x.loss)] for x in terms.values()],
+        "loss_weights": {name: term.weight for name, term in terms.items() if term.weight != 1},
         "optimizer": type(optimizer).__name__,
         "groups": [x.names for x in loop.network.groups] + [type(x).__name__ for _, x in optimizer.groups],
         **asdict(loop.update.cadence),
@@ -153,10 +157,10 @@ class Checkpoint:
         with interpreting(file.path):
             # Rebuilt, so that fields which a later release has added take their defaults.
             parts = {part: header["identity"][part] for part in ("model", "loss")}
-            parts = {part: _described(rebuild(x, nn)) for part, x in parts.items() if isinstance(x, dict)}
+            parts = {part: _described(rebuild(x, nn)) for part, x in parts.items() if isinstance(x, dict | list)}
             # Format 1 has one rule for all parameters, whose state is enough even if some are frozen now.
             groups = None if loop.update.optimizer.groups else self._identity["groups"]
-            earlier = {"groups": groups, "validates": False, **asdict(Cadence())}
+            earlier = {"groups": groups, "validates": False, "loss_weights": {}, **asdict(Cadence())}
             different = differences(earlier | header["identity"] | parts, self._identity)
         if different:
             raise InputError(f"{file.path} is the checkpoint of a run with {different}, so it cannot be resumed here.")

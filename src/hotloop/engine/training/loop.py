@@ -15,7 +15,6 @@ from hotloop.engine.training.step import Step, gradient_graph
 from hotloop.engine.training.supervision import Supervisor
 from hotloop.engine.training.update import Update
 from hotloop.errors import DivergedError, InputError
-from hotloop.nn import Loss
 from hotloop.ops.random import mix_bits
 from hotloop.sizes import ceil_div, round_up
 
@@ -31,14 +30,14 @@ class Loop:
     the start of the epoch in hand.
     """
 
-    def __init__(self, network: Network, loss: Loss, update: Update) -> None:
-        self.network, self.loss, self.update = network, loss, update
+    def __init__(self, network: Network, update: Update) -> None:
+        self.network, self.update = network, update
         self.steps = self.updates = self.epochs = 0
         self._accumulate = update.cadence.accumulate
         exchange = update.exchange_graph() if update.cadence.average else None
         self._exchange = network.backend.compile(exchange, network.buffers) if exchange else None
         self.step: Step | None = None
-        self._signature: Hashable = None
+        self._graph_key: Hashable = None
 
     def updates_in(self, steps: int) -> int:
         """Of an epoch's first steps, or of all."""
@@ -74,7 +73,7 @@ class Loop:
                 while True:
                     began = time.perf_counter() - run.seconds
                     steps = self._begin(examples, run, shuffle, planned)
-                    if (self.step, self._signature) != (step, examples.signature):
+                    if (self.step, self._graph_key) != (step, examples.graph_key):
                         del step, replay  # frees the arena
                         step, replay = self._record(examples, planned)
                     stride = self._stride(step)
@@ -161,15 +160,15 @@ class Loop:
         return round_up(steps, self._accumulate)
 
     def _compile(self, examples: Examples, runs: int) -> Step:
-        known = self.step if self._signature == examples.signature else None
+        known = self.step if self._graph_key == examples.graph_key else None
         if known is None or (not known.tuned and self.network.backend.wants_tuning(known.graph, runs)):
-            self.step = self._signature = known = None  # frees the old arena first
-            graph = gradient_graph(self.network, examples.batch(), self.loss, self._accumulate > 1)
+            self.step = self._graph_key = known = None  # frees the old arena first
+            graph = gradient_graph(self.network, examples.batch(), self._accumulate > 1)
             try:
                 known = Step(self.network, self.update, graph, examples.tables, runs)
             except PlanTooLargeError as error:
                 raise error.advice(examples.capacity, examples.unit) from None
-            self.step, self._signature = known, examples.signature
+            self.step, self._graph_key = known, examples.graph_key
         known.clear()
         return known
 

@@ -7,30 +7,25 @@ from hotloop.backends.protocol import GradientSum, Memory, Program
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.differentiate import differentiate
 from hotloop.distributed import world
-from hotloop.engine.feeds.examples import Batch
+from hotloop.engine.feeds.batch import Batch
 from hotloop.engine.network import Network
+from hotloop.engine.signature import Returned
 from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
 from hotloop.engine.training.update import Update
-from hotloop.errors import InputError
-from hotloop.nn import Loss
-from hotloop.ops import Tensor
+from hotloop.ops import Tensor, maximum
 from hotloop.ops.memory import add_to, buffer
-from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import real
 
 
-def gradient_graph(network: Network, batch: Batch, loss: Loss, accumulates: bool) -> list[Tensor]:
+def gradient_graph(network: Network, batch: Batch, accumulates: bool) -> list[Tensor]:
     """Adds the batch's summed loss to the buffer `loss`, and the gradient of its mean to the gradient buffers.
 
     accumulates: adds the gradient of the sum instead. The update divides it by the targets of all its batches.
     """
 
-    def finish(outputs: Tensor) -> list[Tensor]:
-        losses = loss.of_rows(outputs, batch.targets)
-        if not isinstance(losses, Tensor) or (losses.rows, losses.width) != (outputs.rows, 1):
-            raise InputError(f"A loss must give one column, with a number for each row, got {losses!r}.")
-        total = column_sum(losses * batch.weights)
-        return [total, total if accumulates else total * (1 / real(batch.count))]
+    def finish(returned: Returned) -> list[Tensor]:
+        total = batch.total_loss(returned)
+        return [total, total if accumulates else total * (1 / real(maximum(batch.count, 1)))]
 
     total, objective = network.trace(batch.inputs, batch.live, finish, training=True)
     report = add_to(buffer("loss"), total)

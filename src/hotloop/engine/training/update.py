@@ -121,7 +121,7 @@ class Update:
 
     def _gradient_scale(self) -> Tensor:
         """What takes the summed gradient to that of the mean loss, clipped by its norm over all groups."""
-        scale = 1 / real(TARGETS.next) if self.cadence.accumulate > 1 else real(1.0)
+        scale = 1 / real(ops.maximum(TARGETS.next, 1)) if self.cadence.accumulate > 1 else real(1.0)
         if self.optimizer.clip_norm is None:
             return scale
         gradients = [segment.flat("gradient") for segment in self._network.store.trained]
