@@ -16,6 +16,7 @@ from hotloop import nn
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
+from tests.support.named import Shop, Tagger
 
 CARDS = {
     80: Card("A100", 80, 108, 163 << 10, 40 << 30),
@@ -86,7 +87,16 @@ def long_sequence_job(precision):
     hl.Trainer(model, "cross_entropy", batch_size=1, device="cuda", precision=precision).gradients((ids, ids), ids)
 
 
+def named_job(precision):
+    """Ids, numbers and sequences as named inputs, with an output for each kind of rows."""
+    for model in (Shop(), Tagger()):
+        trainer, data = hl.Trainer(model, **model.options, device="cuda", precision=precision), model.data(100)
+        trainer.gradients(**data)
+        trainer.predict(data["X"])
+
+
 JOBS = {
+    "named": named_job,
     "text": text_job,
     "long": long_sequence_job,
     "relu": table_job(

@@ -21,6 +21,12 @@ def test_the_decoder_only_model_completes_a_line_that_it_never_saw(run):
     assert run("decoder_only.py")["completion"] == "face>ecaf."
 
 
+def test_one_network_learns_two_tasks_from_partial_labels(run):
+    names = run("multi_task.py")
+    assert names["accuracy"] > 0.85
+    assert names["error"] < 0.1 * names["spend"].var()
+
+
 def test_lora_adapts_a_network_and_leaves_its_weights_alone(run):
     names = run("lora.py")
     assert names["after"] < 0.5 * names["before"]

@@ -11,7 +11,10 @@ import pytest
 
 import hotloop as hl
 from hotloop import nn
+from hotloop.ops.batch import live_rows
+from hotloop.ops.tensor import row_index
 from tests.support.models import small_data, small_network
+from tests.support.named import Shop, Tagger
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,6 +46,37 @@ def transformer(dropout=0.0, even=False, **options):
     optimizer = hl.optim.SGD(0.1, momentum=0.9, schedule="linear")
     trainer = hl.Trainer(model, "cross_entropy", optimizer, **{"batch_size": 8, "seed": 0} | options)
     return trainer, {"X": (sources, targets), "y": [(target + 1) % 11 for target in targets]}
+
+
+def shop(**options):
+    """The same for 101 examples with named rows, named outputs and ignored labels."""
+    return _named(Shop(), Shop.data(101), {"batch_size": 16} | options)
+
+
+def tagger(even=False, **options):
+    """As `shop`, for 25 examples with sequences too."""
+    return _named(Tagger(), Tagger.data(25, even=even), {"batch_size": 8} | options)
+
+
+class LiveCounts(nn.Layer):
+    """The mean of each output is 1 if the model is told the right number of live rows, however they are divided."""
+
+    def forward(self, scope, **inputs):
+        one = scope.parameter("one", (1,), 1.0)
+        rows = {name: getattr(x, "values", x).rows for name, x in inputs.items()}
+        return {name: one + (2 * row_index(x) + 1 - live_rows(x)) for name, x in rows.items()}
+
+
+def live_counts(of, even=False, **options):
+    """A trainer of `LiveCounts` for the inputs of another model."""
+    X = (of.data(25, even=True) if even else of.data(25))["X"]
+    options = {"batch_size": 8, "seed": 0} | options
+    return hl.Trainer(LiveCounts(), dict.fromkeys(X, "mean"), hl.optim.SGD(1e-20), **options), {"X": X}
+
+
+def _named(model, data, options):
+    optimizer = hl.optim.SGD(0.1, momentum=0.9, schedule="linear")
+    return hl.Trainer(model, optimizer=optimizer, **model.options | {"seed": 0} | options), data
 
 
 def outcome(trainer, history):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hotloop.compiler.simplify import rewrite
+from hotloop.engine.signature import values_of
 from hotloop.errors import InputError
 from hotloop.ir import DType, ordered
 from hotloop.nn import Sequences
@@ -45,7 +46,7 @@ def limits_of(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> list[Limit
         origin, column, added = _origin(index)
         stop = source.rows.size - added
         for argument, own in zip(arguments, limits, strict=True):
-            if origin is _values(argument):
+            if origin is values_of(argument):
                 known = own.of_column(column)
                 own.ids[column] = range(max(known.start, -added), min(known.stop, stop))
             elif isinstance(argument, Sequences) and origin is argument.positions:
@@ -55,7 +56,7 @@ def limits_of(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> list[Limit
 
 def clamped(roots: Sequence[Tensor], arguments: Sequence[Any]) -> list[Tensor]:
     """The graph, with each index clamped that goes into a parameter or that comes from the caller's data."""
-    from_data = set(map(_values, arguments))
+    from_data = set(map(values_of, arguments))
     lookups = set()
     for value in ordered(roots):
         if not from_data.isdisjoint(value.inputs):
@@ -68,10 +69,6 @@ def clamped(roots: Sequence[Tensor], arguments: Sequence[Any]) -> list[Tensor]:
         return replace(lookup, inputs=(source, minimum(maximum(index, 0), source.rows.size - 1)))
 
     return rewrite(roots, rule, only=lookups)
-
-
-def _values(argument: Any) -> Tensor:
-    return argument.values if isinstance(argument, Sequences) else argument
 
 
 def _origin(index: Tensor) -> tuple[Tensor, int, int]:

@@ -5,13 +5,14 @@ with those that are aligned with it.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from hotloop.errors import InputError
-from hotloop.ir import DType, Rows
+from hotloop.ir import DType, Rows, ordered
 from hotloop.nn import Input, Layer, Scope, Sequences
 from hotloop.ops import Tensor
 from hotloop.ops.memory import buffer
@@ -49,11 +50,15 @@ class Field:
 
 @dataclass(frozen=True)
 class Output:
-    """One output. `name` is None if the model returns no dict, and `side` if it has a row for each example."""
+    """One output. `name` is None if the model returns no dict, and `side` if it has a row for each example.
+
+    needs: the inputs that it depends on.
+    """
 
     name: str | None
     width: int
     side: int | None
+    needs: tuple[Key, ...]
 
     def within(self, returned: Returned) -> Tensor:
         return returned if self.name is None else returned[self.name]
@@ -150,10 +155,35 @@ class Signature:
             )
         return returned
 
-    def outputs_of(self, returned: Returned) -> dict[str | None, Output]:
-        """What the model returned for the `sample`."""
-        sides = {token_rows(side, 4): side for side in range(len(self.sides))}
-        return {name: Output(name, x.width, sides.get(x.rows)) for name, x in tensors_of(returned).items()}
+    def outputs_of(self, returned: Returned, sample: Sequence[Any]) -> dict[str | None, Output]:
+        """What the model returned for its `sample`."""
+        sides = {values_of(sample[number]).rows: side for side, number in enumerate(self.sides)}
+        outputs = {}
+        for name, x in tensors_of(returned).items():
+            used = set(ordered([x]))
+            rows = {value.attributes.get("rows", value.rows) for value in used}  # a count of live rows names them
+            lengths = {self.sides[sides[each]] for each in rows & sides.keys()}  # the inputs that give those rows
+            needs = (key for at, key in enumerate(self.inputs) if at in lengths or values_of(sample[at]) in used)
+            outputs[name] = Output(name, x.width, sides.get(x.rows), tuple(needs))
+        return outputs
+
+    @contextmanager
+    def explained(self, sample: Sequence[Any]) -> Iterator[None]:
+        """Around the first trace. Its errors say what each named input was taken for, which may be their cause."""
+        try:
+            yield
+        except (InputError, AttributeError) as error:
+            is_unrelated = isinstance(error, AttributeError) and not any(error.obj is x for x in sample)
+            if is_unrelated or not self.is_named:
+                raise
+            forms = ", ".join(f"{name!r} as {_form_of(x)}" for name, x in self.inputs.items())
+            advice = "To change that, give `inputs` an hl.nn.Input with kind, sequences=True or aligned_with"
+            raise InputError(f"{str(error).rstrip('.')}. X was read with {forms}. {advice}.") from error
+
+
+def values_of(argument: Any) -> Tensor:
+    """The tensor that holds an input's data."""
+    return argument.values if isinstance(argument, Sequences) else argument
 
 
 def tensors_of(returned: Returned) -> dict[str | None, Tensor]:
@@ -168,3 +198,9 @@ def in_words(outputs: Mapping[str | None, object]) -> str:
 def _arguments(model: Layer) -> list[inspect.Parameter]:
     """Those of `forward`, after the scope."""
     return list(inspect.signature(model.forward).parameters.values())[1:]
+
+
+def _form_of(x: Input) -> str:
+    if not x.sequences:
+        return f"rows of {x.width} {x.kind}"
+    return f"sequences of {x.kind}" + (f" aligned with {x.aligned_with!r}" if x.aligned_with else "")

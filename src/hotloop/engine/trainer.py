@@ -270,7 +270,8 @@ class Trainer:
         Outputs for each token come as (sequences, length, outputs) for an array, and as a list of matrices for a list.
 
         X: as for `fit`. A memory-mapped matrix is read in pieces.
-        output: the name of the one output to compute. With none, named outputs come as a dict of all.
+        output: the name of the one output to compute. X then needs only the inputs that it depends on. With none,
+            named outputs come as a dict of all.
         out: a contiguous fp32 array of the result's shape, which is filled and returned.
         """
         with self._turn:
@@ -428,12 +429,13 @@ class Trainer:
             raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
         return self._network
 
-    def _read(self, X: Any) -> list[Any]:
+    def _read(self, X: Any, output: str | None = None) -> list[Any]:
         """An item for each of the model's inputs. The first X decides what those are."""
         if self._network is None:
             signature, X = signature_of(X, self.model, self._declared)
             self._build(signature)
-        return read_inputs(self._built(), X)
+        network = self._built()
+        return read_inputs(network, X, network.outputs.get(output) if isinstance(output, str) else None)
 
     def _feeding(self) -> Feeding:
         return Feeding(self._built(), self.batch_size, self.batch_tokens, self.memory_budget)
@@ -467,5 +469,5 @@ class Trainer:
         return self._predictors
 
     def _predict(self, X: Any, output: str | None, out: Any, probabilities: bool) -> Any:
-        inputs = self._read(X)
+        inputs = self._read(X, output)
         return self._own_predictors()(inputs, output, out, probabilities)

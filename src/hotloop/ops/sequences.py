@@ -7,6 +7,8 @@ import numpy as np
 
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
+from hotloop.ops.memory import take
+from hotloop.ops.pointwise import minimum, quotient
 from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.tensor import Tensor, constant, row_index
 
@@ -42,6 +44,15 @@ class Sequences:
         """A sequence of one token for each of these."""
         zeros = row_index(sequence_rows(self.count)) * 0
         return Sequences(zeros, zeros, self.count, 1)
+
+    def for_each_token(self, x: Tensor) -> Tensor:
+        """From a tensor with a row for each sequence, the one in which each token has the row of its sequence."""
+        if not isinstance(x, Tensor) or x.rows != sequence_rows(self.count):
+            raise InputError(f"for_each_token takes a tensor with a row for each sequence, got {x!r}.")
+        row = row_index(self.ids.rows)
+        if self.offsets is None:
+            return take(x, quotient(row, self.longest))
+        return take(x, minimum(search(self.offsets, row), self.count - 1))  # a dead row lies past all sequences
 
     def offsets_input(self) -> Tensor:
         """The offsets as the input of an op. A constant stands for none."""

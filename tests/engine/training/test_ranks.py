@@ -10,7 +10,8 @@ from hotloop.engine.training import loop
 from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical
-from tests.support.runs import dense, grouped, outcome, python, transformer
+from tests.support.named import Shop, Tagger
+from tests.support.runs import dense, grouped, live_counts, outcome, python, shop, tagger, transformer
 
 RUNS = {
     "dense": (dense, {}, {}),
@@ -22,6 +23,14 @@ RUNS = {
     "transformer": (transformer, {}, {}),
     "transformer by tokens": (transformer, {"batch_tokens": 48}, {}),
     "transformer on arrays": (transformer, {"even": True}, {}),
+    "named rows": (shop, {"accumulate": 2}, {}),
+    "named rows, streamed": (shop, {"memory_budget": 2000}, {}),
+    "named sequences": (tagger, {"accumulate": 2}, {}),
+    "named arrays": (tagger, {"even": True}, {}),
+    "live rows": (live_counts, {"of": Shop}, {}),
+    "live rows, streamed": (live_counts, {"of": Shop, "memory_budget": 300}, {}),
+    "live tokens": (live_counts, {"of": Tagger}, {}),
+    "live tokens of arrays": (live_counts, {"of": Tagger, "even": True}, {}),
 }
 
 EACH_RANK = """

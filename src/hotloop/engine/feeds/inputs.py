@@ -12,7 +12,7 @@ import numpy as np
 from hotloop.data import arrays
 from hotloop.data.sequences import Flat, flatten, flatten_inputs, holds_sequences, is_list_of_sequences
 from hotloop.engine.network import Network
-from hotloop.engine.signature import Field, Signature, label
+from hotloop.engine.signature import Field, Output, Signature, label
 from hotloop.errors import InputError
 from hotloop.ir import DType
 from hotloop.nn import Input, Layer
@@ -46,14 +46,14 @@ def signature_of(X: Any, model: Layer, declared: Mapping[str, Input]) -> tuple[S
     """The signature for the first X, and X in a form that is quick to read again."""
     if not isinstance(X, Mapping):
         if declared:
-            raise InputError(f"inputs declares {', '.join(map(repr, declared))}, so X must be a dict.")
+            raise InputError(f"inputs declares {_names(declared)}, so X must be a dict.")
         if holds_sequences(X):
             return Signature.unnamed(model, None), X
         X = arrays.as_rows(X, "X")
         return Signature.unnamed(model, X.shape[1]), X
     _require_names("X", X)
     if absent := [name for name in declared if name not in X]:
-        raise InputError(f"inputs declares {absent[0]!r}, and X has {', '.join(map(repr, X)) or 'nothing'}.")
+        raise InputError(f"inputs declares {absent[0]!r}, and X has {_names(X)}.")
     if not X:
         raise InputError("X must have at least one input, got an empty dict.")
     inputs, read = {}, {}
@@ -67,14 +67,14 @@ def signature_of(X: Any, model: Layer, declared: Mapping[str, Input]) -> tuple[S
     return Signature.named(model, inputs), read
 
 
-def read_inputs(network: Network, X: Any) -> list[Any]:
-    """X, checked for all but its values."""
+def read_inputs(network: Network, X: Any, only_for: Output | None = None) -> list[Any]:
+    """X, checked for all but its values. If it is `only_for` one output, it may lack the inputs of the others."""
     signature = network.signature
     if signature.is_named != isinstance(X, Mapping):
         given = "is no dict" if signature.is_named else "is a dict"
         raise InputError(f"The model was built for {signature}, and X {given}.")
     if signature.is_named:
-        return _read_named(network, X)
+        return _read_named(network, X if only_for is None else _completed(network, X, only_for))
     if not holds_sequences(X):
         matrix = arrays.as_rows(X, "X")
         if matrix.shape[1] != signature.matrix_width:
@@ -118,26 +118,39 @@ def as_table(network: Network, number: int, given: Any, *, checked: bool = True,
             raise InputError(f"The model has a table of {limits.longest:,} positions, and {found}.")
     if not len(values):
         return np.zeros((0, field.width), numpy_type(field.dtype))
-    _require_width(field, values)
     if field.dtype is DType.REAL:
         matrix = arrays.as_matrix(values, name)
         if checked:
             arrays.require_finite(matrix, name, offsets)
         return matrix
-    if not checked:
-        return values.astype(np.int32, order="C", copy=False)
-    allowed = [limits.of_column(column) for column in range(field.width)]
-    return arrays.as_ids(values, name, allowed, "an id" if offsets is None else "a token id", offsets)
+    try:
+        _require_width(field, values)
+        if not checked:
+            return values.astype(np.int32, order="C", copy=False)
+        allowed = [limits.of_column(column) for column in range(field.width)]
+        return arrays.as_ids(values, name, allowed, "an id" if offsets is None else "a token id", offsets)
+    except InputError as error:
+        if isinstance(field.key, int) and values.dtype.kind == "f":
+            raise InputError(f"{error} A tuple holds ids, and sequences of real numbers go in a dict.") from None
+        raise
 
 
 def numpy_type(dtype: DType) -> Any:
     return np.int32 if dtype is DType.INT else np.float32
 
 
+def require_aligned(flat: Flat, name: str, tokens: Flat, tokens_name: str, what: str) -> None:
+    """Requires that `flat` has `what` for each of the `tokens`."""
+    arrays.require_same_rows(tokens.lengths, flat.lengths, name)
+    for row in np.flatnonzero(flat.lengths != tokens.lengths)[:1]:
+        counts = f"{tokens.lengths[row]} tokens in {tokens_name} and {flat.lengths[row]} in {name}"
+        raise InputError(f"{name} needs {what} for each token, and sequence {row} (counting from 0) has {counts}.")
+
+
 def _read_named(network: Network, X: Mapping[Any, Any]) -> list[Any]:
     signature = network.signature
     if X.keys() != signature.inputs.keys():
-        raise InputError(f"The model was built for {signature}, and X has {', '.join(map(repr, X)) or 'nothing'}.")
+        raise InputError(f"The model was built for {signature}, and X has {_names(X)}.")
     fields = signature.fields
     inputs = [_read(X[field.key], field.label, field.side is not None) for field in fields]
     for field, given in zip(fields, inputs, strict=True):
@@ -153,12 +166,30 @@ def _read_named(network: Network, X: Mapping[Any, Any]) -> list[Any]:
     return inputs
 
 
-def require_aligned(flat: Flat, name: str, tokens: Flat, tokens_name: str, what: str) -> None:
-    """Requires that `flat` has `what` for each of the `tokens`."""
-    arrays.require_same_rows(tokens.lengths, flat.lengths, name)
-    for row in np.flatnonzero(flat.lengths != tokens.lengths)[:1]:
-        counts = f"{tokens.lengths[row]} tokens in {tokens_name} and {flat.lengths[row]} in {name}"
-        raise InputError(f"{name} needs {what} for each token, and sequence {row} (counting from 0) has {counts}.")
+def _completed(network: Network, X: Mapping[Any, Any], output: Output) -> Mapping[Any, Any]:
+    """X with a stand-in for each absent input, which the output's program never reads."""
+    fields = network.signature.fields
+    if not X or not X.keys() < network.signature.inputs.keys():
+        return X
+    if absent := [key for key in output.needs if key not in X]:
+        raise InputError(f"The output {output.name!r} needs {label('X', absent[0])}, and X has {_names(X)}.")
+    read = {x.key: _read(X[x.key], x.label, x.side is not None) for x in fields if x.key in X}
+    given = list(read.values())
+    sides = {x.side: read[x.key] for x in fields if x.key in X and x.side is not None}
+    one_each = Flat(None, np.ones(count_of(given[0]), np.int64), is_array=True)
+    for field, limits in zip(fields, network.limits, strict=True):
+        if field.key in X:
+            continue
+        like = one_each if field.side is None else sides.get(field.side, one_each)
+        shape, dtype = (int(like.lengths.sum()), field.width), numpy_type(field.dtype)
+        allowed = np.array([max(0, limits.of_column(column).start) for column in range(field.width)], dtype)
+        rows = network.backend.zeros(shape, dtype) if are_on_gpu(network, given) else np.broadcast_to(allowed, shape)
+        read[field.key] = rows if field.side is None else replace(like, values=rows)
+    return read
+
+
+def _names(X: Mapping[Any, Any]) -> str:
+    return ", ".join(map(repr, X)) or "nothing"
 
 
 def _require_names(name: str, given: Mapping[Any, Any]) -> None:
