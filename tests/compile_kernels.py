@@ -16,6 +16,7 @@ from hotloop import nn
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
+from tests.support.models import TwoTables
 from tests.support.named import Shop, Tagger
 
 CARDS = {
@@ -87,6 +88,15 @@ def long_sequence_job(precision):
     hl.Trainer(model, "cross_entropy", batch_size=1, device="cuda", precision=precision).gradients((ids, ids), ids)
 
 
+def sparse_job(precision):
+    """Sparse tables, wide and of one column, with an average and the best epoch's rows kept."""
+    ids = np.zeros((512, 2), np.int32)
+    optimizer = hl.optim.AdamW(clip_norm=1)
+    trainer = hl.Trainer(TwoTables(width=100), optimizer=optimizer, average=0.9, device="cuda", precision=precision)
+    trainer.fit((ids,), ids, validation=((ids,), ids))
+    trainer.parameters()
+
+
 def named_job(precision):
     """Ids, numbers and sequences as named inputs, with an output for each kind of rows."""
     for model in (Shop(), Tagger()):
@@ -97,6 +107,7 @@ def named_job(precision):
 
 JOBS = {
     "named": named_job,
+    "sparse": sparse_job,
     "text": text_job,
     "long": long_sequence_job,
     "relu": table_job(

@@ -13,7 +13,7 @@ import hotloop as hl
 from hotloop import nn
 from hotloop.ops.batch import live_rows
 from hotloop.ops.tensor import row_index
-from tests.support.models import small_data, small_network
+from tests.support.models import TwoTables, small_data, small_network, tagged_tokens
 from tests.support.named import Shop, Tagger
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +33,14 @@ def grouped(**options):
     optimizer = hl.optim.Muon(0.01, schedule="cosine", clip_norm=1.0, groups=groups)
     options = {"batch_size": 8, "seed": 0, "frozen": "0.bias", "accumulate": np.int64(3), "average": 0.8} | options
     return hl.Trainer(small_network(), optimizer=optimizer, **options), dense()[1]
+
+
+def sparse(**options):
+    """The same for sparse tables, with all that must keep track of their rows."""
+    optimizer = hl.optim.AdamW(0.1, clip_norm=0.5)
+    options = {"batch_size": 4, "seed": 0, "average": 0.7} | options
+    X, y = tagged_tokens()
+    return hl.Trainer(TwoTables(), optimizer=optimizer, **options), {"X": X, "y": y}
 
 
 def transformer(dropout=0.0, even=False, **options):

@@ -56,11 +56,15 @@ class Program(Protocol):
 
 @dataclass(frozen=True)
 class GradientSum:
-    """Asks that `flat` be summed over the group. `spans` has the rows of each buffer that is a view of it."""
+    """Asks that `flat` be summed over the group. `spans` has the rows of each buffer that is a view of it.
+
+    after: other arrays to sum, of fp32 or of integers, each once its program has ended.
+    """
 
     group: ProcessGroup
     flat: Array
     spans: Mapping[str, slice]
+    after: Mapping[Program, Sequence[Array]]
 
 
 class Staging(Protocol):

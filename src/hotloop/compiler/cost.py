@@ -22,4 +22,7 @@ def work_of(roots: Sequence[Value]) -> Work:
     values = ordered(roots)
     products = [x for x in values if kind_of(x) is Kind.PRODUCT]
     elements = sum(x.rows.size * x.width for product in products for x in (product, *product.inputs))
-    return Work(product_operations(products) + sum(x.rows.size * x.width for x in values), elements)
+    passed_over = set(roots)  # all but the matrices that only have rows looked up in them
+    for value in values:
+        passed_over.update(value.inputs[1:] if kind_of(value) is Kind.LOOKUP else value.inputs)
+    return Work(product_operations(products) + sum(x.rows.size * x.width for x in passed_over), elements)

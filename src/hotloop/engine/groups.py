@@ -16,7 +16,7 @@ from hotloop.optim import Optimizer
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that one rule updates together.
+    """Parameters that one rule updates together. A sparse table is a group by itself.
 
     place: among the optimizer's `groups`, or None for the parameters that no pattern matches.
     of_weights: False for the vectors and tables that an optimizer such as Muon leaves to another rule.
@@ -49,15 +49,25 @@ def trained_groups(
     leaves = [x.tensor for x in parameters.values()]
     reached = {leaf for leaf, _ in differentiate(column_sum(row_sum(real(outputs))), leaves)}
     users = consumers(ordered([outputs]))
-    members: dict[tuple[int | None, bool], list[str]] = {}
+    members: dict[tuple[int | None, bool, str | None], list[str]] = {}
     for name, parameter in parameters.items():
         if parameter.frozen or parameter.tensor not in reached or any(_matches(name, x) for x in frozen):
             continue
         place = next((place for place, pattern in enumerate(patterns) if _matches(name, pattern)), None)
         own = optimizer if place is None else optimizer.groups[place][1]
         of_weights = own.for_others_than_weights() is own or _is_weight(parameter.tensor, users[parameter.tensor])
-        members.setdefault((place, of_weights), []).append(name)
-    return [Group(tuple(names), *key) for key, names in members.items()]
+        if parameter.sparse:
+            _require_element_wise(own.for_others_than_weights(), name)
+        members.setdefault((place, of_weights, name if parameter.sparse else None), []).append(name)
+    return [Group(tuple(names), place, of_weights) for (place, of_weights, _), names in members.items()]
+
+
+def _require_element_wise(rule: Optimizer, name: str) -> None:
+    if rule.whole_matrices:
+        raise InputError(
+            f"Parameter {name} is sparse, so it is updated row by row, and {type(rule).__name__} works on whole "
+            f'matrices. Give it another rule, as in groups={{"{name}": hl.optim.Adam()}}, or leave sparse out.'
+        )
 
 
 def _matches(name: str, pattern: str) -> bool:

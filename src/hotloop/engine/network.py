@@ -29,6 +29,7 @@ class Network:
     outputs, training_outputs: what the model returns in prediction and in training, by name.
     limits: for each input, what its tables have rows for.
     groups: the parameters that are trained, in the order of the store's segments.
+    for_prediction: a last rewrite of the graphs that do not train. The moving average of sparse tables needs one.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Network:
         self.store = ParameterStore(scope.parameters, [group.names for group in self.groups], outputs, backend)
         self.store.initialize(seed)
         self.buffers: dict[str, Array] = self.store.buffers
+        self.for_prediction: Callable[[list[Tensor]], list[Tensor]] = list
         self._scalars: dict[str, float] = {}
         self.reseed(seed)
 
@@ -95,7 +97,8 @@ class Network:
             return live[rows] if rows in live else constant(rows.size, DType.INT)
 
         returned = self.signature.forward(self.model, Scope(training, parameters=dict(self.store.parameters)), inputs)
-        return self.store.in_stored_layout(rewrite(clamped(finish(returned), inputs), counted))
+        graph = self.store.in_stored_layout(rewrite(clamped(finish(returned), inputs), counted))
+        return graph if training else self.for_prediction(graph)
 
     def set(self, name: str, number: float) -> None:
         """Sets a scalar buffer that only the host writes: an integer one for an int, and a real one for a float."""

@@ -29,6 +29,7 @@ from hotloop.engine.inference.mean_loss import MeanLoss
 from hotloop.engine.inference.predictors import Predictors
 from hotloop.engine.network import Network
 from hotloop.engine.objective import Objective
+from hotloop.engine.parameters import ParameterStore
 from hotloop.engine.profiling import Profile, against_floors, restored
 from hotloop.engine.saving import SavedTrainer
 from hotloop.engine.signature import Signature
@@ -36,7 +37,8 @@ from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch
-from hotloop.engine.training.update import SPARE, Cadence, Update
+from hotloop.engine.training.update import Cadence, Update
+from hotloop.engine.training.weights import Weights
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import Input, Layer, Loss
 from hotloop.nn.scope import require_layer
@@ -237,6 +239,7 @@ class Trainer:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
 
         X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes. Frozen ones get zeros.
+            With `average`, it is of the weights that are trained, not of their average.
         """
         loop, examples = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
@@ -244,12 +247,13 @@ class Trainer:
                 f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}."
             )
         step = loop.prepare(examples, epochs=1)
-        step.run_gradient(examples.tables)
+        with loop.unaveraged():
+            step.run_gradient(examples.tables)
         loss = step.take_loss() / examples.targets
         store = self._built().store
         summed_over = examples.targets if self._cadence.accumulate > 1 else 1
         gradients = {name: np.zeros(x.shape, np.float32) for name, x in store.parameters.items()}
-        gradients |= {name: x / np.float32(summed_over) for name, x in store.read("gradient").items()}
+        gradients |= {name: x / np.float32(summed_over) for name, x in step.read_gradients().items()}
         step.clear()
         return loss, gradients
 
@@ -338,7 +342,7 @@ class Trainer:
     @_on_own_device
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """A copy of each parameter, by name."""
-        return self._built().store.read()
+        return self._weights().read()
 
     @_on_own_device
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
@@ -352,9 +356,7 @@ class Trainer:
         if self._network is None:
             self._early_parameters.update(parameters)
             return
-        self._network.store.write(parameters)
-        if SPARE in self._network.store.families:  # training goes on from these too
-            self._network.store.write(parameters, SPARE)
+        self._weights().write(parameters)
 
     def describe(self) -> str:
         """The kernels of the latest training step and the latest prediction, with their shapes and buffers."""
@@ -429,6 +431,9 @@ class Trainer:
             raise InputError("The model has no parameters yet. Call fit, predict or build(input_width) first.")
         return self._network
 
+    def _weights(self) -> Weights | ParameterStore:
+        return self._loop.update.weights if self._loop else self._built().store
+
     def _read(self, X: Any, output: str | None = None) -> list[Any]:
         """An item for each of the model's inputs. The first X decides what those are."""
         if self._network is None:
@@ -458,8 +463,10 @@ class Trainer:
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
         inputs, network = self._read(X), self._built()
-        # The optimizer's state takes its memory before the data is offered the rest.
-        self._loop = self._loop or Loop(network, Update(network, self._optimizer, self._cadence))
+        if self._loop is None:  # the optimizer's state takes its memory before the data is offered the rest
+            self._loop = Loop(network, Update(network, self._optimizer, self._cadence))
+            if self._cadence.average:  # what was compiled so far does not know of it
+                self._predictors = self._generator = self._mean_loss = None
         examples = self._feeding().for_training(inputs, y, sample_weight)
         self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
         return self._loop, examples

@@ -3,6 +3,7 @@
 from hotloop.nn.column_embedding import ColumnEmbedding
 from hotloop.nn.inputs import Input
 from hotloop.nn.layers import Activation, Dense, Dropout, LayerNorm, LoRA, Residual, RMSNorm, Sequential
+from hotloop.nn.lookup import Lookup
 from hotloop.nn.losses import BinaryCrossEntropy, CrossEntropy, Huber, Loss, Mean, SquaredError
 from hotloop.nn.scope import Layer, Scope, normal, uniform
 from hotloop.nn.transformer import Attention, AttentionPooling, DecoderBlock, Embedding, EncoderBlock, Transformer

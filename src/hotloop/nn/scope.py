@@ -43,6 +43,7 @@ class Parameter:
     initial: Initializer | ArrayLike
     tensor: Tensor
     frozen: bool = False
+    sparse: bool = False
 
     @property
     def draws_independently(self) -> bool:
@@ -113,10 +114,13 @@ class Scope:
         """The same place in the model, where the parameters that are made are never trained."""
         return replace(self, _frozen=True)
 
-    def parameter(self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike) -> Tensor:
+    def parameter(
+        self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike, *, sparse: bool = False
+    ) -> Tensor:
         """A trained matrix, or a vector as a matrix of one row. Penalties and weight decay apply to matrices only.
 
         `initial` is a number, an array, or a function of a NumPy generator and the shape, such as `nn.uniform(0.1)`.
+        With `sparse`, the matrix is a table that only `ops.take` reads, and an update changes only the rows it took.
         """
         name = self.path + name
         if not isinstance(shape, tuple) or len(shape) not in (1, 2):
@@ -124,12 +128,18 @@ class Scope:
         for size in shape:
             require_integer(f"Each size of parameter {name}", size)
         shape = tuple(map(int, shape))
+        if not isinstance(sparse, bool | np.bool_):
+            raise InputError(f"sparse must be True or False for parameter {name}, got {sparse!r}.")
+        if sparse and len(shape) == 1:
+            raise InputError(f"Parameter {name} is sparse, so it needs a shape of (rows, width), got {shape}.")
         if name not in self.parameters:
             tensor = buffer(f"parameter/{name}", Rows(shape[0] if len(shape) == 2 else 1), shape[-1])
-            self.parameters[name] = Parameter(name, shape, initial, tensor, self._frozen)
+            self.parameters[name] = Parameter(name, shape, initial, tensor, self._frozen, bool(sparse))
         known = self.parameters[name]
         if known.shape != shape:
             raise InputError(f"Parameter {name} is used with two shapes, {known.shape} and {shape}.")
+        if known.sparse != sparse:
+            raise InputError(f"Parameter {name} is used with sparse=True and without. Give each use the same.")
         return known.tensor
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:

@@ -41,7 +41,8 @@ def assign(target: Tensor, x: Tensor, where: Tensor | None = None) -> Tensor:
 def assign_at(target: Tensor, x: Tensor, index: Tensor, *, keep_largest: bool = False) -> Tensor:
     """Writes each row of `x` to the row of a buffer that `index` names, or nowhere if that is negative.
 
-    No two rows may name the same one, and a row that is written may be looked up in the same graph only by its writer.
+    Rows that name the same one must be equal. A row that is written may be looked up in the same graph only by its
+    writer.
 
     keep_largest: for integers, lets any number of rows name one. It keeps the largest of them and of what it held.
     """

@@ -11,7 +11,7 @@ from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical
 from tests.support.named import Shop, Tagger
-from tests.support.runs import dense, grouped, live_counts, outcome, python, shop, tagger, transformer
+from tests.support.runs import dense, grouped, live_counts, outcome, python, shop, sparse, tagger, transformer
 
 RUNS = {
     "dense": (dense, {}, {}),
@@ -20,6 +20,8 @@ RUNS = {
     "fewer rows than ranks": (dense, {"batch_size": 2}, {"epochs": 1, "max_seconds": 1e-9}),
     "grouped": (grouped, {}, {}),
     "grouped and streamed": (grouped, {"memory_budget": 1000}, {}),
+    "sparse": (sparse, {}, {}),
+    "sparse and accumulated": (sparse, {"batch_size": 2, "accumulate": 3}, {}),
     "transformer": (transformer, {}, {}),
     "transformer by tokens": (transformer, {"batch_tokens": 48}, {}),
     "transformer on arrays": (transformer, {"even": True}, {}),
@@ -43,7 +45,7 @@ rank = world().rank
 loop._MOST_STEPS_PER_LOOK["cpu"] = 3
 for name in RUNS:
     np.savez(f"{name} {rank}", **fit(name))
-for name in ("dense", "streamed", "grouped", "transformer by tokens"):
+for name in ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens"):
     fit(name, checkpoint=name, resume=True, on_epoch=lambda epoch: rank == 1)
     fit(name, checkpoint=name, resume=True, max_seconds=1e-9 if rank == 1 else None)
 
@@ -89,7 +91,7 @@ def assert_same_within_rounding(actual, expected):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
     monkeypatch.setitem(loop._MOST_STEPS_PER_LOOK, "cpu", 3)
-    resumed = ("dense", "streamed", "grouped", "transformer by tokens")
+    resumed = ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens")
     for name in resumed:
         fit(name, checkpoint=tmp_path / name, max_seconds=1e-9)
     result = python("-c", EACH_RANK, ranks=ranks, cwd=tmp_path)

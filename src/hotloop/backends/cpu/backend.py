@@ -70,7 +70,9 @@ class CpuBackend:
             for _ in range(times):
                 for program in programs:
                     program.run(tables)
-                    if total and program is programs[0]:
-                        total.group.all_reduce(total.flat)
+                    if total:
+                        flat = [total.flat] if program is programs[0] else []
+                        for array in (*flat, *total.after.get(program, ())):
+                            total.group.all_reduce(array)
 
         return replay

@@ -92,7 +92,7 @@ class CudaBackend:
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
     ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CudaProgram)]
-        parts = [with_sums(self.gpu, x, total) if total and x is own[0] else x.queue for x in own]
+        parts = [with_sums(self.gpu, x, total, x is own[0]) if total else x.queue for x in own]
 
         def steps(times: int) -> None:
             for part in parts * times:

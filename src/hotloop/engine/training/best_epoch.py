@@ -49,7 +49,8 @@ class BestEpoch:
         self._verbose = verbose
         self._best_loss = math.inf
         self._stale_epochs = 0
-        self._weights: dict[str, NDArray[Any]] = {}
+        self._weights: Mapping[str, NDArray[Any]] = {}
+        self.snapshot: Callable[[], Mapping[str, NDArray[Any]]] = trainer.parameters  # or a cheaper way to keep them
         self.kept_epoch = 0  # counted from 1. It stays 0 until a validation loss is finite.
         self.validation_losses: list[float] = []
 
@@ -112,7 +113,7 @@ class BestEpoch:
             loss = self._validation_loss()
             self.validation_losses.append(loss)
             if loss < self._best_loss:
-                self._weights, self.kept_epoch = self._trainer.parameters(), epoch.epoch
+                self._weights, self.kept_epoch = self.snapshot(), epoch.epoch
             if self._verbose:
                 report(f"  validation loss {loss:.4f}" + (", the best so far" if loss < self._best_loss else ""))
         self._stale_epochs = 0 if loss < self._best_loss - self._tolerance else self._stale_epochs + 1

@@ -122,10 +122,10 @@ class Checkpoint:
 
     def save(self, run: Run, is_finished: bool) -> None:
         """A failed write ends a run early, while little is lost. It must not cost a finished run its model."""
-        loop, store = self._loop, self._loop.network.store
-        tensors = grouped("parameter", store.read())
-        for name, family in loop.update.state.items():
-            tensors |= grouped(name, store.read(family))
+        loop = self._loop
+        tensors: dict[str, NDArray[Any]] = {}
+        for group, arrays in loop.update.read_state().items():
+            tensors |= grouped(group, arrays)
         if not all(np.isfinite(array).all() for array in tensors.values()):
             raise DivergedError(
                 f"The weights stopped being finite in epoch {run.latest_epoch}, so training stopped. "
@@ -169,7 +169,7 @@ class Checkpoint:
             steps, updates, epochs = header["steps"], header.get("updates", header["steps"]), header["epochs"]
             for count in (steps, updates, epochs):
                 require_integer("each of its counts", count, least=0)
-            families = self._families(file)
+            arrays = self._arrays(file)
             optimizer = loop.update.optimizer
             if optimizer.learning_rate == header["first_learning_rate"]:  # any other rate is the caller's new wish
                 optimizer = optimizer.at_rate(header["learning_rate"])
@@ -183,21 +183,17 @@ class Checkpoint:
                 run = Run(run.epochs, run.first_step + loop.updates_in(run.done), run.history)
             loop.restore(steps, updates, epochs, run.done)
             loop.update.optimizer = optimizer
-        for family, arrays in families.items():
-            loop.network.store.write(arrays, family)
+        loop.update.write_state(arrays)
         ended = self._callback is not None and state is not None and self._callback.load_state_dict(state)
         return run, bool(ended)
 
-    def _families(self, file: ModelFile) -> dict[str, dict[str, NDArray[Any]]]:
-        store, families = self._loop.network.store, {}
-        for group, family in ({"parameter": "parameter"} | self._loop.update.state).items():
-            arrays = file.group(group)
-            if any(
-                name not in arrays or arrays[name].shape != store.parameters[name].shape for name in store.names(family)
-            ):
+    def _arrays(self, file: ModelFile) -> dict[str, dict[str, NDArray[Any]]]:
+        groups = {}
+        for group, shapes in self._loop.update.state_shapes().items():
+            arrays = groups[group] = file.group(group)
+            if any(name not in arrays or arrays[name].shape != shape for name, shape in shapes.items()):
                 raise InputError(f"its {group.removeprefix('optimizer/')} arrays are not those of its model")
-            families[family] = arrays
-        return families
+        return groups
 
 
 def _read_run(fields: Mapping[str, Any]) -> Run:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.streaming import StreamedExamples
+from hotloop.engine.training.average import SPARE
 from hotloop.engine.training.best_epoch import BestEpoch, HasWeights
 from hotloop.engine.training.checkpoint import Checkpoint, differences, identity_of, open_checkpoint
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch, Progress, Run, report
 from hotloop.engine.training.supervision import Supervisor
-from hotloop.engine.training.update import SPARE
 from hotloop.errors import DivergedError, InputError, require_integer
 from hotloop.storage.atomic import PathLike
 
@@ -57,11 +57,12 @@ class Fitting:
         """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
         if self._best is None:
             return self._train(loop, examples, batch, seed)
-        try:
-            history = self._best.finish(self._train(loop, examples, batch, seed))
-        except DivergedError:
-            self._best.restore()
-            raise
+        with loop.update.weights.snapshots() as self._best.snapshot:
+            try:
+                history = self._best.finish(self._train(loop, examples, batch, seed))
+            except DivergedError:
+                self._best.restore()
+                raise
         if not self._best.kept_epoch:
             raise DivergedError(
                 "The validation loss was never finite. Check the validation data and the learning rate."

@@ -9,7 +9,8 @@ from hotloop.backends.protocol import PlanTooLargeError
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.network import Network
-from hotloop.engine.training.counters import BATCHES, Counter
+from hotloop.engine.training.average import exchange_graph
+from hotloop.engine.training.counters import BATCHES, UPDATES, Counter
 from hotloop.engine.training.progress import Epoch, Progress, Run
 from hotloop.engine.training.step import Step, gradient_graph
 from hotloop.engine.training.supervision import Supervisor
@@ -34,7 +35,7 @@ class Loop:
         self.network, self.update = network, update
         self.steps = self.updates = self.epochs = 0
         self._accumulate = update.cadence.accumulate
-        exchange = update.exchange_graph() if update.cadence.average else None
+        exchange = exchange_graph(network.store)
         self._exchange = network.backend.compile(exchange, network.buffers) if exchange else None
         self.step: Step | None = None
         self._graph_key: Hashable = None
@@ -46,7 +47,7 @@ class Loop:
     def restore(self, steps: int, updates: int, epochs: int, done: int) -> None:
         """Goes back to `done` steps into the epoch that began at these counts."""
         backend, buffers = self.network.backend, self.network.buffers
-        backend.fill(buffers[self.update.counter.name], updates + self.updates_in(done))
+        backend.fill(buffers[UPDATES.name], updates + self.updates_in(done))
         backend.fill(buffers[BATCHES.name], steps + done)
         self.steps, self.updates, self.epochs = steps, updates, epochs
 
@@ -130,7 +131,7 @@ class Loop:
         self, examples: Examples, step: Step, replay: Callable[..., None], run: Run, stop: int, steps: int
     ) -> None:
         """Runs the epoch's `steps` up to `stop`, and looks at their loss."""
-        with world().in_lockstep(), self._unaveraged():
+        with world().in_lockstep(), self.unaveraged():
             while run.done < stop:
                 ready = min(stop, examples.ready(run.done))
                 replay(run.done, ready, steps)
@@ -143,7 +144,7 @@ class Loop:
             )
 
     @contextmanager
-    def _unaveraged(self) -> Iterator[None]:
+    def unaveraged(self) -> Iterator[None]:
         """Puts the weights that are trained in the place of their moving average, if one is kept."""
         if self._exchange:
             self._exchange.run({})
@@ -161,6 +162,8 @@ class Loop:
 
     def _compile(self, examples: Examples, runs: int) -> Step:
         known = self.step if self._graph_key == examples.graph_key else None
+        if known is not None and known.keeps_rows != self.update.weights.keeps_rows:
+            known = None
         if known is None or (not known.tuned and self.network.backend.wants_tuning(known.graph, runs)):
             self.step = self._graph_key = known = None  # frees the old arena first
             graph = gradient_graph(self.network, examples.batch(), self._accumulate > 1)

@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
-from hotloop.backends.protocol import GradientSum, Memory, Program
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.backends.protocol import Array, GradientSum, Memory, Program
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.differentiate import differentiate
 from hotloop.distributed import world
@@ -11,6 +14,7 @@ from hotloop.engine.feeds.batch import Batch
 from hotloop.engine.network import Network
 from hotloop.engine.signature import Returned
 from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
+from hotloop.engine.training.sparse import with_sparse_gradients, without_dead_rows
 from hotloop.engine.training.update import Update
 from hotloop.ops import Tensor, maximum
 from hotloop.ops.memory import add_to, buffer
@@ -30,8 +34,11 @@ def gradient_graph(network: Network, batch: Batch, accumulates: bool) -> list[Te
     total, objective = network.trace(batch.inputs, batch.live, finish, training=True)
     report = add_to(buffer("loss"), total)
     store = network.store
-    names = {store.stored[name]: name for name in store.names("gradient")}
-    terms = list(differentiate(objective, names))
+    names = {store.stored[name]: name for group in network.groups for name in group.names}
+    terms = [
+        (leaf, without_dead_rows(term, batch.live) if store.parameters[names[leaf]].sparse else term)
+        for leaf, term in differentiate(objective, names)
+    ]
     uses = Counter(leaf for leaf, _ in terms)
     stores = [
         add_to(store.matrix(names[leaf], "gradient"), term, alone=uses[leaf] == 1 and not accumulates)
@@ -45,26 +52,38 @@ class Step:
     """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that."""
 
     def __init__(self, network: Network, update: Update, graph: list[Tensor], tables: Memory, runs: int) -> None:
-        self._network, self.graph = network, graph
+        self._network, self._dense = network, update.dense
+        self._accumulate, self.keeps_rows = update.cadence.accumulate, update.weights.keeps_rows
+        graph, self._sparse = with_sparse_gradients(graph, network, self._accumulate)
+        self.graph = graph
         self.operations = work_of(graph).operations
         backend, store = network.backend, network.store
         self.tuned = backend.wants_tuning(graph, runs)
         self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None)
-        self.programs = [self.gradient, *(backend.compile(each, network.buffers) for each in update.graphs())]
-        self._accumulate = update.cadence.accumulate
+        self._summing = [self.gradient]  # and then what finishes the sparse tables' gradients
+        sums: dict[Program, list[Array]] = {}
+        if self._sparse:
+            choosing = backend.compile([x.choose_owners() for x in self._sparse], network.buffers)
+            adding = backend.compile([root for x in self._sparse for root in x.sum_for_owners()], network.buffers)
+            self._summing += [choosing, adding]
+            sums = {self.gradient: [x.ids_array for x in self._sparse], adding: [x.summed_array for x in self._sparse]}
+        self.programs = [*self._summing, *(backend.compile(x, network.buffers) for x in update.graphs(self._sparse))]
         self._counting: list[Program] = []  # what follows the gradient in a batch with no update
         if self._accumulate > 1:
             self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))
-        total = GradientSum(world(), store.families["gradient"], store.spans("gradient"))
+        total = GradientSum(world(), store.families["gradient"], store.spans("gradient"), sums)
         self._total = total if world().sums_gradients else None
 
     def clear(self) -> None:
         """Removes what tuning, another step, or a gradient with no update after it has left."""
-        backend, store, buffers = self._network.backend, self._network.store, self._network.buffers
-        for segment in store.trained:
+        backend, buffers = self._network.backend, self._network.buffers
+        for segment in self._dense:
             summed = segment.row_flags(lambda name: f"gradient/{name}" not in self.gradient.overwritten)
             backend.write(buffers[segment.own("summed")], summed)
-        for array in (store.families["gradient"], buffers["loss"], buffers[TARGETS.name]):
+            backend.fill(buffers[segment.own("gradient")], 0)
+        for gradient in self._sparse:
+            gradient.clear()
+        for array in (buffers["loss"], buffers[TARGETS.name]):
             backend.fill(array, 0)
 
     def take_loss(self) -> float:
@@ -93,6 +112,11 @@ class Step:
 
     def run_gradient(self, tables: Memory) -> None:
         if self._total is None:
-            self.gradient.run(tables)
+            for program in self._summing:
+                program.run(tables)
         else:
-            self._network.backend.record([self.gradient], tables, self._total)(1)
+            self._network.backend.record(self._summing, tables, self._total)(1)
+
+    def read_gradients(self) -> dict[str, NDArray[np.float32]]:
+        """Those that `run_gradient` has left."""
+        return self._network.store.read("gradient") | {x.name: x.read() for x in self._sparse}

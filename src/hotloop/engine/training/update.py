@@ -1,7 +1,6 @@
 """The optimizer on the device: its state, its settings, and the graphs that apply each group's rule."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -11,7 +10,10 @@ import numpy as np
 from hotloop import ops
 from hotloop.engine.network import Network
 from hotloop.engine.parameters import Segment
+from hotloop.engine.training.average import SPARE, Average
 from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
+from hotloop.engine.training.sparse import SparseGradient
+from hotloop.engine.training.weights import Arrays, Weights
 from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ir import DType
 from hotloop.ops import Tensor
@@ -20,10 +22,6 @@ from hotloop.ops.oracle import evaluate
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import constant, real
 from hotloop.optim import Optimizer
-
-# Between steps the parameters are the moving average, so that all that reads them gets it, and this family has the
-# weights that are trained. During steps the two change places.
-SPARE = "spare"
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,11 @@ class Update:
             raise InputError("There is nothing to train: each parameter is frozen, or gets no gradient.")
         rules = self._rules()
         self.slots = list(dict.fromkeys(f"optimizer:{slot}" for _, rule in rules for slot in rule.slots))
-        store.allocate("gradient", store.trained)
+        self.dense = [segment for segment in store.trained if not segment.sparse]
+        store.allocate("gradient", self.dense)
         for family in self.slots:
             store.allocate(family, [x for x, rule in rules if family.removeprefix("optimizer:") in rule.slots])
-        for segment in store.trained:
+        for segment in self.dense:
             network.buffers[segment.own("penalized")] = backend.adopt(segment.row_flags(self._is_matrix))
             network.buffers[segment.own("summed")] = backend.zeros((segment.rows.size, 1), np.float32)
         for name in ("loss", "gradient_scale"):
@@ -63,54 +62,62 @@ class Update:
         for counter in (BATCHES, UPDATES, TARGETS):
             for each in (counter.now, counter.next):
                 network.buffers[name_of(each)] = backend.zeros((1, 1), np.int32)
-        if cadence.average:
-            store.allocate(SPARE, store.trained)
-            store.write(store.read(), SPARE)
+        self._average = Average(cadence.average) if cadence.average else None
+        self.weights = Weights(network, self._average)
+        self._saved_slots = {family.replace(":", "/", 1): family for family in self.slots}  # by their names in a file
 
-    @property
-    def state(self) -> dict[str, str]:
-        """The families that a checkpoint needs besides the parameters, by their names there."""
-        slots = {family.replace(":", "/", 1): family for family in self.slots}
-        return slots | ({"unaveraged": SPARE} if self.cadence.average else {})
+    def state_shapes(self) -> dict[str, dict[str, tuple[int, ...]]]:
+        """Those of `read_state`."""
+        store = self._network.store
+        return self.weights.state_shapes() | {group: store.shapes(x) for group, x in self._saved_slots.items()}
+
+    def read_state(self) -> dict[str, Arrays]:
+        """The groups of arrays that a checkpoint holds."""
+        store = self._network.store
+        return self.weights.read_state() | {group: store.read(x) for group, x in self._saved_slots.items()}
+
+    def write_state(self, state: Mapping[str, Arrays]) -> None:
+        self.weights.write_state(state)
+        for group, family in self._saved_slots.items():
+            self._network.store.write(state[group], family)
 
     def settings(self, planned_updates: int) -> dict[str, float]:
         return {x.own(name): n for x, rule in self._rules() for name, n in rule.settings(planned_updates).items()}
 
-    def graphs(self) -> list[list[Tensor]]:
+    def graphs(self, sparse: Sequence[SparseGradient]) -> list[list[Tensor]]:
         """They update the parameters and all that goes with them, and clear the gradients that are summed into.
 
         Rules that work element by element run on flat segments, in the first graph. The others have products, which
-        would make a backend keep flat values in bf16, so they get a second one.
+        would make a backend keep flat values in bf16, so they get a second one. Sparse tables get the last, where the
+        gradient's norm is known, so that one kernel reads their rows, updates them and writes them back.
         """
         store = self._network.store
-        scale = self._gradient_scale()
+        scale = self._gradient_scale(sparse)
         flat: list[Tensor] = []
         whole: list[Tensor] = []
         for segment, rule in self._rules():
-            settings = {name: buffer(segment.own(name)) for name in rule.settings(0)}
+            if segment.sparse:
+                continue
             if _works_on_flat_buffers(rule):
                 penalized, summed = (buffer(segment.own(name), segment.rows) for name in ("penalized", "summed"))
-                flat += self._apply(rule, segment.flat, scale, penalized, settings)
+                flat += self._apply_to_all(segment, rule, segment.flat, scale, penalized)
                 flat.append(assign(segment.flat("gradient"), real(0.0), where=summed > 0))
                 continue
             for name in segment.heights:
                 penalized = real(float(self._is_matrix(name)))
-                whole += self._apply(rule, partial(store.matrix, name), buffer("gradient_scale"), penalized, settings)
+                view = partial(store.matrix, name)
+                whole += self._apply_to_all(segment, rule, view, buffer("gradient_scale"), penalized)
                 whole.append(assign(store.matrix(name, "gradient"), real(0.0)))
-        if whole:
+        touched = [root for gradient in sparse for root in self._apply_to_touched_rows(gradient)]
+        flat += [root for gradient in sparse for root in self.weights.before_update(gradient, self.counter.next)]
+        if whole or touched:
             flat.append(assign(buffer("gradient_scale"), scale))
         flat.append(BATCHES.advance())
         if self.cadence.accumulate > 1:
             flat += [UPDATES.advance(), assign(TARGETS.now, constant(0, DType.INT))]
-        return [flat, whole] if whole else [flat]
-
-    def exchange_graph(self) -> list[Tensor]:
-        """Makes the parameters and the spare weights change places."""
-        roots = []
-        for segment in self._network.store.trained:
-            parameters, spare = segment.flat("parameter"), segment.flat(SPARE)
-            roots += [assign(parameters, spare), assign(spare, parameters), *self._mirrored(segment.flat, spare)]
-        return roots
+        elif sparse:  # predictions read it, and they have a count of batches of their own
+            flat.append(assign(UPDATES.now, BATCHES.next))
+        return [graph for graph in (flat, whole, touched) if graph]
 
     def _rules(self) -> list[tuple[Segment, Optimizer]]:
         network = self._network
@@ -119,36 +126,45 @@ class Update:
     def _is_matrix(self, name: str) -> bool:
         return len(self._network.store.parameters[name].shape) == 2
 
-    def _gradient_scale(self) -> Tensor:
+    def _gradient_scale(self, sparse: Sequence[SparseGradient]) -> Tensor:
         """What takes the summed gradient to that of the mean loss, clipped by its norm over all groups."""
         scale = 1 / real(ops.maximum(TARGETS.next, 1)) if self.cadence.accumulate > 1 else real(1.0)
         if self.optimizer.clip_norm is None:
             return scale
-        gradients = [segment.flat("gradient") for segment in self._network.store.trained]
+        gradients = [segment.flat("gradient") for segment in self.dense] + [x.summed for x in sparse]
         norm = ops.sqrt(reduce(add, (column_sum(ops.row_sum(x * x)) for x in gradients))) * scale
         return ops.minimum(buffer("clip_norm") / (norm + 1e-6), 1) * scale
 
-    def _apply(
-        self,
-        rule: Optimizer,
-        view: Callable[..., Tensor],
-        scale: Tensor,
-        penalized: Tensor,
-        settings: Mapping[str, Tensor],
+    def _apply_to_all(
+        self, segment: Segment, rule: Optimizer, view: Callable[..., Tensor], scale: Tensor, penalized: Tensor
     ) -> list[Tensor]:
         """`view(family)` gives a flat segment or one matrix."""
-        slots = [view(f"optimizer:{slot}") for slot in rule.slots]
-        step = real(self.counter.next)
-        updated, state = rule.update(view("parameter"), view("gradient") * scale, slots, step, penalized, settings)
-        roots = [assign(view("parameter"), updated), *map(assign, slots, state), *self._mirrored(view, updated)]
-        if decay := self.cadence.average:
-            # As in Adam, the weights of the steps so far add up to 1, so the first parameters leave no trace.
-            share = (decay - 1) / ops.expm1(step * math.log(decay))
-            roots.append(assign(view(SPARE), view(SPARE) + (updated - view(SPARE)) * share))
+        following = self._following(segment, rule, view, view("gradient") * scale, penalized)
+        roots = [assign(view(family), x) for family, x in following.items()]
+        if "mirror" in self._network.store.families:
+            roots.append(assign(view("mirror", DType.BF16), following["parameter"]))
         return roots
 
-    def _mirrored(self, view: Callable[..., Tensor], parameters: Tensor) -> list[Tensor]:
-        return [assign(view("mirror", DType.BF16), parameters)] if "mirror" in self._network.store.families else []
+    def _apply_to_touched_rows(self, gradient: SparseGradient) -> list[Tensor]:
+        segment, rule = next((x, rule) for x, rule in self._rules() if gradient.name in x.heights)
+        matrix = partial(self._network.store.matrix, gradient.name)
+        scaled = gradient.summed * buffer("gradient_scale")
+        following = self._following(segment, rule, lambda x: gradient.rows_of(matrix(x)), scaled, real(1.0))
+        roots = [gradient.assign(matrix(family), x) for family, x in following.items()]
+        return roots + self.weights.stamp(gradient, self.counter.next) + gradient.empty()
+
+    def _following(
+        self, segment: Segment, rule: Optimizer, read: Callable[[str], Tensor], gradient: Tensor, penalized: Tensor
+    ) -> dict[str, Tensor]:
+        """What each family holds after the update, in the place from which `read(family)` takes it."""
+        settings = {name: buffer(segment.own(name)) for name in rule.settings(0)}
+        slots = [f"optimizer:{slot}" for slot in rule.slots]
+        step = real(self.counter.next)
+        updated, state = rule.update(read("parameter"), gradient, list(map(read, slots)), step, penalized, settings)
+        following = {"parameter": updated, **dict(zip(slots, state, strict=True))}
+        if self._average:
+            following[SPARE] = self._average.moved(read(SPARE), updated, step)
+        return following
 
 
 def _works_on_flat_buffers(rule: Optimizer) -> bool:

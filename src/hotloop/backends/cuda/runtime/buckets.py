@@ -43,11 +43,14 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
     return buckets
 
 
-def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum) -> Callable[[Memory], None]:
-    """A function that queues the program and its buckets' sums. What is queued after it waits for them."""
+def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum, fills_flat: bool) -> Callable[[Memory], None]:
+    """A function that queues the program and the sums that follow from it. What is queued after it waits for them."""
+    buckets = buckets_of(program.launches, total.spans, total.flat[0].nbytes) if fills_flat and total.spans else []
+    others = total.after.get(program, ())
+    if not buckets and not others:
+        return program.queue
     collective = gpu.collective(total.group)
-    buckets = buckets_of(program.launches, total.spans, total.flat[0].nbytes)
-    collective.warm_up([total.flat[bucket.rows] for bucket in buckets])
+    collective.warm_up([*(total.flat[bucket.rows] for bucket in buckets), *others])
 
     def queue(tables: Memory) -> None:
         waits: list[Callable[[], None]] = []
@@ -60,6 +63,8 @@ def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum) -> Callable[
         program.queue(tables, start_sums)
         for wait in waits:
             wait()
+        for array in others:
+            collective.start(array)
         collective.finish()
 
     return queue

@@ -24,10 +24,8 @@ class Collective:
                 f"{group.size} ranks have {len(set(places))} GPUs between them. Start one rank for each GPU."
             )
         name = group.broadcast_object(nccl.get_unique_id() if group.rank == 0 else None)
-        self._communicator, self._float_sum = (
-            nccl.NcclCommunicator(group.size, name, group.rank),
-            (nccl.NCCL_FLOAT32, nccl.NCCL_SUM),
-        )
+        self._communicator = nccl.NcclCommunicator(group.size, name, group.rank)
+        self._sums = {"f": (nccl.NCCL_FLOAT32, nccl.NCCL_SUM), "i": (nccl.NCCL_INT32, nccl.NCCL_SUM)}
         # Never destroyed: that waits for every graph that uses it to be freed, and Python's exit frees in any order.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._communicator))
         self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -39,12 +37,13 @@ class Collective:
         self.stream.synchronize()
 
     def start(self, array: Any) -> None:
-        """Starts to replace an fp32 array by its sum, after all that is queued on the current stream."""
+        """Starts to replace an fp32 or int32 array by its sum, after all that is queued on the current stream."""
         self.stream.wait_event(cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True)))
         self.all_reduce(array)
 
     def all_reduce(self, array: Any) -> None:
-        self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *self._float_sum, self.stream.ptr)
+        operation = self._sums[array.dtype.kind]
+        self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *operation, self.stream.ptr)
 
     def finish(self) -> None:
         """Makes the current stream wait for every sum."""
