@@ -101,7 +101,7 @@ def named_job(precision):
     """Ids, numbers and sequences as named inputs, with an output for each kind of rows."""
     for model in (Shop(), Tagger()):
         trainer, data = hl.Trainer(model, **model.options, device="cuda", precision=precision), model.data(100)
-        trainer.gradients(**data)
+        trainer.fit(**data)
         trainer.predict(data["X"])
 
 
