@@ -11,6 +11,7 @@ from hotloop.errors import FileError, InputError
 from hotloop.ops.batch import live_rows
 from hotloop.storage.model_file import read_model, write_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical, bound
+from tests.support.models import Traced
 from tests.support.named import Shop, Tagger, expected_gradients, expected_loss, joined
 from tests.support.runs import live_counts, outcome, shop, tagger
 
@@ -226,6 +227,8 @@ class Sum(nn.Layer):
         (Series(), {"serie": [[1.0]]}, "does not suit Series.forward.*a dict of 'serie'"),
         (Series(), ([[0.5]],), r"X\[0\] must hold a token id.*real numbers go in a dict"),
         (Series(), (np.ones((2, 4, 3)),), r"1 in each token of X\[0\], got 3.*real numbers go in a dict"),
+        (Series(), {"series": np.ones((2, 3, 4, 5))}, r"must be a number or a row, got \(4, 5\)"),
+        (Traced(lambda scope, x: x * 2), {"x": [[1]]}, "unsupported operand.*'x' as sequences of ids"),
         (Series(), {}, "at least one input"),
         (Series(), {0: [[1.0]]}, "keys of X must be the names"),
         (Series(), {"series": ["a", "b"]}, r"X\['series'\] must be an array of numbers"),

@@ -44,9 +44,8 @@ class Network:
     ) -> None:
         self.model, self.signature, self.objective, self.backend = model, signature, objective, backend
         scope, sample = Scope(training=True), signature.sample()
-        with signature.explained(sample):
-            trained = signature.forward(model, scope, sample)
-            predicted = signature.forward(model, Scope(training=False, parameters=scope.parameters), sample)
+        trained = signature.forward(model, scope, sample, is_first=True)
+        predicted = signature.forward(model, Scope(training=False, parameters=scope.parameters), sample)
         self.training_outputs, self.outputs = (signature.outputs_of(x, sample) for x in (trained, predicted))
         outputs = [*tensors_of(trained).values(), *tensors_of(predicted).values()]
         self.limits = limits_of(sample, outputs)

@@ -6,7 +6,7 @@ with those that are aligned with it.
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -93,7 +93,7 @@ class Signature:
         in_order = [x.name for x in _arguments(model) if x.name in inputs]
         return cls({name: inputs[name] for name in (*in_order, *sorted(inputs))})
 
-    @property
+    @cached_property
     def is_named(self) -> bool:
         return any(isinstance(key, str) for key in self.inputs)
 
@@ -132,8 +132,8 @@ class Signature:
             arguments.append(values if field.side is None else Sequences(values, positions[field.side], 2, 2))
         return arguments
 
-    def forward(self, model: Layer, scope: Scope, arguments: Sequence[Any]) -> Returned:
-        """Traces the model, with an argument for each input."""
+    def forward(self, model: Layer, scope: Scope, arguments: Sequence[Any], is_first: bool = False) -> Returned:
+        """Traces the model, with an argument for each input. The first trace tries out how X was read."""
         by_name = dict(zip(map(str, self.inputs), arguments, strict=True)) if self.is_named else {}
         by_place = () if self.is_named else arguments
         try:
@@ -145,7 +145,8 @@ class Signature:
                 else "Give a sequence model X as a tuple, with the token ids of each input, or name them in a dict"
             )
             raise InputError(f"X does not suit {type(model).__name__}.forward ({error}). {advice}.") from None
-        returned = model.forward(scope, *by_place, **by_name)
+        with self._explaining(arguments) if is_first and self.is_named else nullcontext():
+            returned = model.forward(scope, *by_place, **by_name)
         tensors = tensors_of(returned).values()
         are_named = not isinstance(returned, Mapping) or all(isinstance(name, str) for name in returned)
         if not (tensors and are_named and all(isinstance(x, Tensor) and x.rows.name for x in tensors)):
@@ -168,13 +169,13 @@ class Signature:
         return outputs
 
     @contextmanager
-    def explained(self, sample: Sequence[Any]) -> Iterator[None]:
-        """Around the first trace. Its errors say what each named input was taken for, which may be their cause."""
+    def _explaining(self, arguments: Sequence[Any]) -> Iterator[None]:
+        """Adds to a model's error what each input was taken for, if that may be the cause."""
         try:
             yield
-        except (InputError, AttributeError) as error:
-            is_unrelated = isinstance(error, AttributeError) and not any(error.obj is x for x in sample)
-            if is_unrelated or not self.is_named:
+        except (InputError, AttributeError, TypeError) as error:
+            is_of_an_input = any(getattr(error, "obj", None) is x for x in arguments) or "'Sequences'" in str(error)
+            if not (is_of_an_input or isinstance(error, InputError)):
                 raise
             forms = ", ".join(f"{name!r} as {_form_of(x)}" for name, x in self.inputs.items())
             advice = "To change that, give `inputs` an hl.nn.Input with kind, sequences=True or aligned_with"

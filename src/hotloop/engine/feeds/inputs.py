@@ -62,6 +62,8 @@ def signature_of(X: Any, model: Layer, declared: Mapping[str, Input]) -> tuple[S
         sequences = _looks_like_sequences(given) if known.sequences is None else known.sequences
         read[name] = _read(given, label("X", name), sequences)
         values = _rows_of(read[name])
+        if values.ndim != 2 or not values.shape[1]:
+            raise InputError(f"Each token of {label('X', name)} must be a number or a row, got {values.shape[1:]}.")
         kind = known.kind or ("ids" if values.dtype.kind in "iu" else "numbers")
         inputs[name] = replace(known, kind=kind, width=known.width or values.shape[1], sequences=sequences)
     return Signature.named(model, inputs), read
