@@ -7,8 +7,11 @@ import pytest
 
 import hotloop as hl
 from hotloop import nn, ops
+from hotloop.data import arrays
+from hotloop.engine.lookups import limits_of
 from hotloop.errors import InputError
-from hotloop.ops.memory import take
+from hotloop.ir import DType, Rows
+from hotloop.ops.memory import buffer, take
 from tests.support.named import IDS, Shop, Tagger
 
 
@@ -55,6 +58,20 @@ def test_a_constant_that_is_added_moves_the_range():
     assert trainer.predict({"ids": [1, 5]}).ravel().tolist() == [0, 4]
     with pytest.raises(InputError, match="an id from 1 to 5, got 0 at row 1"):
         trainer.predict({"ids": [1, 0]})
+
+
+def test_each_column_has_the_range_of_its_own_table():
+    ids = buffer("ids", Rows(2, "rows"), 4, DType.INT)
+
+    def columns(x, start, width):
+        return ops.Tensor("columns", (x,), x.rows, width, x.dtype, {"start": start})
+
+    indices = {3: columns(ids, 0, 1), 7: columns(columns(ids, 1, 3), 1, 1)}
+    (limits,) = limits_of([ids], [take(buffer("table", Rows(count)), index) for count, index in indices.items()])
+    allowed = [limits.of_column(column) for column in range(4)]
+    arrays.as_ids(np.array([[2, -9, 6, 99]]), "X", allowed, "an id")
+    with pytest.raises(InputError, match="Column 2 of X must hold an id from 0 to 6, got 7 at row 1"):
+        arrays.as_ids(np.array([[0, 0, 0, 0], [0, 0, 7, 0]]), "X", allowed, "an id")
 
 
 def test_a_computed_index_reads_the_nearest_row(default_setting):

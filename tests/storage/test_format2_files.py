@@ -58,3 +58,8 @@ def test_a_checkpoint_resumes_to_the_model_of_the_unbroken_run(tmp_path):
 def test_a_translator():
     sources, targets = number_words()[1]
     assert opened("translator", "safetensors").translate(sources) == targets
+
+
+def test_a_trainer_keeps_its_named_ids_and_its_ignored_label():
+    trainer = opened("named-trainer", "safetensors")
+    np.testing.assert_allclose(trainer.mean_loss({"x": [0.0, 4.0, 2.0]}, [1, -100, 0]), 0.6153477, rtol=1e-5)
