@@ -32,3 +32,8 @@ def test_lora_adapts_a_network_and_leaves_its_weights_alone(run):
     assert names["after"] < 0.5 * names["before"]
     adapted = names["adapted"].parameters()
     assert all((adapted[name] == values).all() for name, values in names["base"].parameters().items())
+
+
+def test_the_recommender_learns_both_the_ids_and_the_features(run):
+    """Each of the two explains a variance of about 1."""
+    assert run("recommender.py")["main"]() < 0.1
