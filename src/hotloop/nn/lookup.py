@@ -33,6 +33,9 @@ class Lookup(Layer):
     def forward(self, scope: Scope, ids: Tensor | Sequences) -> Tensor:
         ids = ids.ids if isinstance(ids, Sequences) else ids
         if not isinstance(ids, Tensor) or ids.dtype is not DType.INT or ids.width != 1:
-            raise InputError(f"Lookup takes integer ids, got {ids!r}.")
+            raise InputError(
+                f"Lookup takes integer ids, got {ids!r}. A matrix X is read as real numbers, so give the ids as "
+                'integers in a dict X, or declare the input as hl.nn.Input("ids").'
+            )
         weight = scope.parameter("weight", (self.count, self.width), normal(self.width**-0.5), sparse=self.sparse)
         return take(weight, ids)

@@ -7,15 +7,19 @@ import pytest
 
 import hotloop as hl
 from hotloop import nn
+from hotloop.backends.cuda.launches import Buffer
 from hotloop.compiler.cost import work_of
 from hotloop.engine import parameters
 from hotloop.engine.training import loop
 from hotloop.errors import DivergedError, FileError, InputError
+from hotloop.ir import DType
+from hotloop.ops.memory import take
+from hotloop.ops.tensor import constant
 from hotloop.optim import SGD, Adam, AdamW, Muon, Optimizer
 from hotloop.storage.model_file import read_model, write_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical, bound
-from tests.support.models import Traced, TwoTables, tagged_tokens
-from tests.support.runs import outcome, sparse
+from tests.support.models import Probe, Traced, TwoTables, tagged_tokens
+from tests.support.runs import outcome, sparse, transformer
 
 X, y = tagged_tokens()
 TABLES = ("vectors.weight", "biases.weight")
@@ -227,6 +231,45 @@ def test_the_work_of_a_run_does_not_grow_with_the_table(native_default_setting, 
         return sizes
 
     assert work(1000) == work(3000)
+
+
+@dataclass(frozen=True)
+class LastAndOwn(nn.Layer):
+    """Each id's row, plus the table's last row."""
+
+    count: int
+
+    def forward(self, scope, ids):
+        table = scope.parameter("table", (self.count, 64), 0.0, sparse=True)
+        return take(table, ids) + take(table, constant(self.count - 1, DType.INT))
+
+
+def test_rows_beyond_32_bit_offsets(cuda_setting, monkeypatch):
+    """The interpreter gets the same code for a small table."""
+    count = 2**25 + 8 if cuda_setting.place == "gpu" else 16
+    if cuda_setting.place != "gpu":
+        monkeypatch.setattr(Buffer, "needs_long_offsets", True)
+    elif cuda_setting.backend().gpu.free_bytes() < 20e9:
+        pytest.skip("needs 20 GB on the GPU")
+    trainer = cuda_setting.trainer(LastAndOwn(count), Probe(), SGD(4.0))
+    trainer.fit({"ids": np.array([1, count - 2, count - 2, count - 3])}, -np.ones((4, 64)))
+    outputs = trainer.predict({"ids": np.array([0, 1, 6, count - 3, count - 2, count - 1])})
+    assert (outputs == np.array([[0], [1], [0], [1], [2], [4]]) + 4).all()
+
+
+def test_generation_reads_the_average(monkeypatch):
+    def generated(is_sparse):
+        def weight(self, scope):
+            return scope.parameter("weight", (self.vocab_size, self.width), nn.normal(0.25), sparse=is_sparse)
+
+        monkeypatch.setattr(nn.Embedding, "weight", weight)
+        made, data = transformer()
+        trainer = hl.Trainer(made.model, made.loss, SGD(1.0), batch_size=8, average=0.9, seed=0)
+        trainer.fit(**data, epochs=2)
+        targets = trainer.generate(data["X"][0], start_id=0, end_id=1, max_length=8, temperature=1.0, seed=0)
+        return [x.tolist() for x in targets]
+
+    assert generated(True) == generated(False)
 
 
 class Rowless(Optimizer):

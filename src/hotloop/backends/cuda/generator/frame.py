@@ -120,6 +120,8 @@ class Frame:
         return pointer, conditions
 
     def row_offset(self, buffer: Buffer, index: str) -> str:
+        if buffer.needs_long_offsets and index.isdigit():  # a literal has no methods
+            return f"tl.full((), {int(index) * buffer.pitch}, tl.int64)"
         return f"{index}{'.to(tl.int64)' if buffer.needs_long_offsets else ''} * {buffer.pitch}"
 
     def open_pass(self) -> None:

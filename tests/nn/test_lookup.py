@@ -1,0 +1,56 @@
+"""The plain lookup table. Sparse updates are tested with the training step."""
+
+import numpy as np
+import pytest
+
+import hotloop as hl
+from hotloop import nn
+from hotloop.errors import InputError
+from tests.support.bounds import assert_close, assert_identical, bound
+from tests.support.models import Probe
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("columns", [1])
+def test_outputs_and_gradients_match_pytorch(columns, sparse, default_setting):
+    from tests.support.pytorch import functional, tensors, torch
+
+    generator = np.random.default_rng(0)
+    ids, y = generator.integers(0, 9, (20, columns)), generator.standard_normal((20, 5 * columns))
+    trainer = default_setting.trainer(nn.Lookup(11, 5, sparse), Probe())
+    gradients = trainer.gradients({"ids": ids}, y)[1]
+    weight = tensors(trainer.parameters())["weight"]
+    outputs = functional.embedding(torch.tensor(ids), weight).flatten(1)
+    (outputs * torch.tensor(y)).sum(1).mean().backward()
+    assert_close(trainer.predict({"ids": ids}), outputs.detach().numpy(), bound(default_setting))
+    assert_close(gradients["weight"], weight.grad.numpy(), bound(default_setting))
+
+
+def test_a_model_file_keeps_a_table_sparse(tmp_path):
+    trainer = hl.Trainer(nn.Lookup(11, 5, sparse=True), seed=0)
+    trainer.fit({"ids": np.arange(4)}, np.ones((4, 5)))
+    trainer.save(tmp_path / "model")
+    loaded = hl.load(tmp_path / "model")
+    assert loaded.model == trainer.model
+    assert_identical(loaded.parameters(), trainer.parameters())
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("wrong", [-1, 11])
+def test_an_id_outside_the_table_is_refused_with_its_place(wrong, sparse):
+    with pytest.raises(InputError, match=rf"X\['ids'\].*{wrong}.*row 2"):
+        hl.Trainer(nn.Lookup(11, 5, sparse)).fit({"ids": np.array([0, 10, wrong])}, np.ones((3, 5)))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.Lookup(0, 5), "count must be a positive integer"),
+        (lambda: nn.Lookup(2**31, 5), "count must be below 2,147,483,648"),
+        (lambda: nn.Lookup(11, 1.5), "width must be a positive integer"),
+        (lambda: hl.Trainer(nn.Lookup(11, 5)).build(1), "Lookup takes integer ids.* in a dict"),
+    ],
+)
+def test_mistake(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
