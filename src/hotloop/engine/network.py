@@ -19,6 +19,7 @@ from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.nn import Layer, Scope
 from hotloop.ops import Tensor, row_sum
+from hotloop.ops.memory import name_of
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import constant
 from hotloop.optim import Optimizer
@@ -30,6 +31,7 @@ class Network:
     limits: for each input, what its tables have rows for.
     groups: the parameters that are trained, in the order of the store's segments.
     for_prediction: a last rewrite of the graphs that do not train. The moving average of sparse tables needs one.
+    weight_buffers: the names of the buffers from which those graphs read the weights.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Network:
         self.store.initialize(seed)
         self.buffers: dict[str, Array] = self.store.buffers
         self.for_prediction: Callable[[list[Tensor]], list[Tensor]] = list
+        self.weight_buffers = set(map(name_of, self.store.stored.values()))
         self._scalars: dict[str, float] = {}
         self.reseed(seed)
 

@@ -74,7 +74,7 @@ class _Decoder:
         graphs = decoding_graphs(network, shape)
         self.buffers = dict(network.buffers)
         used = buffers_of([*graphs.encode, *graphs.choose, *graphs.commit])
-        state = {name: value for name, value in used.items() if not name.startswith("parameter/")}
+        state = {name: value for name, value in used.items() if name not in network.weight_buffers}
         needed = sum(x.rows.size * x.width * np.dtype(_TYPES[x.dtype]).itemsize for x in state.values())
         if shape.source.count > 1 and needed > backend.room_for_data():  # the caches stay, so they must leave room
             raise OutOfMemoryError(f"The caches of {shape.rows.size:,} beams would crowd the device.")

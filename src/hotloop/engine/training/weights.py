@@ -78,6 +78,8 @@ class Weights:
             network.store.write(network.store.read(), SPARE)
         if average and self._tables:
             network.for_prediction = partial(_with_averaged_lookups, list(self._tables.values()))
+            for table in self._tables.values():
+                network.weight_buffers |= set(map(name_of, (table.lagging_average, table.stamps, UPDATES.now)))
 
     def read(self) -> Arrays:
         """A copy of each parameter, by name."""
