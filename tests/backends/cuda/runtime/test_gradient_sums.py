@@ -9,7 +9,7 @@ from hotloop.backends.cuda.runtime import buckets
 from hotloop.distributed import SINGLE_PROCESS
 from hotloop.optim import SGD
 from tests.support.bounds import assert_identical
-from tests.support.models import small_data, small_network
+from tests.support.models import TwoTables, small_data, small_network, tagged_tokens
 from tests.support.runs import dense, outcome, transformer
 
 
@@ -19,13 +19,14 @@ def small_buckets(monkeypatch):
 
 
 class EagerDoubling:
-    """For the interpreter: doubles each bucket at the first moment that it may."""
+    """For the interpreter: doubles each bucket at the first moment that it may. Ids are gathered, so they stay."""
 
     def warm_up(self, arrays):
         pass
 
     def start(self, array):
-        array *= 2
+        if array.dtype.kind == "f":
+            array *= 2
 
     def finish(self):
         pass
@@ -44,6 +45,8 @@ def double_each_bucket(setting, monkeypatch):
 
     def all_reduce(collective, array, by_nccl=Collective.all_reduce):
         by_nccl(collective, array)
+        if array.dtype.kind != "f":
+            return
         with collective.stream:
             for factor in (2, *(4, 0.25) * 20):  # slow, so that an update which does not wait gets there first
                 cupy.multiply(array, cupy.float32(factor), out=array)
@@ -70,6 +73,13 @@ def test_a_collective_that_doubles_each_bucket_doubles_every_gradient(cuda_setti
     X, y = small_data(8192 if on_gpu else 32)
     options = {"batch_size": len(X), "deterministic": True, "capture": on_gpu}
     trainer_at = partial(cuda_setting.trainer, model, "huber", **options)
+    assert_doubled(trainer_at, {"X": X, "y": y}, partial(double_each_bucket, cuda_setting, monkeypatch))
+
+
+def test_the_same_for_sparse_tables(cuda_setting, monkeypatch):
+    X, y = tagged_tokens(4)
+    options = {"deterministic": True, "capture": cuda_setting.place == "gpu"}
+    trainer_at = partial(cuda_setting.trainer, TwoTables(), "huber", **options)
     assert_doubled(trainer_at, {"X": X, "y": y}, partial(double_each_bucket, cuda_setting, monkeypatch))
 
 
