@@ -16,7 +16,8 @@ from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
 
 CPU = Setting("cpu", "fp32")
-STORAGE_OPS = {"in_bf16", "column_major"}  # added by the CUDA backend, and tested in cuda/test_rewrites.py
+STORAGE_OPS = {"copy", "in_bf16", "column_major"}  # added by a backend, and tested in cuda/test_rewrites.py
+PLACEHOLDERS = {"live_rows"}  # replaced when a model is traced, and tested in ops/test_batch.py
 
 
 def check(case, setting, rules=None, **options):
@@ -59,10 +60,11 @@ if not gpu_is_present():  # a GPU runs every case in fp32
 
 
 def test_the_cases_hold_every_op():
+    expected = set(OPS) - SEQUENCE_OPS - STORAGE_OPS - PLACEHOLDERS
     graphs = [check(case, CPU)._loop.step.graph for case in CASES]
-    assert {value.op for graph in graphs for value in ordered(graph)} == set(OPS) - SEQUENCE_OPS - STORAGE_OPS
+    assert {value.op for graph in graphs for value in ordered(graph)} == expected
     compiled = {value.op for graph in graphs for value in ordered(simplify(graph))}
-    assert compiled == set(OPS) - SEQUENCE_OPS - STORAGE_OPS - {"stop_gradient"}
+    assert compiled == expected - {"stop_gradient"}
 
 
 def test_a_prediction_writes_its_rows_and_no_others(default_setting):

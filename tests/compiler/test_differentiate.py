@@ -1,5 +1,7 @@
 """Derived gradients against finite differences, in float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -76,7 +78,7 @@ def test_the_cases_use_every_gradient_rule(monkeypatch):
 
     with_rules = {name: op for name, op in OPS.items() if op.gradient}
     for name, op in with_rules.items():
-        monkeypatch.setitem(OPS, name, type(op)(op.kind, op.meaning, watched(name, op.gradient), op.device))
+        monkeypatch.setitem(OPS, name, replace(op, gradient=watched(name, op.gradient)))
     for case in EVERY_CASE:
         reference = reference_of(case)
         reference.gradients(reference.initial_parameters())

@@ -6,6 +6,8 @@ import pytest
 from scipy import special
 
 from hotloop import ops
+from hotloop.backends.cuda.generator.expressions import POINTWISE, REDUCTIONS
+from hotloop.backends.cuda.lowering.own_kernels import PLANS
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import buffer, scatter_add, take
@@ -20,6 +22,12 @@ a, b, positive = buffer("a", Rows(7), 5), buffer("b", Rows(7), 5), buffer("posit
 
 MEANINGS = {
     "absolute": (ops.absolute(a), np.abs(A)),
+    "column_index": (ops.column_index(a) * 1.0, np.arange(5)[None]),
+    "constant": (a * ops.constant([1, 2, 3, 4, 5]) + ops.constant(B.round()), A * np.arange(1, 6) + B.round()),
+    "equal": (ops.equal(ops.row_index(a), ops.column_index(a)) * a, np.eye(7, 5) * A),
+    "gelu_tanh": (ops.gelu_tanh(a), A * (1 + np.tanh(np.sqrt(2 / np.pi) * (A + 0.044715 * A**3))) / 2),
+    "row_index": (ops.row_index(a) * 1.0, np.arange(7)[:, None]),
+    "take": (ops.take(a, ops.constant([[2], [0], [2]])), A[[2, 0, 2]]),
     "cos": (ops.cos(a), np.cos(A)),
     "erf": (ops.erf(a), special.erf(A)),
     "exp": (ops.exp(a), np.exp(A)),
@@ -86,8 +94,17 @@ def test_take_and_scatter_add():
     assert_close(scattered, A * np.array([1, 0, 2, 0, 0, 0, 1])[:, None], LIMIT)
 
 
-def test_every_pointwise_op_has_a_meaning_and_a_device_expression():
-    assert all(op.meaning and op.device for op in OPS.values() if op.kind is Kind.POINTWISE)
+def test_the_gpu_has_a_form_for_every_op():
+    def named(*kinds):
+        return {name for name, op in OPS.items() if op.kind in kinds}
+
+    assert set(POINTWISE) == named(Kind.POINTWISE)
+    assert set(REDUCTIONS) == named(Kind.ROW_REDUCTION, Kind.PRODUCT)
+    assert set(PLANS) == named(Kind.OPAQUE)
+
+
+def test_every_op_that_computes_has_a_meaning():
+    assert {name for name, op in OPS.items() if not op.meaning} == {"buffer", "table", "assign", "add_to"}
 
 
 @pytest.mark.parametrize("flaw", [np.nan, np.inf])

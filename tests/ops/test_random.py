@@ -7,7 +7,8 @@ from scipy import stats
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
-from hotloop.ops.random import dropout, mix_bits, permutation
+from hotloop.ops.random import dropout, mix_bits, normal_noise, permutation
+from hotloop.ops.tensor import constant
 
 UNLIKELY = 1e-4  # the p-value below which a seeded sample does not pass for random
 
@@ -64,3 +65,10 @@ def test_a_dropout_mask_is_independent_across_rows_columns_and_keys():
     assert correlation(mask[:, 1:], mask[:, :-1]) < 4
     assert correlation(mask, dropped_ones(0.5, key=4)) < 4
     assert len(np.unique(mask, axis=0)) == len(mask)
+
+
+def test_noise_is_standard_normal_with_no_pattern_along_rows_or_columns():
+    (noise,) = evaluate([normal_noise(buffer("x", Rows(400), 250), constant(7, DType.INT))], {})
+    assert stats.kstest(noise.ravel(), "norm").pvalue > UNLIKELY
+    for a, b in ((noise[1:], noise[:-1]), (noise[:, 1:], noise[:, :-1])):
+        assert abs(np.mean(a * b)) < 4 / np.sqrt(a.size)

@@ -148,7 +148,7 @@ class InterpretedGpu:
 
     def launch_product(self, shape, algorithm, pointers):
         a, b, out, bias, addend = pointers
-        operand = "bf16" if shape.precision == "bf16" else "fp32"
+        operand = shape.precision.operand_type
         a, b = (
             _matrix(address, (rows, pitch), operand)[:, :columns].astype(np.float32)
             for address, (rows, columns, pitch) in zip((a, b), shape.matrices, strict=False)

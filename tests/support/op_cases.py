@@ -92,7 +92,7 @@ def exponentials(scope, x):
 
 @case(31, 100)
 def curves(scope, x):
-    names = ("sin", "cos", "erf", "tanh", "sigmoid", "gelu", "silu")
+    names = ("sin", "cos", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu")
     return each(scope, x, **{name: getattr(ops, name) for name in names})
 
 
@@ -199,3 +199,16 @@ def scatter(scope, x):
 @case(33, 100)
 def dropout(scope, x):
     return scope.dropout(shifted(scope, x, "first"), 0.25) + scope.dropout(shifted(scope, x, "second"), 0.5)
+
+
+@case(33, 70)
+def noise(scope, x):
+    return x + shifted(scope, x, "scale") * scope.noise(x) + odd(scope, "of_rows", (1,)) * scope.noise(ops.row_sum(x))
+
+
+@case(33, 70, depth="model")
+def constants(scope, x):
+    """As the operand of a large product, as its bias, and as a table with constant ids."""
+    matrix, vector = (np.random.default_rng(0).integers(-4, 5, shape) / 16 for shape in ((70, 100), 100))
+    picked = ops.take(ops.constant(matrix), ops.constant([[3]]))
+    return (shifted(scope, x) @ ops.constant(matrix) + ops.constant(vector)) * picked

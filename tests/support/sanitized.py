@@ -35,7 +35,7 @@ def _launch_product(self, shape, algorithm, pointers):
     (rows, width), (a_pitch, b_pitch) = shape.out, shape.pitches
     a_steps = (1, a_pitch) if shape.transpose_a else (a_pitch, 1)
     b_steps = (b_pitch, 1) if shape.transpose_b else (1, b_pitch)
-    flags = shape.precision == "bf16", shape.out_type == "bf16", shape.relu
+    flags = shape.precision.halves, shape.out_type == "bf16", shape.relu
     arguments = *pointers, rows, width, shape.depth, *a_steps, *b_steps, *flags
     _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
 

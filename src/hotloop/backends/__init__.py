@@ -3,11 +3,12 @@
 import os
 import warnings
 
+from hotloop.backends.precision import PRECISION_BY_NAME
 from hotloop.backends.protocol import Backend
 from hotloop.errors import DeviceError, InputError, require_choice
 
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("auto", "bf16", "fp32", "fp32-strict")
+PRECISIONS = ("auto", *PRECISION_BY_NAME)
 
 
 def _setting(name: str, value: str, choices: tuple[str, ...]) -> str:

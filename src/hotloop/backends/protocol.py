@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.distributed import ProcessGroup
 from hotloop.errors import OutOfMemoryError
+from hotloop.ir import DType
 from hotloop.ops import Tensor
 
 Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
@@ -80,6 +81,7 @@ class Staging(Protocol):
 class Backend(Protocol):
     device: str
     precision: str
+    operand_type: DType  # in which its products read what lasts from run to run, such as the weights
 
     def current(self) -> AbstractContextManager[None]:
         """Makes its device the calling thread's for a while. Every other call, and work on its arrays, needs that."""

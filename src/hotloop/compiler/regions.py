@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from hotloop.ir import DType, Rows, Value, consumers, ordered
-from hotloop.ops.registry import Kind, kind_of
+from hotloop.ops.registry import OPS, Kind, kind_of
 from hotloop.sizes import next_power_of_two
-
-_COSTLY = ("sin", "cos")  # computing one again takes longer than reading it
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class PinnedGraph:
             if self._must_pin(value, len(anchors)):
                 self.pinned[value] = None
                 anchors = {value}
-            elif value.op in _COSTLY and not anchors:
+            elif OPS[value.op].costly and not anchors:
                 anchors = {value}  # counts as a matrix, so that its sum with another is stored
             hangs_from[value] = anchors
         self._alone = {value: self._close([value]) for value in self.pinned}

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from hotloop.ir import ONE, DType, ordered
+from hotloop.ir import ONE, DType, Value, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.oracle import evaluate
-from hotloop.ops.registry import Kind, kind_of
+from hotloop.ops.registry import OPS, Kind, kind_of
 from hotloop.ops.tensor import constant
 
 
 def rewrite(
-    roots: Sequence[Tensor], rule: Callable[[Tensor], Tensor], only: Container[Tensor] | None = None
+    roots: Sequence[Tensor], rule: Callable[[Tensor], Tensor], only: Container[Value] | None = None
 ) -> list[Tensor]:
     """Rebuilds a graph in order, passing each value, with its inputs already rewritten, through `rule`.
 
@@ -63,7 +63,7 @@ def _folded(value: Tensor) -> Tensor:
 def _without_identity(value: Tensor) -> Tensor:
     if value.op == "stop_gradient":
         return value.inputs[0]
-    neutral = {"add": 0, "multiply": 1}.get(value.op)
+    neutral = OPS[value.op].neutral
     if neutral is not None and value.dtype is not DType.BOOL:
         for kept, other in (value.inputs, value.inputs[::-1]):
             if other.op == "constant" and other.attributes["number"] == neutral:

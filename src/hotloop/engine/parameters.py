@@ -107,7 +107,7 @@ class ParameterStore:
         self.families: dict[str, Array] = {}
         self._segments: dict[str, list[Segment]] = {}  # of each family
         self.allocate("parameter", segments)
-        if backend.precision == "bf16":
+        if backend.operand_type is DType.BF16:
             self.allocate("mirror", [x for x in segments if not x.sparse], ml_dtypes.bfloat16)
 
     def allocate(self, family: str, segments: Sequence[Segment], dtype: Any = np.float32) -> None:

@@ -14,6 +14,7 @@ from hotloop.compiler.simplify import simplify
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows, Value, ordered
 from hotloop.ops import Tensor
+from hotloop.ops.constants import fixed_array
 from hotloop.ops.memory import name_of
 from hotloop.ops.oracle import evaluate
 from hotloop.storage.atomic import PathLike, replacing
@@ -74,7 +75,7 @@ class OnnxGraph:
         for value in values:
             if value in names:
                 continue
-            if value.op == "buffer":
+            if value.op == "buffer" and fixed_array(value) is None:
                 weights = parameters[name_of(value).removeprefix("parameter/")]
                 names[value] = self.constant(weights.reshape(value.shape), np.float32)
             elif value.op == "row_index" and value.rows.name:

@@ -31,8 +31,8 @@ def _activated(activation: Function, x: Tensor) -> Tensor:
 class Dense(Layer):
     """`activation(x @ weight + bias)`, with `weight` of shape (inputs, width) and `bias` of shape (width,).
 
-    `activation` is "identity", "relu", "gelu", "silu", "tanh", "sigmoid", "softmax", or a function made of ops. Both
-    parameters start uniform within ±1/sqrt(inputs).
+    `activation` is "identity", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid", "softmax", or a function made of
+    ops. Both parameters start uniform within ±1/sqrt(inputs).
     """
 
     width: int

@@ -13,7 +13,8 @@ from hotloop.errors import InputError, require_integer, require_number
 from hotloop.ir import DType, Rows
 from hotloop.ops import Tensor, random
 from hotloop.ops.memory import buffer
-from hotloop.ops.tensor import argument, real
+from hotloop.ops.pointwise import spread
+from hotloop.ops.tensor import argument, constant, real, require_tensor
 
 Initializer: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
 
@@ -148,6 +149,13 @@ class Scope:
         if not self.training or rate == 0:
             return x
         return random.dropout(real(x), rate, self.random_key())
+
+    def noise(self, like: Tensor) -> Tensor:
+        """In training, fresh standard normal numbers in the shape of `like` at each step. In prediction, zeros."""
+        require_tensor("scope.noise", like)
+        if not self.training:
+            return spread(constant(0.0), like.rows, like.width)
+        return random.normal_noise(like, self.random_key())
 
     def random_key(self) -> Tensor:
         """A random integer that differs for each call of this method and at each step."""

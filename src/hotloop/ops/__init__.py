@@ -5,10 +5,13 @@ a matrix with one row or one column broadcasts.
 """
 
 from hotloop.ops import memory, products  # importing a family of ops registers it
-from hotloop.ops.activations import gelu, log_softmax, silu, softmax
+from hotloop.ops.activations import gelu, gelu_tanh, log_softmax, silu, softmax
+from hotloop.ops.constants import column_index, constant, row_index
+from hotloop.ops.lookups import take
 from hotloop.ops.pointwise import (
     absolute,
     cos,
+    equal,
     erf,
     exp,
     expm1,

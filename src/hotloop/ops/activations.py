@@ -13,6 +13,11 @@ def gelu(x: Tensor) -> Tensor:
     return x * (0.5 + 0.5 * erf(x * math.sqrt(0.5)))
 
 
+def gelu_tanh(x: Tensor) -> Tensor:
+    """`x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³))) / 2`: the approximation of GELU that GPT-2 has."""
+    return x * sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
+
+
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`, also called swish."""
     return x * sigmoid(x)
@@ -39,6 +44,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
     "relu": relu,
     "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
     "silu": silu,
     "tanh": tanh,
     "sigmoid": sigmoid,

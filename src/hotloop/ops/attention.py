@@ -180,6 +180,6 @@ def _cached(merged: Matrix, cache: Matrix, ancestry: Matrix, position: Matrix, h
     return (((weights / weights.sum(2, keepdims=True)).swapaxes(2, 3) @ values).reshape(rows, width),)
 
 
-OPS["attention"] = Op(Kind.OPAQUE, _forward, _gradient)
-OPS["attention_gradient"] = Op(Kind.OPAQUE, _backward)
+OPS["attention"] = Op(Kind.OPAQUE, _forward, _gradient, multiplied=(0, 1))
+OPS["attention_gradient"] = Op(Kind.OPAQUE, _backward, multiplied=(0, 2, 3))
 OPS["cached_attention"] = Op(Kind.OPAQUE, _cached)

@@ -17,7 +17,9 @@ def evaluate(values: Sequence[Value], memory: Mapping[str, NDArray[Any]]) -> lis
     arrays: dict[Value, NDArray[Any]] = {}
     for value in ordered(values):
         meaning = OPS[value.op].meaning
-        if meaning is None:
+        if "fixed" in value.attributes:
+            result = value.attributes["fixed"].array
+        elif meaning is None:
             result = memory[value.attributes["name"]]
         else:
             result = meaning(*(arrays[x] for x in value.inputs), **settings_of(value))

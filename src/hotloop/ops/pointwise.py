@@ -1,8 +1,6 @@
-"""Pointwise ops. One entry gives an op its NumPy meaning, its device expression and its gradient.
+"""Pointwise ops. One entry gives an op its NumPy meaning and its gradient.
 
-A device expression is Triton code on fp32 tiles, with `{0}`, `{1}`... for the inputs. It may call `triton.language` as
-`tl`, and the functions in `backends/cuda/kernels/device_math.py`. A gradient rule is written in other ops: it gets the
-gradient `g` of the result, the result `y`, and the inputs.
+A gradient rule is written in other ops: it gets the gradient `g` of the result, the result `y`, and the inputs.
 """
 
 import math
@@ -18,9 +16,9 @@ from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwise, real, row_index
 
 
-def define(name: str, meaning: Callable[..., Any], device: str, rule: Callable[..., Sequence[Any]] | None) -> None:
+def define(name: str, meaning: Callable[..., Any], rule: Callable[..., Sequence[Any]] | None, **traits: Any) -> None:
     """Registers an op. `rule` returns a gradient, or None, for each input. Training through a real op needs one."""
-    OPS[name] = Op(Kind.POINTWISE, meaning, rule, device)
+    OPS[name] = Op(Kind.POINTWISE, meaning, rule, **traits)
 
 
 def _erf(x: NDArray[Any]) -> NDArray[Any]:
@@ -38,40 +36,35 @@ def _erf(x: NDArray[Any]) -> NDArray[Any]:
     return np.copysign(1 - tail, x)
 
 
-define("add", np.add, "{0} + {1}", lambda g, y, a, b: (g, g))
-define("subtract", np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g))
-define("multiply", np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a))
-define("divide", np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g / b) * y))
-define("quotient", np.floor_divide, "{0} // {1}", None)
-define("negate", np.negative, "-{0}", lambda g, y, x: (-g,))
-define("maximum", np.maximum, "larger({0}, {1})", lambda g, y, a, b: (g * (a > b), g * (a <= b)))
-define("minimum", np.minimum, "smaller({0}, {1})", lambda g, y, a, b: (g * (a < b), g * (a >= b)))
-define("greater", np.greater, "{0} > {1}", None)
-define("at_least", np.greater_equal, "{0} >= {1}", None)
-define("equal", np.equal, "{0} == {1}", None)
-define("to_real", lambda x: x, "{0}.to(tl.float32)", None)
-define("where", np.where, "tl.where({0}, {1}, {2})", lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
-define("spread", lambda x, at: np.broadcast_arrays(x, at)[0], "tl.where({1} < 0, {0}, {0})", lambda g, *_: (g, None))
+define("add", np.add, lambda g, y, a, b: (g, g), neutral=0)
+define("subtract", np.subtract, lambda g, y, a, b: (g, -g))
+define("multiply", np.multiply, lambda g, y, a, b: (g * b, g * a), neutral=1)
+define("divide", np.divide, lambda g, y, a, b: (g / b, -(g / b) * y))
+define("quotient", np.floor_divide, None)
+define("negate", np.negative, lambda g, y, x: (-g,))
+define("maximum", np.maximum, lambda g, y, a, b: (g * (a > b), g * (a <= b)))
+define("minimum", np.minimum, lambda g, y, a, b: (g * (a < b), g * (a >= b)))
+define("greater", np.greater, None)
+define("at_least", np.greater_equal, None)
+define("equal", np.equal, None)
+define("to_real", lambda x: x, None)
+define("where", np.where, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
+define("spread", lambda x, at: np.broadcast_arrays(x, at)[0], lambda g, *_: (g, None))
 
-define("absolute", np.abs, "tl.abs({0})", lambda g, y, x: (g * sign(x),))
-define("exp", np.exp, "tl.exp({0})", lambda g, y, x: (g * y,))
-define("expm1", np.expm1, "expm1({0})", lambda g, y, x: (g * exp(x),))
-define("log", np.log, "tl.log({0})", lambda g, y, x: (g / x,))
-define("sqrt", np.sqrt, "tl.sqrt({0})", lambda g, y, x: (g * (0.5 / y),))
-define("rsqrt", lambda x: 1 / np.sqrt(x), "tl.rsqrt({0})", lambda g, y, x: (g * (-0.5 * y**3),))
-define("sin", np.sin, "tl.sin({0})", lambda g, y, x: (g * cos(x),))
-define("cos", np.cos, "tl.cos({0})", lambda g, y, x: (g * -sin(x),))
-define("erf", _erf, "tl.erf({0})", lambda g, y, x: (g * (2 / math.sqrt(math.pi) * exp(-(x * x))),))
-define("tanh", np.tanh, "tanh({0})", lambda g, y, x: (g * (1 - y * y),))
-define("relu", lambda x: np.maximum(x, 0), "larger({0}, 0.0)", lambda g, y, x: (g * (y > 0),))
-define("sigmoid", lambda x: 1 / (1 + np.exp(-x)), "1 / (1 + tl.exp(-{0}))", lambda g, y, x: (g * (y * (1 - y)),))
-define(
-    "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-    "larger({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
-    lambda g, y, x: (g * sigmoid(x),),
-)
-define("stop_gradient", lambda x: x, "{0}", lambda g, y, x: (None,))
+define("absolute", np.abs, lambda g, y, x: (g * sign(x),))
+define("exp", np.exp, lambda g, y, x: (g * y,))
+define("expm1", np.expm1, lambda g, y, x: (g * exp(x),))
+define("log", np.log, lambda g, y, x: (g / x,))
+define("sqrt", np.sqrt, lambda g, y, x: (g * (0.5 / y),))
+define("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, y, x: (g * (-0.5 * y**3),))
+define("sin", np.sin, lambda g, y, x: (g * cos(x),), costly=True)
+define("cos", np.cos, lambda g, y, x: (g * -sin(x),), costly=True)
+define("erf", _erf, lambda g, y, x: (g * (2 / math.sqrt(math.pi) * exp(-(x * x))),))
+define("tanh", np.tanh, lambda g, y, x: (g * (1 - y * y),))
+define("relu", lambda x: np.maximum(x, 0), lambda g, y, x: (g * (y > 0),))
+define("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda g, y, x: (g * (y * (1 - y)),))
+define("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), lambda g, y, x: (g * sigmoid(x),))
+define("stop_gradient", lambda x: x, lambda g, y, x: (None,))
 
 
 def absolute(x: Operand) -> Tensor:
@@ -155,6 +148,7 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 
 def equal(a: Operand, b: Operand) -> Tensor:
+    """Whether each pair of elements is equal, which `==` does not ask of tensors. It suits ids and indices."""
     return pointwise("equal", a, b, dtype=DType.BOOL)
 
 

@@ -36,4 +36,4 @@ def _gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tenso
     return matmul(g, b, transpose_b=True), summed_over_rows(a, g)
 
 
-OPS["matmul"] = Op(Kind.PRODUCT, _meaning, _gradient)
+OPS["matmul"] = Op(Kind.PRODUCT, _meaning, _gradient, multiplied=(0, 1))

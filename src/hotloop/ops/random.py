@@ -1,11 +1,12 @@
 """Counter-based random numbers: a pure function of a key and a position, the same on every backend."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.ops.pointwise import define
+from hotloop.ops.pointwise import cos, define, log, maximum, sqrt
 from hotloop.ops.tensor import Operand, Tensor, column_index, pointwise, row_index
 
 
@@ -21,7 +22,7 @@ def mix_bits(key: Any, counter: Any) -> NDArray[np.int32]:
     return bits.view(np.int32)
 
 
-define("mix", mix_bits, "mix({0}, {1})", None)
+define("mix", mix_bits, None)
 
 
 def mix(key: Tensor, counter: Operand) -> Tensor:
@@ -37,6 +38,14 @@ def dropout(x: Tensor, rate: float, key: Tensor) -> Tensor:
     """Zeroes each element with probability `rate` and scales the rest up. The mask depends on key, row and column."""
     bits = mix(mix(key, row_index(x.rows)), column_index(x.width))
     return x * (bits >= keep_from(rate)) / (1 - rate)
+
+
+def normal_noise(like: Tensor, key: Tensor) -> Tensor:
+    """Standard normal numbers in the shape of `like`, each from two random integers (the Box-Muller transform)."""
+    bits = mix(mix(key, row_index(like.rows)), column_index(like.width))
+    chance = maximum(abs(bits), 1) * 2**-31
+    # Near 1, a GPU's logarithm may come out just above zero.
+    return sqrt(abs(2 * log(chance))) * cos(mix(bits, 1) * (math.pi * 2**-31))
 
 
 SHUFFLE_ROUNDS = 8

@@ -44,5 +44,5 @@ def _cutoff(weights: NDArray[Any], count: NDArray[Any], share: NDArray[Any]) -> 
     return (np.take_along_axis(falling, last, 1),)
 
 
-OPS["best"] = Op(Kind.OPAQUE, _best)
-OPS["cutoff"] = Op(Kind.OPAQUE, _cutoff)
+OPS["best"] = Op(Kind.OPAQUE, _best, exact=True)  # rounding would make ties
+OPS["cutoff"] = Op(Kind.OPAQUE, _cutoff, exact=True)

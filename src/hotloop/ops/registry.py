@@ -18,6 +18,7 @@ class Kind(Enum):
     PRODUCT = auto()
     LOOKUP = auto()  # each row from anywhere in the first input, as directed by that row of the second
     SCATTER = auto()  # each row added to any row of the result
+    VIEW = auto()  # some columns of its input, or its inputs side by side: an address, and no work
     OPAQUE = auto()  # from anywhere in its inputs, by a kernel of its own
     STORE = auto()  # writes a named buffer, and has no result
 
@@ -29,13 +30,22 @@ class Op:
         batch, because the CPU backend applies a meaning to a block of rows at a time. An opaque op's meaning sees whole
         matrices and returns a tuple. Each of its results is a value, whose attribute `result` is its place there.
     gradient: `(result_gradient, result, *inputs)` to one gradient (or None) for each input, built from other ops.
-    device: for a pointwise op, its Triton expression, with `{0}`, `{1}`... for the inputs.
+    costly: computing it again takes longer than reading it.
+    neutral: the number that, as either of its two inputs, leaves the other unchanged.
+    multiplied: the places of the inputs that enter matrix products, and so may be rounded as the precision allows.
+    exact: its inputs must not be rounded for storage.
+
+    How each target writes an op is in that target's table: `backends/cuda/generator/expressions.py` and
+    `backends/cuda/lowering/own_kernels.py` for a GPU, and `export/onnx_graph.py` for ONNX.
     """
 
     kind: Kind
     meaning: Callable[..., Any] | None = None
     gradient: Callable[..., Sequence[Any]] | None = None
-    device: str = ""
+    costly: bool = False
+    neutral: float | None = None
+    multiplied: tuple[int, ...] = ()
+    exact: bool = False
 
 
 OPS: dict[str, Op] = {}

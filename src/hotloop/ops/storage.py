@@ -1,10 +1,15 @@
 """Ops that change how a matrix is stored and nothing else. A backend adds them after differentiation."""
 
 from hotloop.ops.pointwise import define
-from hotloop.ops.tensor import Tensor, pointwise
+from hotloop.ops.tensor import Tensor, broadcast, pointwise
 
-define("in_bf16", lambda x: x, "{0}", None)
-define("column_major", lambda x: x, "to_tf32({0})", None)
+define("copy", lambda x: x, None)
+define("in_bf16", lambda x: x, None)
+define("column_major", lambda x: x, None)
+
+
+def copy(x: Tensor) -> Tensor:
+    return broadcast("copy", (x,), x.dtype)
 
 
 def in_bf16(x: Tensor) -> Tensor:

@@ -95,13 +95,20 @@ OPS["row_index"] = Op(Kind.LEAF, lambda size: np.arange(size)[:, None])
 OPS["column_index"] = Op(Kind.LEAF, lambda size: np.arange(size)[None, :])
 
 
+def require_tensor(op: str, x: Any) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise InputError(f"{op} takes a tensor, got {type(x).__name__}.")
+    return x
+
+
 def real(x: Any) -> Tensor:
     """A number, or a tensor of any type, as a real tensor."""
     if isinstance(x, bool):
         raise InputError(f"Ops take tensors and numbers, got {x}. Tensors compare with < <= > and >=, not == or !=.")
     if not isinstance(x, Tensor):
         if not isinstance(x, int | float | np.number):
-            raise InputError(f"Ops take tensors and numbers, got {type(x).__name__}. Arrays enter by scope.parameter.")
+            ways = "scope.parameter or ops.constant"
+            raise InputError(f"Ops take tensors and numbers, got {type(x).__name__}. Arrays enter by {ways}.")
         return constant(float(x))
     return x if x.dtype is DType.REAL else broadcast("to_real", (x,), DType.REAL)
 

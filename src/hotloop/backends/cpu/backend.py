@@ -12,12 +12,15 @@ from hotloop.backends.cpu.program import CpuProgram
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.protocol import GradientSum, Memory, Program, Staging
 from hotloop.compiler.regions import FusionRules
+from hotloop.ir import DType
 from hotloop.ops import Tensor
+from hotloop.ops.constants import constants_of
 from hotloop.ops.random import permutation
 
 
 class CpuBackend:
     device = "cpu"
+    operand_type = DType.REAL
     # BLAS takes every product with two sides above 1, and a pass over a cached block costs less than most recomputing.
     rules = FusionRules(narrow=1, contracted=1, resident=2**31, weights=0, recompute=False)
 
@@ -61,7 +64,7 @@ class CpuBackend:
         return False
 
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
-        return CpuProgram(roots, self.rules, buffers, self.empty)
+        return CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty)
 
     def record(
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None

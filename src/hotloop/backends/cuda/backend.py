@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.launches import Buffer, written_launch
@@ -14,11 +15,14 @@ from hotloop.backends.cuda.lowering.selection import Selector
 from hotloop.backends.cuda.runtime.buckets import with_sums
 from hotloop.backends.cuda.runtime.program import CudaProgram, queue
 from hotloop.backends.cuda.target import Target, padded
+from hotloop.backends.precision import PRECISION_BY_NAME
 from hotloop.backends.protocol import Array, GradientSum, Memory, Program, Staging
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.regions import PinnedGraph
+from hotloop.ir import DType
 from hotloop.ops import Tensor
+from hotloop.ops.constants import constants_of
 from hotloop.ops.random import SHUFFLE_ROUNDS, half_bits
 from hotloop.sizes import ceil_div
 
@@ -36,7 +40,8 @@ class CudaBackend:
 
     def __init__(self, gpu: "Gpu", precision: str, deterministic: bool = False, capture: bool = True) -> None:
         self.gpu, self.precision, self._capture = gpu, precision, capture
-        self.target = Target(gpu.card, precision, deterministic)
+        self.target = Target(gpu.card, PRECISION_BY_NAME[precision], deterministic)
+        self.operand_type = DType.BF16 if self.target.precision.halves else DType.REAL
         self.rules = self.target.fusion_rules()
 
     def current(self) -> AbstractContextManager[None]:
@@ -84,9 +89,14 @@ class CudaBackend:
         return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
 
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
-        graph = PinnedGraph(prepare(roots, self.target, self.rules), self.rules)
+        roots = prepare(roots, self.target, self.rules)
+        buffers = {**buffers, **{name: self._padded_copy(array) for name, array in constants_of(roots).items()}}
+        graph = PinnedGraph(roots, self.rules)
         selector = Selector(self.gpu, Layout(graph, self.target), fuse(graph))
         return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture)
+
+    def _padded_copy(self, array: NDArray[Any]) -> Array:
+        return self.gpu.adopt(np.pad(array, [(0, padded(size) - size) for size in array.shape]))
 
     def record(
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None

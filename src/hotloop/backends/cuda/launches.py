@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from importlib import resources
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from hotloop.backends.precision import Precision
 from hotloop.sizes import round_up
 
 ALGORITHMS = 8  # how many of cuBLASLt's suggestions are considered: its first is often not its fastest
@@ -139,7 +140,7 @@ class ProductShape:
     pitches: tuple[int, int]  # of a and b
     transpose_a: bool
     transpose_b: bool
-    precision: str
+    precision: Precision
     out_type: str
     bias: bool
     relu: bool
@@ -166,6 +167,11 @@ class ProductLaunch:
     bias: Buffer | None
     addend: Buffer | None
     summary: str
+
+    def __post_init__(self) -> None:
+        """The library is told the types, and would read any bytes as those."""
+        assert self.a.dtype == self.b.dtype == self.shape.precision.operand_type, self
+        assert all(x.dtype == self.shape.out_type for x in (self.out, self.bias, self.addend) if x), self
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -213,6 +219,10 @@ class AttentionLaunch:
     summary: str
     operations: int
     may_overwrite: Mapping[Buffer, list[Buffer]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        types = {"log_sums": "fp32", "workspace": "i1"}
+        assert all(x.dtype == types.get(name, "bf16") for name, x in self.arguments.items()), self
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -7,14 +7,18 @@ from hotloop.backends.cuda.target import Target, padded
 from hotloop.compiler.regions import PinnedGraph, Region, Role
 from hotloop.ir import DType, Value
 from hotloop.ops.memory import name_of
-from hotloop.ops.registry import Kind, kind_of
+from hotloop.ops.registry import OPS, Kind, kind_of
 
 _TYPES = {DType.REAL: "fp32", DType.BF16: "bf16", DType.INT: "i32", DType.BOOL: "i1"}
-_RANKINGS = ("best", "cutoff")  # rounding their input would make ties
 
 
 def stored_rows(value: Value) -> int:
     return value.rows.size if value.rows.name else padded(value.rows.size)
+
+
+def has_mirror(value: Value) -> bool:
+    """Whether it is a parameter, of which there is a bf16 copy wherever products read bf16."""
+    return value.op == "buffer" and name_of(value).startswith("parameter/")
 
 
 def is_transposed(product: Value, side: int) -> bool:
@@ -27,7 +31,7 @@ class Layout:
         self.graph, self.target = graph, target
         self._buffers: dict[Value | str, Buffer] = {}
         # A graph with no product, such as the optimizer's, has no activations to keep in bf16.
-        self._halves = target.precision == "bf16" and any(kind_of(x) is Kind.PRODUCT for x in graph.pinned)
+        self._halves = target.precision.halves and any(kind_of(x) is Kind.PRODUCT for x in graph.pinned)
 
     def buffer(self, value: Value) -> Buffer:
         """The memory of a leaf, of a pinned value, or of a store's target."""
@@ -47,7 +51,7 @@ class Layout:
     def operand(self, value: Value) -> Buffer:
         """The memory from which a product reads a value: in bf16, a parameter's mirror."""
         master = self.buffer(value)
-        if self.target.precision != "bf16" or not master.name.startswith("parameter/"):
+        if not self.target.precision.halves or not has_mirror(value):
             return master
         return self._named(
             Buffer(master.name.replace("parameter", "mirror", 1), master.rows, master.pitch, "bf16", "buffer")
@@ -70,10 +74,12 @@ class Layout:
     def _is_halved(self, value: Value) -> bool:
         """Wide activations and the operands of large products. Statistics, targets and a few logits stay in fp32."""
         graph = self.graph
-        if not self._halves or value.dtype is not DType.REAL or any(x.op in _RANKINGS for x in graph.consumers[value]):
+        if not self._halves or value.dtype is not DType.REAL:
             return False
         products = [x for x in graph.consumers[value] if kind_of(x) is Kind.PRODUCT]
         if any(graph.role(x) is Role.PRODUCT for x in products):
             return True
+        if any(OPS[x.op].exact for x in graph.consumers[value]):
+            return False
         is_data = value.op == "take" and value.inputs[0].op == "table"
         return bool(value.rows.name) and value.width > graph.rules.contracted and (bool(products) or not is_data)

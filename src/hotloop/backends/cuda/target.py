@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hotloop.backends.precision import Precision
 from hotloop.compiler.regions import FusionRules
 from hotloop.sizes import round_up
 
@@ -28,15 +29,15 @@ class Card:
 @dataclass(frozen=True)
 class Target:
     card: Card
-    precision: str
+    precision: Precision
     deterministic: bool
 
     def fusion_rules(self) -> FusionRules:
         # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of
         # rows in two more. IEEE products are unrolled along the summed axis, which only suits a short one.
-        size = 2 if self.precision == "bf16" else 4
+        size = 2 if self.precision.halves else 4
         weights = next((x for x in (16384, 8192) if 4 * x * size <= self.card.shared_memory), 4096)
-        if self.precision == "fp32-strict":
+        if not self.precision.uses_tensor_cores:
             weights = 0
         return FusionRules(narrow=64, contracted=16, resident=16384, weights=weights, recompute=True)
 

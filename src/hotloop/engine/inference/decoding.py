@@ -70,7 +70,7 @@ def decoding_graphs(network: Network, shape: DecodingShape) -> DecodingGraphs:
     source = gather_batch(network, shape.source, *run_bounds())[0].sequences
     target = Sequences(_int_buffer("token", rows), row_index(rows) * 0 + position, shape.source.count, shape.beam)
     (logits,) = network.trace([source, target], {}, lambda outputs: [outputs], training=False)
-    stored_as = DType.BF16 if network.backend.precision == "bf16" else DType.REAL
+    stored_as = network.backend.operand_type
     logits, encoded = cut_at_source(logits, stored_as)
     logits = _with_caches(logits, ancestry, position, stored_as)
     encode = [assign(slot, value) for slot, value in encoded.items()]

@@ -150,7 +150,7 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
             _Wish(128, 256, 8, stages=4),
             _Wish(64, 128, 4, stages=3),
         ]
-    depth = 64 if target.precision == "bf16" else 32  # 128 bytes, the longest row that shared memory swizzles
+    depth = 64 if target.precision.halves else 32  # 128 bytes, the longest row that shared memory swizzles
     found = []
     for wish in wishes:
         columns = whole_row if shape.whole_rows else _columns(shape, wish.columns)
@@ -199,7 +199,7 @@ def _holding(shape: Outline, elements: int, warps: int, programs: int | None = N
 
 def _for_strips(shape: Outline, target: Target) -> list[Tiling]:
     """For work that needs no whole row. It is bound by memory, so tiles are small and many are in flight."""
-    if shape.has_dots and (target.precision == "fp32-strict" or not shape.is_wide):
+    if shape.has_dots and (not target.precision.uses_tensor_cores or not shape.is_wide):
         # IEEE products are unrolled, and a chain of narrow layers keeps several tiles: both are short of registers.
         first = _Wish(32, 64, programs=2 if shape.sums_rows else None)
         wishes = [first, _Wish(16, 64, programs=2), _Wish(64, 64, programs=1)]

@@ -9,18 +9,19 @@ import math
 import numpy as np
 
 from hotloop.backends.cuda.generator.companions import rounded_copy
+from hotloop.backends.cuda.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
 from hotloop.backends.cuda.launches import Buffer, Launch
 from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
 from hotloop.ir import ONE, DType, Value
-from hotloop.ops.registry import OPS, Kind, kind_of
+from hotloop.ops.registry import Kind, kind_of
 from hotloop.sizes import round_up
 
-_NO_MAXIMUM = 'float("-inf")'
 _MOST_STEPS_UNROLLED = 4
 _LEAST_SHARING_A_ROUNDED_COPY = 16  # blocks of rows. Fewer do not repay its launch.
-_DOT_OPTIONS = {"bf16": "", "fp32": ', input_precision="tf32"', "fp32-strict": ', input_precision="ieee"'}
+_OPERANDS = {"bf16": "{}.to(tl.bfloat16)", "tf32": "to_tf32({})", "ieee": "{}"}
+_DOT_OPTIONS = {"bf16": "", "tf32": ', input_precision="tf32"', "ieee": ', input_precision="ieee"'}
 
 
 class TileValues:
@@ -55,14 +56,11 @@ class TileValues:
 
     def operand(self, tile: str) -> str:
         """A tile as a product of this precision takes it."""
-        precision = self._layout.target.precision
-        if precision == "bf16":
-            return f"{tile}.to(tl.bfloat16)"
-        return f"to_tf32({tile})" if precision == "fp32" else tile
+        return _OPERANDS[self._layout.target.precision.products].format(tile)
 
     def dot(self, left: str, right: str, running: str = "None") -> str:
         """The product of two operands, added to `running`."""
-        return f"tl.dot({left}, {right}, {running}{_DOT_OPTIONS[self._layout.target.precision]})"
+        return f"tl.dot({left}, {right}, {running}{_DOT_OPTIONS[self._layout.target.precision.products]})"
 
     def reduce_in_passes(self, region: Region) -> None:
         """Computes the reductions of rows that are read piece by piece: one pass for all that are ready together."""
@@ -79,11 +77,11 @@ class TileValues:
             frame.open_pass()
             running = {}
             for value in values:
-                is_max = value.op == "row_max"
-                start = f"tl.full({tile}, {_NO_MAXIMUM if is_max else 0}, tl.float32)"
+                reduction = REDUCTIONS[value.op]
+                start = f"tl.full({tile}, {reduction.neutral}, tl.float32)"
                 name = running[value] = frame.variable(frame.round, start, "running")
                 terms = self._row_terms(value)
-                frame.piece.lines.append(f"{name} = larger({name}, {terms})" if is_max else f"{name} += {terms}")
+                frame.piece.lines.append(reduction.step.format(name, terms))
             frame.close_pass()
             for value, name in running.items():
                 frame.round.names[value] = frame.variable(frame.round, _along_row(value, name), value.op)
@@ -113,7 +111,7 @@ class TileValues:
     def _compute(self, value: Value) -> str:
         kind = kind_of(value)
         if kind is Kind.POINTWISE:
-            return OPS[value.op].device.format(*map(self.name, value.inputs))
+            return POINTWISE[value.op].format(*map(self.name, value.inputs))
         if kind is Kind.LOOKUP:
             return self._search(value) if value.op == "search" else self._lookup(value)
         if kind is Kind.ROW_REDUCTION:
@@ -146,7 +144,7 @@ class TileValues:
     def _row_terms(self, value: Value) -> str:
         """What a row reduction, or a product with one column, reduces."""
         a = value.inputs[0]
-        terms = self.clean(a, rows=False, fill=_NO_MAXIMUM if value.op == "row_max" else "0.0")
+        terms = self.clean(a, rows=False, fill=REDUCTIONS[value.op].neutral)
         return f"{terms} * {self._vector(value.inputs[1], a.width)}" if value.op == "matmul" else terms
 
     def _vector(self, weights: Value, length: int) -> str:
@@ -176,7 +174,7 @@ class TileValues:
         if weights.op == "column_major":
             return memory, True
         is_shared = self._frame.row_programs >= _LEAST_SHARING_A_ROUNDED_COPY
-        if target.precision != "fp32" or target.card.architecture not in (90, 100) or not is_shared:
+        if not target.precision.rounds_to_tf32 or target.card.architecture not in (90, 100) or not is_shared:
             return memory, False
         copy = Buffer("rounded", memory.rows, memory.pitch, "fp32", scratch=True)
         self.preparations.append(rounded_copy(memory, copy, target.card))
@@ -206,7 +204,7 @@ class TileValues:
 
 
 def _along_row(value: Value, terms: str) -> str:
-    reduce = "tl.max" if value.op == "row_max" else "tl.sum"
+    reduce = REDUCTIONS[value.op].function
     return f"{reduce}({terms})" if value.is_scalar else f"{reduce}({terms}, 1){DOWN}"
 
 

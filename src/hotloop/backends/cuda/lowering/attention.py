@@ -56,7 +56,7 @@ class Attention:
         self._layout, self._forward = layout, forward
         self._pattern: Pattern = forward.attributes["pattern"]
         self._head_tile = max(16, next_power_of_two(self._pattern.head_size))
-        self._is_ieee = layout.target.precision == "fp32-strict"
+        self._is_ieee = layout.target.precision.attention == "ieee"
         self._is_even = [offsets.op == "constant" for offsets in forward.inputs[2:4]]
         # An input that is a constant is not read, so any pointer stands for it.
         names = ("queries", "memory", "query_offsets", "key_offsets", "seed")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from hotloop.backends.cuda.launches import ALGORITHMS, Launch, ProductLaunch, ProductShape
-from hotloop.backends.cuda.layout import Layout, is_transposed, stored_rows
+from hotloop.backends.cuda.layout import Layout, has_mirror, is_transposed, stored_rows
 from hotloop.backends.cuda.lowering.options import Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
@@ -37,7 +37,7 @@ def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Ep
             found.addend = None if reader.attributes["alone"] else reader
         elif reader.op != "add" or len(others) != 1 or others[0] not in region.inputs:
             break
-        elif others[0].op == "buffer" and (others[0].rows, others[0].width) == (ONE, last.width) and found.bias is None:
+        elif has_mirror(others[0]) and (others[0].rows, others[0].width) == (ONE, last.width) and found.bias is None:
             found.bias = others[0]
         elif may_add and others[0].inputs and others[0].shaped_like(last) and found.addend is None:
             found.addend = others[0]

@@ -38,7 +38,7 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
         plans["library, sum later"] = [library_stage(layout, shorter), *_generated(layout, after(shorter.members))]
     if after(epilogue.members) and _suits_triton(layout, region):
         fused = {"tile": _generated(layout, region.members)}
-        is_slow = layout.target.precision == "fp32" and not is_transposed(product, 1)
+        is_slow = layout.target.precision.rounds_to_tf32 and not is_transposed(product, 1)
         plans = plans | fused if is_slow or depth_of(product) > _DEEPEST_FUSED_BY_DEFAULT else fused | plans
     # For a region whose fused kernels outgrow shared memory, or an epilogue that the library does not have.
     bare = epilogue if not after(epilogue.members) and sums_rows(product) else Epilogue([product])
@@ -48,7 +48,7 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
 def _suits_triton(layout: Layout, region: Region) -> bool:
     """Whether a generated product might win, by saving a pass over the result of the library's faster one."""
     graph, product = layout.graph, region.members[0]
-    on_tensor_cores = layout.target.precision != "fp32-strict" and graph.rules.enabled
+    on_tensor_cores = layout.target.precision.uses_tensor_cores and graph.rules.enabled
     if not on_tensor_cores or not product.rows.name or product.width == 1:
         return False
     shape, depth = outline(graph, region), depth_of(product)

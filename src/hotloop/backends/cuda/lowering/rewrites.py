@@ -4,34 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from hotloop.backends.cuda.lowering.casts import with_casts
 from hotloop.backends.cuda.target import Target
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role, sums_rows
 from hotloop.compiler.simplify import rewrite, simplify
-from hotloop.ir import DType, Value, consumers, ordered
+from hotloop.ir import Value, consumers, ordered
 from hotloop.ops import Tensor
-from hotloop.ops.memory import name_of
 from hotloop.ops.pointwise import equal
 from hotloop.ops.products import summed_over_rows
 from hotloop.ops.registry import Kind, kind_of
-from hotloop.ops.storage import column_major, in_bf16
+from hotloop.ops.storage import column_major
 from hotloop.ops.tensor import column_index, real
 
 WIDEST_ROW_TRANSPOSED_IN_PASSING = 1024  # a tile needs eight rows to write whole sectors
 _PRODUCTS_PER_ELEMENT_MOVED = 400  # multiply-adds whose slower form loses the time in which an element is written
-# The places of the inputs that enter its products: the queries and the memory, and the gradient of the result.
-_ATTENTION_OPERANDS = {"attention": (0, 1), "attention_gradient": (0, 2, 3)}
 
 
 def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list[Tensor]:
     roots = _without_scatters(simplify(roots), target.deterministic)
-    if target.precision != "fp32-strict" and rules.enabled:
+    if target.precision.uses_tensor_cores and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
-    if target.precision == "bf16":
-        roots = _with_bf16_state(roots)
-    if target.precision == "fp32":
-        roots = _with_bf16_attention(roots)
-        if target.card.architecture == 90:
-            roots = _with_contiguous_sums(roots, rules)
+    roots = with_casts(roots, target.precision, rules)
+    if target.precision.rounds_to_tf32 and target.card.architecture == 90:
+        roots = _with_contiguous_sums(roots, rules)
     return roots
 
 
@@ -92,34 +87,6 @@ def _is_from_indices(value: Value) -> bool:
     if not value.inputs or not value.rows.name:
         return value.op == "row_index" or not value.rows.name
     return kind_of(value) is Kind.POINTWISE and all(map(_is_from_indices, value.inputs))
-
-
-def _with_bf16_state(roots: list[Tensor]) -> list[Tensor]:
-    """A product reads bf16. A parameter has its mirror, and a gradient or an optimizer's state needs a copy."""
-
-    def needs_copy(x: Tensor) -> bool:
-        is_state = x.op == "buffer" and x.dtype is DType.REAL and not x.rows.name
-        return is_state and not name_of(x).startswith("parameter/")
-
-    def rule(value: Tensor) -> Tensor:
-        return replace(value, inputs=tuple(rounded(x) if needs_copy(x) else x for x in value.inputs))
-
-    rounded = cache(in_bf16)
-    products = {x for x in ordered(roots) if x.op == "matmul" and any(map(needs_copy, x.inputs))}
-    return rewrite(roots, rule, only=products) if products else roots
-
-
-def _with_bf16_attention(roots: list[Tensor]) -> list[Tensor]:
-    """Attention rounds its operands to bf16, so whatever makes them may as well store them so."""
-    rounded = cache(lambda x: in_bf16(x) if x.inputs else x)
-
-    def rule(value: Tensor) -> Tensor:
-        operands = _ATTENTION_OPERANDS.get(value.op)
-        if operands is None:
-            return value
-        return replace(value, inputs=tuple(rounded(x) if at in operands else x for at, x in enumerate(value.inputs)))
-
-    return rewrite(roots, rule)
 
 
 def _with_contiguous_sums(roots: list[Tensor], rules: FusionRules) -> list[Tensor]:

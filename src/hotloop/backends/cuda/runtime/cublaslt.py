@@ -13,7 +13,7 @@ from nvmath.bindings import cublasLt as lt
 from hotloop.backends.cuda.launches import ALGORITHMS, ProductShape
 
 _DATA_TYPES = {"fp32": 0, "bf16": 14}  # CUDA_R_32F, CUDA_R_16BF
-_COMPUTE_TYPES = {"bf16": 68, "fp32": 77, "fp32-strict": 68}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32
+_COMPUTE_TYPES = {"bf16": 68, "tf32": 77, "ieee": 68}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32
 _REDUCE_IN_COMPUTE_TYPE, _REDUCE_ANYHOW = 2, 7
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 _ONE_AND_ZERO = np.array([1, 0], np.float32)
@@ -36,7 +36,7 @@ class Product:
 
     def __init__(self, library: Library, shape: ProductShape) -> None:
         self._library = library
-        self._description = lt.matmul_desc_create(_COMPUTE_TYPES[shape.precision], _DATA_TYPES["fp32"])
+        self._description = lt.matmul_desc_create(_COMPUTE_TYPES[shape.precision.products], _DATA_TYPES["fp32"])
         self._describe(lt.MatmulDescAttribute.TRANSA, shape.transpose_b)
         self._describe(lt.MatmulDescAttribute.TRANSB, shape.transpose_a)
         if shape.bias or shape.relu:
@@ -44,7 +44,7 @@ class Product:
             self._describe(lt.MatmulDescAttribute.EPILOGUE, lt.Epilogue[name])
         if shape.bias:  # the suggestions depend on the pointer's alignment
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspaces[0].data.ptr, "uint64")
-        operand = "bf16" if shape.precision == "bf16" else "fp32"
+        operand = shape.precision.operand_type
         self._a, self._b, self._out = (
             lt.matrix_layout_create(_DATA_TYPES[dtype], columns, rows, pitch)
             for (rows, columns, pitch), dtype in zip(shape.matrices, (operand, operand, shape.out_type), strict=True)

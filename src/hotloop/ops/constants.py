@@ -1,0 +1,60 @@
+"""Tensors that follow from no data: fixed arrays, and the numbers of rows and columns."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hotloop.errors import InputError
+from hotloop.ir import DType, Rows, Value, ordered
+from hotloop.ops import tensor
+from hotloop.ops.tensor import Tensor, require_tensor
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An array as an attribute. Its digest stands for it wherever values are compared or printed."""
+
+    digest: str
+    array: NDArray[Any] = field(compare=False, repr=False)
+
+
+def constant(values: ArrayLike) -> Tensor:
+    """A number, a vector as one row, or a matrix, which is not trained and not stored with the parameters.
+
+    Integers stay integers, so that they can be ids.
+    """
+    try:
+        given = np.atleast_2d(values)
+    except ValueError:  # rows of unequal lengths
+        given = np.empty(0)
+    if given.dtype.kind not in "biuf" or given.ndim != 2 or not given.size:
+        raise InputError(f"constant takes a number, or a vector or a matrix of numbers, got {values!r}.")
+    is_whole = given.dtype.kind in "iu" and (given == given.astype(np.int32)).all()
+    array, dtype = (given.astype(np.int32), DType.INT) if is_whole else (given.astype(np.float32), DType.REAL)
+    digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode() + array.tobytes()).hexdigest()[:16]
+    attributes = {"name": f"constant/{digest}", "fixed": Fixed(digest, array)}
+    return Tensor("buffer", (), Rows(len(array)), array.shape[1], dtype, attributes)
+
+
+def fixed_array(value: Value) -> NDArray[Any] | None:
+    """The numbers of a constant array, and None for any other value."""
+    return value.attributes["fixed"].array if "fixed" in value.attributes else None
+
+
+def constants_of(roots: Sequence[Value]) -> dict[str, NDArray[Any]]:
+    """The arrays that a graph brings with it, by the names of their buffers."""
+    return {x.attributes["name"]: array for x in ordered(roots) if (array := fixed_array(x)) is not None}
+
+
+def row_index(like: Tensor) -> Tensor:
+    """0, 1, 2... down the rows of `like`, as one column of integers. In a batch, they count from its first row."""
+    return tensor.row_index(require_tensor("row_index", like).rows)
+
+
+def column_index(like: Tensor) -> Tensor:
+    """0, 1, 2... along the columns of `like`, as one row of integers."""
+    return tensor.column_index(require_tensor("column_index", like).width)
