@@ -27,6 +27,13 @@ def test_one_network_learns_two_tasks_from_partial_labels(run):
     assert names["error"] < 0.1 * names["spend"].var()
 
 
+def test_the_autoencoder_rebuilds_points_from_codes_that_are_near_standard_normal(run):
+    names = run("autoencoder.py")
+    assert names["error"] < 0.05 * names["X"].var()
+    assert abs(names["codes"].mean(0)).max() < 0.3 and abs(names["codes"].std(0) - 1).max() < 0.3
+    assert abs(names["samples"].std() / names["X"].std() - 1) < 0.25
+
+
 def test_lora_adapts_a_network_and_leaves_its_weights_alone(run):
     names = run("lora.py")
     assert names["after"] < 0.5 * names["before"]
