@@ -28,6 +28,7 @@ MEANINGS = {
     "gelu_tanh": (ops.gelu_tanh(a), A * (1 + np.tanh(np.sqrt(2 / np.pi) * (A + 0.044715 * A**3))) / 2),
     "row_index": (ops.row_index(a) * 1.0, np.arange(7)[:, None]),
     "take": (ops.take(a, ops.constant([[2], [0], [2]])), A[[2, 0, 2]]),
+    "concat": (ops.concat([a[:, 3:], b[:, -1], ops.constant([7, 8])]), np.c_[A[:, 3:], B[:, -1], [[7, 8]] * 7]),
     "cos": (ops.cos(a), np.cos(A)),
     "erf": (ops.erf(a), special.erf(A)),
     "exp": (ops.exp(a), np.exp(A)),

@@ -22,10 +22,11 @@ TYPES = {"bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 _allocations = {}
 
 
-def _matrix(address, shape, dtype):
-    size = shape[0] * shape[1] * np.dtype(TYPES[dtype]).itemsize
+def _matrix(address, shape, dtype, pitch=None):
+    item, pitch = np.dtype(TYPES[dtype]).itemsize, pitch or shape[1]
+    size = ((shape[0] - 1) * pitch + shape[1]) * item
     _check_inside(np.array([address, address + size - 1], np.uint64))
-    return np.frombuffer((ctypes.c_char * size).from_address(address), TYPES[dtype]).reshape(shape)
+    return np.ndarray(shape, TYPES[dtype], (ctypes.c_char * size).from_address(address), strides=(pitch * item, item))
 
 
 def _check_inside(addresses):
@@ -148,9 +149,10 @@ class InterpretedGpu:
 
     def launch_product(self, shape, algorithm, pointers):
         a, b, out, bias, addend = pointers
+        assert shape.alignment >= 16 and all(pitch == 1 or pitch % 8 == 0 for pitch in shape.pitches)
         operand = shape.precision.operand_type
         a, b = (
-            _matrix(address, (rows, pitch), operand)[:, :columns].astype(np.float32)
+            _matrix(address, (rows, columns), operand, pitch).astype(np.float32)
             for address, (rows, columns, pitch) in zip((a, b), shape.matrices, strict=False)
         )
         with np.errstate(all="ignore"):
@@ -158,8 +160,9 @@ class InterpretedGpu:
             if bias:
                 result += _matrix(bias, (1, shape.out[1]), shape.out_type)
             if addend:
-                result += _matrix(addend, shape.out, shape.out_type)
-            _matrix(out, shape.out, shape.out_type)[...] = np.maximum(result, 0) if shape.relu else result
+                result += _matrix(addend, shape.out, shape.out_type, shape.pitches[2])
+            target = _matrix(out, shape.out, shape.out_type, shape.pitches[2])
+            target[...] = np.maximum(result, 0) if shape.relu else result
 
     def attention_obstacle(self, shape):
         self._attentions.add(shape)
@@ -194,6 +197,8 @@ class InterpretedGpu:
     def launch_kernel(self, kernel, grid, arguments):
         import triton.language as tl
         from triton.runtime.interpreter import TensorHandle
+
+        assert all(x % 16 == 0 for (_, _, aligned), x in zip(kernel.arguments, arguments, strict=True) if aligned)
 
         def typed(kind, number):
             dtype = tl.str_to_ty(kind, None)

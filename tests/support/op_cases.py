@@ -212,3 +212,35 @@ def constants(scope, x):
     matrix, vector = (np.random.default_rng(0).integers(-4, 5, shape) / 16 for shape in ((70, 100), 100))
     picked = ops.take(ops.constant(matrix), ops.constant([[3]]))
     return (shifted(scope, x) @ ops.constant(matrix) + ops.constant(vector)) * picked
+
+
+@case(33, 31)
+@case(1, 7)
+@case(5, 300, rules={"resident": 128})
+def slices(scope, x):
+    """They overlap, start anywhere, and leave a column unused. One is of a parameter, and one of the data."""
+    y, gains = shifted(scope, x), odd(scope, "gains", (x.width + 3,))
+    half = x.width // 2
+    mixed = y[:, 1 : half + 1] * ops.tanh(y[:, -half:]) + y[:, 2] * gains[:, 3 : half + 3]
+    return mixed + x[:, :half] + ops.row_mean(ops.exp(y[:, 2:] / 4))
+
+
+@case(33, 31)
+@case(1, 3)
+@case(9, 257)
+def concatenation(scope, x):
+    """Its parts are computed, used twice, single columns, a parameter's row, and integers. All are read together."""
+    y = ops.tanh(shifted(scope, x))
+    parts = [y, ops.row_mean(y * x), odd(scope, "row", (2,)), y, column_index(3), ops.row_mean(y)]
+    joined = ops.concat(parts)
+    return joined + ops.row_mean(joined * joined)
+
+
+@case(33, 65, depth="model")
+def products_of_views(scope, x):
+    """Large products read and write in place where that is aligned, and add a slice to their result."""
+    y = shifted(scope, x) @ weight(scope, x.width, 216, "first")
+    aligned = y[:, 72:144] @ weight(scope, 72, 72, "aligned") + odd(scope, "bias", (72,))
+    ragged = y[:, 3:70] @ weight(scope, 67, 72, "ragged") + y[:, 144:]
+    narrow = y[:, 5:14] @ weight(scope, 9, 70, "narrow")[:, 1:]
+    return ops.concat([aligned, ragged, narrow]) @ weight(scope, 213, 70, "last")

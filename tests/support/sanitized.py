@@ -15,10 +15,11 @@ __device__ float read(const void* at, long long index, bool half) {
 extern "C" __global__ void plain_product(
     const void* a, const void* b, void* out, const void* bias, const void* addend, long long rows, long long width,
     long long depth, long long a_row, long long a_step, long long b_column, long long b_step, long long half,
-    long long half_out, long long relu
+    long long half_out, long long relu, long long pitch
 ) {
     long long index = blockIdx.x * (long long)blockDim.x + threadIdx.x, row = index / width, column = index % width;
     if (row >= rows) return;
+    index = row * pitch + column;
     double exact = (bias ? read(bias, column, half_out) : 0.0) + (addend ? read(addend, index, half_out) : 0.0);
     for (long long k = 0; k < depth; k++)
         exact += read(a, row * a_row + k * a_step, half) * read(b, column * b_column + k * b_step, half);
@@ -32,11 +33,11 @@ extern "C" __global__ void plain_product(
 
 
 def _launch_product(self, shape, algorithm, pointers):
-    (rows, width), (a_pitch, b_pitch) = shape.out, shape.pitches
+    (rows, width), (a_pitch, b_pitch, out_pitch) = shape.out, shape.pitches
     a_steps = (1, a_pitch) if shape.transpose_a else (a_pitch, 1)
     b_steps = (b_pitch, 1) if shape.transpose_b else (1, b_pitch)
     flags = shape.precision.halves, shape.out_type == "bf16", shape.relu
-    arguments = *pointers, rows, width, shape.depth, *a_steps, *b_steps, *flags
+    arguments = *pointers, rows, width, shape.depth, *a_steps, *b_steps, *flags, out_pitch
     _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
 
 

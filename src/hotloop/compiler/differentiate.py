@@ -8,6 +8,7 @@ from hotloop.ops import Tensor, row_sum
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.registry import OPS
 from hotloop.ops.tensor import constant
+from hotloop.ops.views import added
 
 
 def differentiate(objective: Tensor, leaves: Collection[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -35,7 +36,7 @@ def differentiate(objective: Tensor, leaves: Collection[Tensor]) -> Iterator[tup
             if not source.inputs:
                 yield source, term
             else:
-                gradients[source] = gradients[source] + term if source in gradients else term
+                gradients[source] = added(gradients[source], term) if source in gradients else term
 
 
 def _undo_broadcast(term: Tensor, source: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class _Draft:
 
     rows: Rows
     members: list[Value] = field(default_factory=list)
-    matrices: set[Value] = field(default_factory=set)  # those that it computes or reads
+    matrices: set[Value] = field(default_factory=set)  # those in whose memory lies what it computes or reads
     names_read: set[str] = field(default_factory=set)  # of buffers and tables
 
 
@@ -45,7 +45,7 @@ class _Placement:
         draft = self.drafts[position]
         reads = self.graph.reads(value)
         draft.members.append(value)
-        draft.matrices.update(x for x in (value, *reads) if x.rows != ONE)
+        draft.matrices.update(self.graph.place(x).base for x in (value, *reads) if x.rows != ONE)
         draft.names_read.update(name_of(x) for x in reads if "name" in x.attributes)
 
     def allowed(self, value: Value) -> range:
@@ -78,6 +78,9 @@ def fuse(graph: PinnedGraph) -> list[Region]:
     placement = _Placement(graph)
     # Assignments come last, so that every other value sees a buffer as it was before.
     for value in sorted(graph.pinned, key=lambda x: x.op == "assign"):
+        if graph.role(value) is Role.VIEW:  # it is in no region, and counts as the last that writes any of it
+            placement.home[value] = max(placement.home.get(x, -1) for x in value.inputs)
+            continue
         answers = (rule(placement, value) for rule in _RULES)
         placement.put(value, next(position for position in answers if position is not None))
     regions = [graph.region(draft.members) for draft in placement.drafts]
@@ -101,6 +104,8 @@ def _sum_goes_straight_to_its_buffer(placement: _Placement, value: Value) -> int
         return None
     graph = placement.graph
     (term,) = value.inputs
+    if graph.role(term) is Role.VIEW:
+        return None
     if term in placement.home and graph.only_store_of(term) is value and _is_finished_late(graph, term):
         return placement.home[term]
     return None
@@ -149,11 +154,12 @@ def _counter_rides_along(placement: _Placement, value: Value) -> int | None:
 def _value_joins_its_data(placement: _Placement, value: Value) -> int:
     """The earliest kernel that has one of its matrices on chip saves a read. An unrelated one would only grow."""
     reads = placement.graph.reads(value)
+    bases = {placement.graph.place(x).base for x in (value, *reads)}
     for position in placement.allowed(value):
         draft = placement.drafts[position]
         if placement.is_closed(position) or draft.rows != rows_walked(value):
             continue
-        shares_data = any(x in draft.matrices or placement.home.get(x) == position for x in reads)
+        shares_data = bool(bases & draft.matrices) or any(placement.home.get(x) == position for x in reads)
         updates_in_place = value.op == "assign" and name_of(value) in draft.names_read
         if (shares_data or updates_in_place) and placement.fits(value, position):
             return position
@@ -181,7 +187,7 @@ def _is_finished_late(graph: PinnedGraph, value: Value) -> bool:
     role = graph.role(value)
     if role is Role.PRODUCT:
         return sums_rows(value) or not value.rows.name
-    return role in (Role.ACROSS_ROWS, Role.OPAQUE)
+    return role in (Role.ACROSS_ROWS, Role.OPAQUE, Role.VIEW)
 
 
 def _fits(graph: PinnedGraph, members: list[Value]) -> bool:

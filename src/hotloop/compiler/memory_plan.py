@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hotloop.compiler.regions import Region
+from hotloop.compiler.regions import PinnedGraph, Region
 from hotloop.ir import Value
 from hotloop.ops.registry import Kind, kind_of
 from hotloop.sizes import round_up
@@ -66,7 +66,7 @@ def plan_memory(kernels: Sequence[Usage]) -> MemoryPlan:
     return MemoryPlan({key: block.offset for key, block in block_of.items()}, size)
 
 
-def overwritable(region: Region, output: Value, read_whole: set[Value]) -> list[Value]:
+def overwritable(graph: PinnedGraph, region: Region, output: Value, read_whole: set[Value]) -> list[Value]:
     """The inputs that `output` follows from element by element, so that each is read before it is overwritten."""
     inside = set(region.values)
     seen = {output}
@@ -81,4 +81,8 @@ def overwritable(region: Region, output: Value, read_whole: set[Value]) -> list[
                 found.append(source)
             elif kind_of(source) is Kind.POINTWISE:
                 pending.append(source)
-    return [x for x in found if x.inputs and x not in read_whole]
+
+    def is_alone(x: Value) -> bool:
+        return len(graph.neighbours(x)) == 1
+
+    return [x for x in found if x.inputs and x not in read_whole and is_alone(x) and is_alone(output)]

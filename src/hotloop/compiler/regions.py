@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import accumulate
 
 from hotloop.ir import DType, Rows, Value, consumers, ordered
 from hotloop.ops.registry import OPS, Kind, kind_of
@@ -36,6 +37,15 @@ class Role(Enum):
     ACROSS_ROWS = auto()  # sums over the rows, so it is complete only when the kernel has ended
     PRODUCT = auto()  # a large product: the start of a region
     OPAQUE = auto()  # has a kernel of its own, which it shares only with the op's other results
+    VIEW = auto()  # needs no kernel, and is there once those that write its inputs have ended
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a stored value lies: in the memory of `base`, from the column `start`."""
+
+    base: Value
+    start: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +85,14 @@ def rows_walked(value: Value) -> Rows:
     return value.inputs[0].rows if sums_rows(value) else value.rows
 
 
+def places_by(value: Value) -> list[tuple[Value, Place]]:
+    """What a view says: a slice lies in its input, and the inputs of a `concat` lie in that."""
+    if value.op == "columns":
+        return [(value, Place(value.inputs[0], value.attributes["start"]))]
+    starts = accumulate((x.width for x in value.inputs), initial=0)
+    return [(x, Place(value, next(starts))) for x in value.inputs] if value.op == "concat" else []
+
+
 class PinnedGraph:
     """A graph with each value either pinned or floating.
 
@@ -97,6 +115,10 @@ class PinnedGraph:
             elif OPS[value.op].costly and not anchors:
                 anchors = {value}  # counts as a matrix, so that its sum with another is stored
             hangs_from[value] = anchors
+        self._places = {x: place for view in self.values for x, place in places_by(view)}
+        self._residents: dict[Value, list[Value]] = {}
+        for value, place in self._places.items():
+            self._residents.setdefault(place.base, [place.base]).append(value)
         self._alone = {value: self._close([value]) for value in self.pinned}
         self.readers: dict[Value, list[Value]] = {value: [] for value in self.values}
         for value, (_, inputs) in self._alone.items():
@@ -124,6 +146,14 @@ class PinnedGraph:
         """The leaves and pinned values from which a pinned value is computed."""
         return self._alone[value][1]
 
+    def place(self, value: Value) -> Place:
+        """It holds once `copies.with_copies` has left each value one place."""
+        return self._places.get(value) or Place(value)
+
+    def neighbours(self, value: Value) -> list[Value]:
+        """All that lie in one matrix's memory with a value, itself included."""
+        return self._residents.get(self.place(value).base, [value])
+
     def region(self, members: Iterable[Value]) -> Region:
         inside = dict.fromkeys(members)
         values, inputs = self._close(inside)
@@ -134,6 +164,8 @@ class PinnedGraph:
         kind, rules = kind_of(value), self.rules
         if kind is Kind.OPAQUE:
             return Role.OPAQUE
+        if kind is Kind.VIEW:
+            return Role.VIEW
         if kind is Kind.PRODUCT:
             a, b = value.inputs
             if not a.rows.name or not rules.enabled:
@@ -156,7 +188,7 @@ class PinnedGraph:
 
     def read_whole(self, value: Value) -> tuple[Value, ...]:
         """The inputs that `value` needs complete and in memory, not just the rows in hand."""
-        if kind_of(value) is Kind.OPAQUE:
+        if kind_of(value) in (Kind.OPAQUE, Kind.VIEW):
             return value.inputs
         if kind_of(value) is Kind.LOOKUP:
             return value.inputs[:1]

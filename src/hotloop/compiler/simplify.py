@@ -9,7 +9,8 @@ from hotloop.ir import ONE, DType, Value, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.registry import OPS, Kind, kind_of
-from hotloop.ops.tensor import constant
+from hotloop.ops.tensor import columns, constant
+from hotloop.ops.views import joined
 
 
 def rewrite(
@@ -19,10 +20,15 @@ def rewrite(
 
     only: the values of the given graph that the rule is for. By default it is for all.
     """
+    return rebuild(roots, lambda original, copy: rule(copy) if only is None or original in only else copy)
+
+
+def rebuild(roots: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
+    """As `rewrite`, for a rule that first gets the value as it is in the given graph."""
     rebuilt: dict[Tensor, Tensor] = {}
     for value in ordered(roots):
         copy = replace(value, inputs=tuple(rebuilt[x] for x in value.inputs)) if value.inputs else value
-        rebuilt[value] = rule(copy) if only is None or value in only else copy
+        rebuilt[value] = rule(value, copy)
     return [rebuilt[root] for root in roots]
 
 
@@ -35,6 +41,10 @@ def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
             return value
         if kind_of(value) is Kind.POINTWISE:
             value = _without_identity(_folded(_without_spread(value)))
+        elif value.op == "columns":
+            value = columns(value.inputs[0], value.attributes["start"], value.width)
+        elif value.op == "concat":
+            value = joined(value.inputs)
         key = (value.op, value.inputs, value.rows, value.width, value.dtype, repr(value.attributes))
         return known.setdefault(key, value)
 

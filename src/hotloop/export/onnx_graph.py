@@ -113,6 +113,10 @@ def _product(graph: OnnxGraph, value: Value, a: str, b: str) -> str:
     return graph.node("MatMul", a, b)
 
 
+def _columns(graph: OnnxGraph, value: Value, x: str) -> str:
+    return graph.node("Slice", x, [value.attributes["start"]], [value.attributes["stop"]], [-1])
+
+
 def _same(op: str) -> Rule:
     return lambda graph, value, *inputs: graph.node(op, *inputs)
 
@@ -135,6 +139,8 @@ _RULES: dict[str, Rule] = {op: _same(equivalent) for op, equivalent in _EQUIVALE
     "spread": lambda graph, value, x, at: graph.node("Expand", x, graph.node("Shape", at)),
     "expm1": lambda graph, value, x: graph.node("Sub", graph.node("Exp", x), np.float32(1)),
     "rsqrt": lambda graph, value, x: graph.node("Reciprocal", graph.node("Sqrt", x)),
+    "columns": _columns,
+    "concat": lambda graph, value, *parts: graph.node("Concat", *parts, axis=-1),
     "matmul": _product,
     "take": lambda graph, value, source, index: graph.node("Gather", source, graph.node("Squeeze", index, [1])),
     "row_sum": lambda graph, value, x: graph.node("ReduceSum", x, [1]),

@@ -30,6 +30,7 @@ from hotloop.ops.pointwise import (
 )
 from hotloop.ops.reductions import row_max, row_mean, row_sum
 from hotloop.ops.tensor import Tensor, matmul
+from hotloop.ops.views import concat
 
 # What is imported above is public.
 __all__ = sorted(name for name, each in globals().items() if callable(each))

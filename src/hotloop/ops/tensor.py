@@ -1,5 +1,6 @@
 """The tensor that layers compute with, its leaves, and the shape rules of its operators."""
 
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,6 +69,11 @@ class Tensor(Value):
 
     def __matmul__(self, other: "Tensor") -> "Tensor":
         return matmul(self, other)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """`x[:, start:stop]`: some columns, which are read in place. `x[:, k]` is a matrix of one column."""
+        start, stop = _column_range(index, self.width)
+        return columns(real(self) if self.dtype is DType.BOOL else self, start, stop - start)
 
     def __bool__(self) -> bool:
         raise InputError("A tensor holds no numbers while a model is traced, so `if` cannot test it. Use ops.where.")
@@ -146,3 +152,43 @@ def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False) -> Tensor:
     if a.width != depth:
         raise InputError(f"A product needs a matrix with {a.width} rows to follow a width of {a.width}, got {depth}.")
     return Tensor("matmul", (a, b), a.rows, width, DType.REAL, {"transpose_a": False, "transpose_b": transpose_b})
+
+
+def columns(x: Tensor, start: int, width: int) -> Tensor:
+    """So many columns of `x`, taken from the innermost matrix that holds them all."""
+    if width == x.width:
+        return x
+    if x.op == "columns":
+        return columns(x.inputs[0], x.attributes["start"] + start, width)
+    if x.op == "concat":
+        for part, first in parts_of(x):
+            if first <= start and start + width <= first + part.width:
+                return columns(part, start - first, width)
+    return Tensor("columns", (x,), x.rows, width, x.dtype, {"start": start, "stop": start + width})
+
+
+def parts_of(joined: Tensor) -> list[tuple[Tensor, int]]:
+    """The inputs of a `concat`, each with its first column there."""
+    return list(zip(joined.inputs, accumulate((x.width for x in joined.inputs), initial=0), strict=False))
+
+
+def _column_range(index: Any, width: int) -> tuple[int, int]:
+    def is_whole(x: Any) -> bool:
+        return isinstance(x, int | np.integer) and not isinstance(x, bool)
+
+    def is_run(x: Any) -> bool:
+        bounds = isinstance(x, slice) and all(end is None or is_whole(end) for end in (x.start, x.stop))
+        return bounds and (x.step is None or (is_whole(x.step) and x.step == 1))
+
+    pair: Any = index if isinstance(index, tuple) and len(index) == 2 else (None, None)
+    rows, wanted = pair
+    all_rows = rows is Ellipsis or (is_run(rows) and rows.start is None and rows.stop is None)
+    if not all_rows or not (is_whole(wanted) or is_run(wanted)):
+        advice = "For rows, see ops.take, ops.shift and ops.pool"
+        raise InputError(f"A tensor is indexed as x[:, start:stop] or x[:, column], got {index!r}. {advice}.")
+    ends = (wanted, wanted + 1 or None) if is_whole(wanted) else (wanted.start, wanted.stop)
+    start, stop, _ = slice(*ends).indices(width)
+    if start >= stop or any(abs(end or 0) > width for end in ends):
+        asked = wanted if is_whole(wanted) else ":".join("" if end is None else str(end) for end in ends)
+        raise InputError(f"x[:, {asked}] must be one or more of the tensor's {width} columns.")
+    return start, stop

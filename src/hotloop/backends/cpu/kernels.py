@@ -22,12 +22,12 @@ _BLOCK_ELEMENTS = 1 << 16  # a few such temporaries fit a core's second-level ca
 class Kernel:
     library: str
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, graph: PinnedGraph, region: Region) -> None:
+        self.graph, self.region = graph, region
 
     def usage(self) -> Usage:
-        temporaries = (*(x for x in self.region.inputs if x.inputs), *self.region.outputs)
-        return Usage({x: x.rows.size * x.width * TYPES[x.dtype].itemsize for x in temporaries})
+        bases = (self.graph.place(x).base for x in (*self.region.inputs, *self.region.outputs))
+        return Usage({x: x.rows.size * x.width * TYPES[x.dtype].itemsize for x in bases if x.inputs})
 
     def run(self, arrays: Arrays) -> None:
         raise NotImplementedError
@@ -77,7 +77,7 @@ class BlockKernel(Kernel):
     library = "numpy"
 
     def __init__(self, graph: PinnedGraph, region: Region) -> None:
-        super().__init__(region)
+        super().__init__(graph, region)
         self._protected = {x for member in region.members for x in graph.read_whole(member)}
         # These are still read, directly or through a view, while the block's results are written.
         self._protected |= {x for y in region.values if y.op == "spread" or y in region.stores for x in y.inputs}
@@ -112,8 +112,8 @@ class BlockKernel(Kernel):
             self._writes.append((store, source, next(iter(condition), None), gathers, adds))
 
     def usage(self) -> Usage:
-        region = self.region
-        return Usage(super().usage().sizes, {x: overwritable(region, x, self._protected) for x in region.outputs})
+        overwrites = {x: overwritable(self.graph, self.region, x, self._protected) for x in self.region.outputs}
+        return Usage(super().usage().sizes, overwrites)
 
     def run(self, arrays: Arrays) -> None:
         rows = self.region.rows

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, OpaqueKernel, ProductKernel
 from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
+from hotloop.compiler.copies import with_copies
 from hotloop.compiler.cost import product_operations
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.memory_plan import plan_memory
@@ -27,7 +28,7 @@ class CpuProgram:
     def __init__(
         self, roots: Sequence[Tensor], rules: FusionRules, buffers: Memory, allocate: Callable[..., NDArray[Any]]
     ) -> None:
-        graph = PinnedGraph(simplify(roots), rules)
+        graph = PinnedGraph(with_copies(simplify(roots), rules), rules)
         self._kernels = _kernels(graph)
         self._plan = plan_memory([kernel.usage() for kernel in self._kernels])
         if self._plan.size > _physical_memory():
@@ -46,6 +47,9 @@ class CpuProgram:
                 self._arrays[value] = buffers[name_of(value)]
             elif not value.inputs:
                 self._arrays[value] = evaluate([value], {})[0].astype(TYPES[value.dtype])
+        for value in graph.values:
+            if (place := graph.place(value)).base is not value:
+                self._arrays[value] = self._arrays[place.base][:, place.start : place.start + value.width]
 
     def run(self, tables: Memory) -> None:
         arrays = self._arrays | {value: tables[name_of(value)] for value in self._tables}
@@ -85,12 +89,12 @@ def _kernels(graph: PinnedGraph) -> list[Kernel]:
     for region in fuse(graph):
         first, *rest = region.members
         if graph.role(first) is Role.OPAQUE:
-            kernels.append(OpaqueKernel(region))
+            kernels.append(OpaqueKernel(graph, region))
             continue
         if graph.role(first) is Role.PRODUCT:
             store = graph.only_store_of(first)
             own = [first, store] if store in rest and store.attributes["alone"] else [first]
-            kernels.append(ProductKernel(graph.region(own)))
+            kernels.append(ProductKernel(graph, graph.region(own)))
             rest = [x for x in rest if x not in own]
         else:
             rest = [first, *rest]

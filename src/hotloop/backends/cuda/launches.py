@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import resources
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -17,7 +17,10 @@ _ITEM_BYTES = {"bf16": 2, "fp32": 4, "i32": 4, "i1": 1}
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A row-major matrix on the device. Outside a table, whatever lies beyond the value's own shape is zero."""
+    """A row-major matrix on the device. Outside a table, whatever lies beyond the value's own shape is zero.
+
+    A *view* is the columns `span` of another buffer, its `base`. One that ends its base's rows has their padding too.
+    """
 
     name: str
     rows: int
@@ -25,15 +28,35 @@ class Buffer:
     dtype: str
     home: Literal["arena", "buffer", "table"] = "arena"
     scratch: bool = False  # holds no value of the graph, and belongs to one implementation of a region
+    base: "Buffer | None" = None
+    span: range | None = None
+
+    def view(self, span: range) -> "Buffer":
+        return replace(self, name=f"{self.name}[{span.start}:{span.stop}]", base=self, span=span)
+
+    @property
+    def owner(self) -> "Buffer":
+        """The buffer that is given memory."""
+        return self.base or self
+
+    @property
+    def offset(self) -> int:
+        """The bytes from its owner's start to its own."""
+        return self.span.start * _ITEM_BYTES[self.dtype] if self.span else 0
+
+    @property
+    def columns(self) -> int:
+        """How much of each row is its own."""
+        return len(self.span) if self.span else self.pitch
 
     @property
     def size(self) -> int:
-        return self.rows * self.pitch * _ITEM_BYTES[self.dtype]
+        return self.rows * self.columns * _ITEM_BYTES[self.dtype]
 
     @property
     def aligned(self) -> bool:
         """Whether it starts on 16 bytes. A table may be any run of rows from a caller's array."""
-        return self.home != "table" or self.pitch * _ITEM_BYTES[self.dtype] % 16 == 0
+        return (self.pitch * _ITEM_BYTES[self.dtype] if self.home == "table" else self.offset) % 16 == 0
 
     @property
     def needs_long_offsets(self) -> bool:
@@ -137,7 +160,7 @@ class ProductShape:
 
     out: tuple[int, int]
     depth: int
-    pitches: tuple[int, int]  # of a and b
+    pitches: tuple[int, int, int]  # of a, b and out
     transpose_a: bool
     transpose_b: bool
     precision: Precision
@@ -145,6 +168,7 @@ class ProductShape:
     bias: bool
     relu: bool
     deterministic: bool
+    alignment: int  # the bytes to which all its matrices are aligned, as far as its views tell
 
     @property
     def matrices(self) -> list[tuple[int, int, int]]:
@@ -153,7 +177,7 @@ class ProductShape:
         depth = self.depth
         a = (depth, rows) if self.transpose_a else (rows, depth)
         b = (width, depth) if self.transpose_b else (depth, width)
-        return [(*a, self.pitches[0]), (*b, self.pitches[1]), (rows, width, width)]
+        return [(*a, self.pitches[0]), (*b, self.pitches[1]), (rows, width, self.pitches[2])]
 
 
 @dataclass(frozen=True)
@@ -183,7 +207,7 @@ class ProductLaunch:
 
     @property
     def operations(self) -> int:
-        return 2 * self.out.rows * self.out.pitch * self.shape.depth
+        return 2 * self.out.rows * self.out.columns * self.shape.depth
 
     @property
     def may_overwrite(self) -> Mapping[Buffer, list[Buffer]]:

@@ -1,10 +1,8 @@
 """Where each stored value lives, and in which type."""
 
-from dataclasses import replace
-
 from hotloop.backends.cuda.launches import Buffer
 from hotloop.backends.cuda.target import Target, padded
-from hotloop.compiler.regions import PinnedGraph, Region, Role
+from hotloop.compiler.regions import PinnedGraph, Place, Region, Role
 from hotloop.ir import DType, Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.registry import OPS, Kind, kind_of
@@ -26,6 +24,27 @@ def is_transposed(product: Value, side: int) -> bool:
     return product.attributes[("transpose_a", "transpose_b")[side]] != (product.inputs[side].op == "column_major")
 
 
+def span_of(value: Value, place: Place) -> range:
+    """The columns that a value has in its base. The last one there takes the padding too."""
+    stop = place.start + value.width
+    return range(place.start, padded(stop) if stop == place.base.width else stop)
+
+
+def is_regular(value: Value, place: Place) -> bool:
+    """Whether it lies there as it would alone, but for the pitch: its rows start on 16 bytes and are padded."""
+    return place.base is value or (
+        place.start % 8 == 0 and value.width > 1 and len(span_of(value, place)) == padded(value.width)
+    )
+
+
+def is_data(value: Value) -> bool:
+    return value.op == "take" and value.inputs[0].op == "table"
+
+
+def _is_rounded(value: Value) -> bool:
+    return value.op == "in_bf16" or (value.op == "concat" and all(map(_is_rounded, value.inputs)))
+
+
 class Layout:
     def __init__(self, graph: PinnedGraph, target: Target) -> None:
         self.graph, self.target = graph, target
@@ -38,13 +57,15 @@ class Layout:
         value = value.attributes.get("target", value)
         if value.op == "table":
             return self._named(Buffer(name_of(value), 0, value.width, _TYPES[value.dtype], "table"))
+        if (place := self.graph.place(value)).base is not value:
+            return self._buffers.setdefault(value, self.buffer(place.base).view(span_of(value, place)))
         shape = stored_rows(value), padded(value.width)
         if value.op == "buffer":
             return self._named(Buffer(name_of(value), *shape, _TYPES[value.dtype], "buffer"))
         if value.op == "column_major":
             shape = padded(value.width), padded(value.rows.size)
         if value not in self._buffers:
-            dtype = "bf16" if value.op == "in_bf16" or self._is_halved(value) else _TYPES[value.dtype]
+            dtype = "bf16" if _is_rounded(value) or self._is_halved(value) else _TYPES[value.dtype]
             self._buffers[value] = Buffer(value.op, *shape, dtype)
         return self._buffers[value]
 
@@ -64,9 +85,8 @@ class Layout:
     def result(self, region: Region, place: int, like: Value) -> Buffer:
         """The memory of one result of an op that has several. Its kernel writes even those that nothing reads."""
         found = (self.buffer(x) for x in region.members if x.attributes["result"] == place)
-        return next(found, None) or self.auxiliary(
-            region.members[0], replace(self.buffer(like), name=f"unused {place}")
-        )
+        unused = Buffer(f"unused {place}", stored_rows(like), padded(like.width), self.buffer(like).dtype)
+        return next(found, None) or self.auxiliary(region.members[0], unused)
 
     def _named(self, buffer: Buffer) -> Buffer:
         return self._buffers.setdefault(f"{buffer.home} {buffer.name}", buffer)
@@ -76,10 +96,10 @@ class Layout:
         graph = self.graph
         if not self._halves or value.dtype is not DType.REAL:
             return False
-        products = [x for x in graph.consumers[value] if kind_of(x) is Kind.PRODUCT]
-        if any(graph.role(x) is Role.PRODUCT for x in products):
+        users = [user for x in graph.neighbours(value) for user in graph.consumers[x]]
+        if any(graph.role(x) is Role.PRODUCT for x in users):
             return True
-        if any(OPS[x.op].exact for x in graph.consumers[value]):
+        if any(OPS[x.op].exact for x in users):
             return False
-        is_data = value.op == "take" and value.inputs[0].op == "table"
-        return bool(value.rows.name) and value.width > graph.rules.contracted and (bool(products) or not is_data)
+        stays_exact = is_data(value) and all(kind_of(x) is not Kind.PRODUCT for x in graph.consumers[value])
+        return bool(value.rows.name) and value.width > graph.rules.contracted and not stays_exact

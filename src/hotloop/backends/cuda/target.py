@@ -6,6 +6,8 @@ from hotloop.backends.precision import Precision
 from hotloop.compiler.regions import FusionRules
 from hotloop.sizes import round_up
 
+LARGEST_PADDING = 64
+
 
 @dataclass(frozen=True)
 class Card:
@@ -44,4 +46,4 @@ class Target:
 
 def padded(size: int) -> int:
     """Rows start on 16 bytes, as tensor cores need, and long ones on a cache line. A single column stays a vector."""
-    return 1 if size == 1 else round_up(size, 8 if size <= 512 else 64)
+    return 1 if size == 1 else round_up(size, 8 if size <= 512 else LARGEST_PADDING)

@@ -116,7 +116,7 @@ class Frame:
                 conditions += axis.below(buffer.rows or self.shape.rows, side)
             else:
                 pointer += f" + {axis.index}{side}"
-                conditions += axis.below(buffer.pitch, side)
+                conditions += axis.below(buffer.columns, side)
         return pointer, conditions
 
     def row_offset(self, buffer: Buffer, index: str) -> str:

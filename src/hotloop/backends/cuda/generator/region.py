@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from hotloop.backends.cuda.generator.companions import sum_partials
-from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Frame, mask
+from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Frame, mask
 from hotloop.backends.cuda.generator.tilings import WARP, Tiling, outline
 from hotloop.backends.cuda.generator.values import TileValues
 from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, kernel_launch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.target import LARGEST_PADDING
 from hotloop.compiler.cost import product_operations
 from hotloop.compiler.memory_plan import overwritable
 from hotloop.compiler.regions import Region, sums_rows
@@ -47,6 +48,7 @@ class _Writer:
                 sums.append((sink, source, self._sum_over_rows(source)))
             else:
                 stores.append((sink, self._store(sink, source)))
+        stores += [(x, line) for x in region.outputs if (line := self._clear_beyond_tile(x))]
         last = []
         for sink, line in stores:
             if sink.is_scalar and region.rows != ONE:
@@ -80,7 +82,8 @@ class _Writer:
         whole = {x for member in region.members for x in layout.graph.read_whole(member)}
         overwrites = {}
         for output in filter(lambda x: frame.is_wide(x.width) and x.op != "column_major", region.outputs):
-            overwrites[layout.buffer(output)] = list(map(layout.buffer, overwritable(region, output, whole)))
+            inputs = overwritable(layout.graph, region, output, whole)
+            overwrites[layout.buffer(output)] = list(map(layout.buffer, inputs))
         return replace(launch, may_overwrite=overwrites)
 
     def _destination(self, sink: Value) -> Buffer:
@@ -104,11 +107,22 @@ class _Writer:
             conditions += self._once_per_row(sink.width)
         if sink.op == "assign":
             conditions += map(self._values.name, sink.inputs[1:])
-        has_padding = buffer.home != "table" and buffer.rows * buffer.pitch > sink.rows.size * sink.width
+        has_padding = buffer.home != "table" and buffer.rows * buffer.columns > sink.rows.size * sink.width
         value = self._values.clean(source, rows=not sink.rows.name) if has_padding else self._values.name(source)
         if sink.op == "add_to":  # one program adds to each element, so the order is fixed
             return f'tl.atomic_add({pointer}, {value}{mask(conditions)}, sem="relaxed")'
         return f"tl.store({pointer}, {value}{mask(conditions)})"
+
+    def _clear_beyond_tile(self, output: Value) -> str:
+        """The last part of a `concat` zeroes that matrix's padding, which may reach further than the part's tile."""
+        frame, buffer = self._frame, self._layout.buffer(output)
+        reach = axis.reach if (axis := frame.columns(output.width)) else 1
+        if buffer.base is None or buffer.columns <= reach:
+            return ""
+        beyond = Axis(f"({reach} + tl.arange(0, {LARGEST_PADDING}))", LARGEST_PADDING, reach + LARGEST_PADDING)
+        rows = frame.row if output.rows != ONE else None
+        pointer, conditions = frame.address(buffer, (rows, DOWN, True), (beyond, ACROSS, False))
+        return f"tl.store({pointer}, 0{mask(conditions)})"
 
     def _scatter(self, store: Value, scatter: Value) -> str:
         x, index = scatter.inputs

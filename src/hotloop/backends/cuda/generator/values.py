@@ -185,7 +185,7 @@ class TileValues:
         a = self._layout.operand(value.inputs[0])
         columns = frame.columns(value.width)
         assert columns is not None
-        depth = Axis("depth", tiling.depth, round_up(a.pitch, tiling.depth))
+        depth = Axis("depth", tiling.depth, round_up(a.columns, tiling.depth))
         # Rows past the end read the last one, which keeps masks out of the loop.
         rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
         first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)

@@ -15,14 +15,20 @@ from hotloop.ops.storage import in_bf16
 
 def with_casts(roots: list[Tensor], precision: Precision, rules: FusionRules) -> list[Tensor]:
     graph = PinnedGraph(roots, rules)
-    rounded = cache(in_bf16)
+
+    @cache
+    def rounded(x: Tensor) -> Tensor:
+        """A view is rounded where its numbers are made."""
+        if kind_of(x) is Kind.VIEW:
+            return replace(x, inputs=tuple(map(rounded, x.inputs)))
+        return in_bf16(x)
 
     def needs_cast(user: Value, x: Value) -> bool:
         if x.dtype is not DType.REAL:
             return False
         if kind_of(user) is not Kind.PRODUCT:
             # Attention rounds its operands itself, so whatever makes them may as well store them so.
-            return precision.attention == "bf16" and not precision.halves and bool(x.inputs)
+            return precision.attention == "bf16" and not precision.halves and bool(graph.place(x).base.inputs)
         # What is computed for a product is stored in bf16 anyway. A gradient, a state or a constant is not.
         return precision.halves and not x.inputs and not has_mirror(x) and x in graph.read_whole(user)
 

@@ -1,12 +1,14 @@
 """Large products as cuBLASLt calls, with as much of what follows them as its epilogues can take."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 from hotloop.backends.cuda.launches import ALGORITHMS, Launch, ProductLaunch, ProductShape
-from hotloop.backends.cuda.layout import Layout, has_mirror, is_transposed, stored_rows
+from hotloop.backends.cuda.layout import Layout, has_mirror, is_regular, is_transposed, stored_rows
 from hotloop.backends.cuda.lowering.options import Stage
 from hotloop.backends.cuda.target import padded
+from hotloop.compiler.memory_plan import ALIGNMENT
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value
 
@@ -30,6 +32,8 @@ def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Ep
         (reader,) = graph.readers[last]
         if reader not in region.members or graph.consumers[last] != [reader] or not reader.shaped_like(last):
             break
+        if not is_regular(reader, graph.place(reader)):
+            break
         others = [x for x in reader.inputs if x is not last]
         if reader.op == "relu":
             found.relu = True
@@ -44,9 +48,15 @@ def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Ep
         else:
             break
         found.members.append(reader)
-    if found.addend is not None and layout.buffer(found.addend).dtype != layout.buffer(found.members[-1]).dtype:
+    if found.addend is not None and not _lie_alike(layout, found.addend, found.members[-1]):
         return Epilogue(found.members[:1])
     return found
+
+
+def _lie_alike(layout: Layout, addend: Value, result: Value) -> bool:
+    """The library has one description for both."""
+    a, b = layout.buffer(addend), layout.buffer(result)
+    return is_regular(addend, layout.graph.place(addend)) and (a.dtype, a.pitch) == (b.dtype, b.pitch)
 
 
 def library_stage(layout: Layout, epilogue: Epilogue) -> Stage:
@@ -59,13 +69,22 @@ def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch
     out = layout.buffer(epilogue.members[-1])
     left = product.inputs[0]
     depth = stored_rows(left) if product.attributes["transpose_a"] else padded(left.width)
-    sizes = (out.rows, out.pitch), depth, (a.pitch, b.pitch)
-    transposes = is_transposed(product, 0), is_transposed(product, 1)
-    finish = epilogue.bias is not None, epilogue.relu
-    shape = ProductShape(*sizes, *transposes, target.precision, out.dtype, *finish, target.deterministic)
     # cuBLASLt reads the bias in the type of its output.
     in_output_type = layout.operand if out.dtype == "bf16" else layout.buffer
     bias = None if epilogue.bias is None else in_output_type(epilogue.bias)
     addend = None if epilogue.addend is None else layout.buffer(epilogue.addend)
-    summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.pitch}x{shape.depth} (algorithm {algorithm})"
+    shape = ProductShape(
+        out=(out.rows, out.columns),
+        depth=depth,
+        pitches=(a.pitch, b.pitch, out.pitch),
+        transpose_a=is_transposed(product, 0),
+        transpose_b=is_transposed(product, 1),
+        precision=target.precision,
+        out_type=out.dtype,
+        bias=bias is not None,
+        relu=epilogue.relu,
+        deterministic=target.deterministic,
+        alignment=math.gcd(ALIGNMENT, *(x.offset for x in (a, b, out, addend) if x)),
+    )
+    summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.columns}x{depth} (algorithm {algorithm})"
     return [ProductLaunch(shape, algorithm, a, b, out, bias, addend, summary)]

@@ -89,7 +89,7 @@ def signature(layout: Layout, region: Region) -> str:
     for value in numbers:
         is_read = value in region.inputs and (value.inputs or "name" in value.attributes)
         buffer = layout.buffer(value) if is_read or value in (*region.outputs, *region.stores) else None
-        storage = buffer and (buffer.dtype, buffer.home)
+        storage = buffer and (buffer.dtype, buffer.home, buffer.pitch, buffer.span)
         parts.append((value.shape, bool(value.rows.name), value in region.members, storage))
         if value not in region.inputs or value.op == "constant":
             attributes = {key: x for key, x in value.attributes.items() if key != "target"}

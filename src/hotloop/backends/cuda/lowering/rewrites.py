@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import cache
 
 from hotloop.backends.cuda.lowering.casts import with_casts
+from hotloop.backends.cuda.lowering.views import reaches
 from hotloop.backends.cuda.target import Target
+from hotloop.compiler.copies import with_copies
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role, sums_rows
 from hotloop.compiler.simplify import rewrite, simplify
 from hotloop.ir import Value, consumers, ordered
@@ -27,7 +29,7 @@ def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list
     roots = with_casts(roots, target.precision, rules)
     if target.precision.rounds_to_tf32 and target.card.architecture == 90:
         roots = _with_contiguous_sums(roots, rules)
-    return roots
+    return with_copies(roots, rules, reaches)
 
 
 def _without_scatters(roots: list[Tensor], deterministic: bool) -> list[Tensor]:

@@ -44,6 +44,11 @@ class _Site:
     def signature(self) -> str:
         return signature(self.layout, self.region)
 
+    @cached_property
+    def memory(self) -> set[Buffer]:
+        """That of the values which it reads or may write."""
+        return {self.layout.buffer(x).owner for x in (*self.region.inputs, *self.region.members) if x.inputs}
+
     def launches(self, choice: Choice) -> list[Launch]:
         name, labels = choice
         return [x for stage, label in zip(self.plans[name], labels, strict=True) for x in stage[label]()]
@@ -137,7 +142,7 @@ class Selector:
                 del temporaries[buffer]
             return time
 
-        last_use = {x: site for site in self._sites for x in site.region.inputs if x.inputs}
+        last_use = {x: site for site in self._sites for x in site.memory}
         for site in self._sites:
             if not wanted:
                 break
@@ -147,10 +152,9 @@ class Selector:
                 self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
             queue(self._gpu, site.launches(self._choices[site.signature]), address)
-            spent = [x for x in site.region.inputs if last_use.get(x) is site]
-            unread = [x for x in site.region.members if x not in last_use]
-            for value in spent + unread:
-                temporaries.pop(site.layout.buffer(value), None)
+            for buffer in site.memory:
+                if last_use[buffer] is site:
+                    temporaries.pop(buffer, None)
 
 
 def _first(labelled: dict[str, T]) -> T:

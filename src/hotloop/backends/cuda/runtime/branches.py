@@ -6,7 +6,7 @@ result and a long sum, and those that only copy weights are short. Alone, either
 
 from collections.abc import Sequence
 
-from hotloop.backends.cuda.launches import Launch
+from hotloop.backends.cuda.launches import Buffer, Launch
 
 _LEAST_LAG = 3  # main launches that must be able to pass a side launch
 _MOST_LAG = 6  # and that may, if it reads temporaries, which stay in memory for that long
@@ -30,4 +30,7 @@ def side_branches(launches: Sequence[Launch]) -> dict[int, int]:
 
 
 def _conflict(a: Launch, b: Launch) -> bool:
-    return not (set(a.writes).isdisjoint(b.buffers) and set(b.writes).isdisjoint(a.buffers))
+    def meet(written: Sequence[Buffer], touched: Sequence[Buffer]) -> bool:
+        return not {x.owner for x in written}.isdisjoint(x.owner for x in touched)
+
+    return meet(a.writes, b.buffers) or meet(b.writes, a.buffers)

@@ -29,7 +29,7 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
     All ranks must sum the same buckets in the same order, so neither depends on the launches, which each rank chooses.
     """
     last_use = {
-        x.name: position for position, launch in enumerate(launches) for x in launch.buffers if x.home == "buffer"
+        x.owner.name: position for position, launch in enumerate(launches) for x in launch.buffers if x.home == "buffer"
     }
     stop = max(span.stop for span in spans.values())
     after = 0

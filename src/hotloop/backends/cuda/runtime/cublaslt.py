@@ -55,6 +55,9 @@ class Product:
         scheme = _REDUCE_IN_COMPUTE_TYPE if shape.deterministic or shape.out_type == "bf16" else _REDUCE_ANYHOW
         _set(lt.matmul_preference_set_attribute, preference, keys.REDUCTION_SCHEME_MASK, scheme, "uint32")
         _set(lt.matmul_preference_set_attribute, preference, keys.MAX_WORKSPACE_BYTES, _WORKSPACE_BYTES, "uint64")
+        for matrix in "ABCD":
+            key = keys[f"MIN_ALIGNMENT_{matrix}_BYTES"]
+            _set(lt.matmul_preference_set_attribute, preference, key, shape.alignment, "uint32")
         self._found, count = lt.MatmulHeuristicResult(ALGORITHMS), np.zeros(1, np.int32)
         layouts = self._b, self._a, self._out, self._out
         try:

@@ -21,7 +21,7 @@ def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
     """The plan of the launches' temporaries, if it fits. Those of a side launch are kept until it is waited for."""
 
     def sizes(launch: Launch) -> dict[Hashable, int]:
-        return {x: x.size for x in launch.buffers if x.home == "arena"}
+        return {x.owner: x.owner.size for x in launch.buffers if x.home == "arena"}
 
     times = [((position, 1), Usage(sizes(x), x.may_overwrite)) for position, x in enumerate(launches)]
     times += [((join, 0), Usage(sizes(launches[position]))) for position, join in side_branches(launches).items()]
@@ -31,7 +31,10 @@ def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
     return plan
 
 
-def queue(gpu: "Gpu", launches: Sequence[Launch], address: Callable[[Buffer], int]) -> None:
+def queue(gpu: "Gpu", launches: Sequence[Launch], owners_address: Callable[[Buffer], int]) -> None:
+    def address(buffer: Buffer) -> int:
+        return owners_address(buffer.owner) + buffer.offset
+
     for launch in launches:
         if isinstance(launch, KernelLaunch):
             arguments = [address(x) if isinstance(x, Buffer) else x for x in launch.arguments]
@@ -50,7 +53,8 @@ class CudaProgram:
         self._joins = side_branches(launches)
         gpu.release()
         self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
-        self._buffers = {x: buffers[x.name] for launch in launches for x in launch.buffers if x.home == "buffer"}
+        named = {x.owner for launch in launches for x in launch.buffers if x.home == "buffer"}
+        self._buffers = {x: buffers[x.name] for x in named}
         self._addresses: dict[object, int] = {x: gpu.address(array) for x, array in self._buffers.items()}
         self._addresses |= {x: gpu.address(self._arena) + offset for x, offset in self._plan.offsets.items()}
         self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
@@ -102,7 +106,7 @@ class CudaProgram:
         offsets: Mapping[object, int] = self._plan.offsets
 
         def places(buffers: Sequence[Buffer]) -> str:
-            return ", ".join(f"{x}@{offsets[x]}" if x in offsets else str(x) for x in buffers)
+            return ", ".join(f"{x}@{offsets[x.owner]}" if x.owner in offsets else str(x) for x in buffers)
 
         return [
             f"{launch.runs_in}: {launch.summary}\n"
