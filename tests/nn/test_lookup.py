@@ -11,7 +11,7 @@ from tests.support.models import Probe
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize("columns", [1])
+@pytest.mark.parametrize("columns", [1, 3])
 def test_outputs_and_gradients_match_pytorch(columns, sparse, default_setting):
     from tests.support.pytorch import functional, tensors, torch
 
@@ -26,6 +26,20 @@ def test_outputs_and_gradients_match_pytorch(columns, sparse, default_setting):
     assert_close(gradients["weight"], weight.grad.numpy(), bound(default_setting))
 
 
+@pytest.mark.parametrize(("width", "options"), [(5, {"average": 0.5}), (40, {"deterministic": True})])
+def test_several_columns_train_beneath_a_dense_layer(width, options, default_setting):
+    generator = np.random.default_rng(0)
+    X, y = {"x": generator.integers(0, 9, (12, 3))}, generator.standard_normal(12)
+    options = options | {"optimizer": hl.optim.SGD(0.5), "batch_size": 8, "seed": 0}
+    sparse, dense = (nn.Sequential(nn.Lookup(11, width, x), nn.Dense(80, "tanh"), nn.Dense(1)) for x in (True, False))
+    moved = []
+    for trainer in (default_setting.trainer(sparse, **options), hl.Trainer(dense, **options)):
+        start = trainer.build(X).parameters()["0.weight"]
+        trainer.fit(X, y)
+        moved.append({"table": trainer.parameters()["0.weight"] - start, "outputs": trainer.predict(X)})
+    assert_close(*moved, bound(default_setting, "model"))
+
+
 def test_a_model_file_keeps_a_table_sparse(tmp_path):
     trainer = hl.Trainer(nn.Lookup(11, 5, sparse=True), seed=0)
     trainer.fit({"ids": np.arange(4)}, np.ones((4, 5)))
@@ -38,8 +52,8 @@ def test_a_model_file_keeps_a_table_sparse(tmp_path):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("wrong", [-1, 11])
 def test_an_id_outside_the_table_is_refused_with_its_place(wrong, sparse):
-    with pytest.raises(InputError, match=rf"X\['ids'\].*{wrong}.*row 2"):
-        hl.Trainer(nn.Lookup(11, 5, sparse)).fit({"ids": np.array([0, 10, wrong])}, np.ones((3, 5)))
+    with pytest.raises(InputError, match=rf"X\['ids'\].*{wrong}.*row 2, column 1"):
+        hl.Trainer(nn.Lookup(11, 5, sparse)).fit({"ids": np.array([[0, 1], [10, 2], [3, wrong]])}, np.ones((3, 10)))
 
 
 @pytest.mark.parametrize(

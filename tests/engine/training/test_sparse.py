@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 import hotloop as hl
-from hotloop import nn
+from hotloop import nn, ops
 from hotloop.backends.cuda.launches import Buffer
 from hotloop.compiler.cost import work_of
 from hotloop.engine import parameters
 from hotloop.engine.training import loop
 from hotloop.errors import DivergedError, FileError, InputError
 from hotloop.ir import DType
-from hotloop.ops.memory import take
 from hotloop.ops.tensor import constant
 from hotloop.optim import SGD, Adam, AdamW, Muon, Optimizer
 from hotloop.storage.model_file import read_model, write_model
@@ -121,6 +120,14 @@ def test_a_model_that_is_one_small_table(count, width, default_setting):
         hl.Trainer(nn.Lookup(count, width), **options),
     )
     assert_close(*(movement(x, (ids,), np.ones((3, 1, width))) for x in trainers), bound(default_setting))
+
+
+@pytest.mark.parametrize("width", [3, 80])
+def test_an_id_that_repeats_across_columns_is_updated_once(width, default_setting):
+    ids = np.array([[4, 4, 1], [2, 4, 1], [0, 2, 2]])
+    trainer = default_setting.trainer(nn.Lookup(6, width, sparse=True), optimizer=Tally(1.0), batch_size=2)
+    moved = movement(trainer.build({"ids": ids}), {"ids": ids}, np.zeros((3, 3 * width)), shuffle=False)
+    assert (moved["weight"].round() == np.array([[1], [1], [3], [0], [1], [0]])).all()
 
 
 def test_a_frozen_table_keeps_its_weights_and_has_no_state(tmp_path):
@@ -241,7 +248,7 @@ class LastAndOwn(nn.Layer):
 
     def forward(self, scope, ids):
         table = scope.parameter("table", (self.count, 64), 0.0, sparse=True)
-        return take(table, ids) + take(table, constant(self.count - 1, DType.INT))
+        return ops.take(table, ids) + ops.take(table, constant(self.count - 1, DType.INT))
 
 
 def test_rows_beyond_32_bit_offsets(cuda_setting, monkeypatch):
