@@ -1,19 +1,23 @@
 """The ops of sequence models on every backend against float64, with NaN in all memory that is not written first."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 
+from hotloop import nn, ops
+from hotloop.compiler.differentiate import differentiate
 from hotloop.ir import DType, Rows, ordered
-from hotloop.ops.attention import attention, cached_attention
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.pointwise import quotient
-from hotloop.ops.ranking import best, cutoff
-from hotloop.ops.registry import OPS
+from hotloop.ops.reductions import column_sum
 from hotloop.ops.sequences import Sequences, search
 from hotloop.ops.tensor import row_index
+from hotloop.ops.tokens.attention import attention_with_dropout, cached_attention
+from hotloop.ops.tokens.ranking import best, cutoff
+from hotloop.ops.views import added
 from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.graphs import choose_candidate, run_graph
 from tests.support.op_cases import SEQUENCE_OPS
@@ -39,6 +43,10 @@ class AttentionCase:
     keys: list | tuple | None = None
     causal: bool = False
     dropout: float = 0.0
+    group: int = 1
+    window: int | None = None
+    scale: float | None = None
+    rotary: bool = False
 
     def graph(self):
         width, arrays = self.heads * self.size, {"seed": np.array([[-77]])}
@@ -54,12 +62,22 @@ class AttentionCase:
             arrays[name] = sixteenths(rows.size, columns)
             return buffer(name, rows, columns), sequences
 
-        asking = side("queries", self.queries, width if self.keys else 3 * width)
-        asked = side("memory", self.keys, 2 * width) if self.keys else asking
-        y = attention(*asking, *asked, self.heads, causal=self.causal, dropout=self.dropout, key=whole("seed"))
+        kv_width = width // self.group
+        queries, asking = side("queries", self.queries, width if self.keys else width + 2 * kv_width)
+        memory, asked = side("memory", self.keys, 2 * kv_width) if self.keys else (queries, asking)
+        leaves = list(dict.fromkeys([queries, memory]))
+        if self.rotary:  # of computed matrices, as in a model. Row numbers stand for the positions.
+            halves = [x * 0.5 for x in leaves]
+            queries, memory = halves[0], halves[-1]
+        q, k, v = queries[:, :width], memory[:, -2 * kv_width : -kv_width], memory[:, -kv_width:]
+        if self.rotary:
+            q = nn.Rotary(100).forward(None, q, asking, self.heads)
+            k = nn.Rotary(100).forward(None, k, asked, self.heads // self.group)
+        options = self.causal, self.scale, self.window, asked, self.dropout, whole("seed")
+        y = attention_with_dropout(q, k, v, asking, self.heads, *options)
         arrays["gradient"] = sixteenths(*y.shape)[::-1]
-        gradients = OPS["attention"].gradient(buffer("gradient", y.rows, width), y, *y.inputs)
-        return [y, *(x for x in gradients if x is not None)], arrays
+        terms = list(differentiate(column_sum(ops.row_sum(y * buffer("gradient", y.rows, width))), leaves))
+        return [y, *(reduce(added, [term for leaf, term in terms if leaf is x]) for x in leaves)], arrays
 
 
 ATTENTION = {
@@ -70,6 +88,11 @@ ATTENTION = {
     "even_in_whole_tiles": AttentionCase(1, 32, (1, 128)),
     "even_causal": AttentionCase(1, 64, (1, 130), causal=True),
     "even_cross": AttentionCase(2, 16, (1, 65), (1, 100)),
+    "grouped_and_scaled": AttentionCase(6, 7, [5, 0, 33], group=3, scale=0.25, dropout=0.25),
+    "grouped_rotary_window": AttentionCase(2, 20, [70, 3], causal=True, group=2, window=19, rotary=True),
+    "window_on_both_sides": AttentionCase(1, 16, (1, 192), window=33),
+    "window_of_one": AttentionCase(1, 16, [20, 3], window=1),
+    "rotary_across": AttentionCase(2, 6, [3, 18], [33, 4], rotary=True),
     "long_packed_causal": AttentionCase(1, 16, [259, 3], causal=True),
 }
 
@@ -94,7 +117,7 @@ def test_attention_in_other_tilings(name, plan, option, cuda_setting, monkeypatc
     check_attention(ATTENTION[name], cuda_setting)
 
 
-@pytest.mark.parametrize("name", ["packed_causal_with_dropout", "cross_with_empty_sides"])
+@pytest.mark.parametrize("name", ["packed_causal_with_dropout", "cross_with_empty_sides", "grouped_rotary_window"])
 def test_attention_gradient_against_finite_differences(name):
     (y, *gradients), arrays = ATTENTION[name].graph()
     for leaf, gradient in zip(("queries", "memory"), evaluate(gradients, arrays), strict=False):
@@ -104,21 +127,59 @@ def test_attention_gradient_against_finite_differences(name):
         assert_close((gradient * direction).sum(), slope, BOUNDS["float64"]["finite differences"])
 
 
-def cached_graph(position, head_size=9):
-    rows, length, width = Rows(3, "rows"), 20, 2 * head_size
-    arrays = {"merged": sixteenths(3, 3 * width), "cache": sixteenths(3 * length, 2 * width)}
+def cached_graph(position, head_size=9, heads=2, window=None):
+    """With two heads of keys and values."""
+    rows, length, width = Rows(3, "rows"), 20, (heads + 4) * head_size
+    arrays = {"merged": sixteenths(3, width), "cache": sixteenths(3 * length, 4 * head_size)}
     arrays |= {"ancestry": np.random.default_rng(0).integers(3, size=(3, length)), "position": np.array([[position]])}
-    merged, cache = buffer("merged", rows, 3 * width), buffer("cache", Rows(3 * length, "cache"), 2 * width)
-    return [cached_attention(merged, cache, whole("ancestry", rows, length), whole("position"), 2)], arrays
+    merged, cache = buffer("merged", rows, width), buffer("cache", Rows(3 * length, "cache"), 4 * head_size)
+    q, k, v = merged[:, : -4 * head_size], merged[:, -4 * head_size : -2 * head_size], merged[:, -2 * head_size :]
+    traced = ops.attention(
+        q, k, v, Sequences(row_index(rows), row_index(rows), 3, 1), heads, causal=True, window=window
+    )
+    return [cached_attention(traced, cache, whole("ancestry", rows, length), whole("position"))], arrays
 
 
-@pytest.mark.parametrize(("position", "head_size"), [(0, 9), (19, 9), (19, 128)])
-def test_cached_attention_attends_to_its_ancestors_and_adds_to_the_cache(position, head_size, exact_setting):
-    values, arrays = cached_graph(position, head_size)
+@pytest.mark.parametrize(
+    ("position", "head_size", "heads", "window"), [(0, 9, 2, None), (19, 9, 6, None), (19, 128, 2, None), (19, 9, 4, 3)]
+)
+def test_cached_attention_reads_its_ancestors_and_adds_to_the_cache(position, head_size, heads, window, exact_setting):
+    values, arrays = cached_graph(position, head_size, heads, window)
     (actual,), after = run_graph(exact_setting.backend(), values, arrays)
     assert_close(actual, evaluate(values, arrays)[0], bound(exact_setting))
-    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, 2 * head_size :]
+    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, -4 * head_size :]
     assert_close(after["cache"], arrays["cache"], 0)
+
+
+NEIGHBOURS = {
+    "earlier": lambda x, sequences: ops.shift(x, sequences) + ops.shift(x[:, 1], sequences, 4),
+    "later": lambda x, sequences: ops.shift(x, sequences, -2),
+    **{kind: partial(ops.pool, kind=kind) for kind in ("mean", "first", "last")},
+}
+
+
+def neighbours_graph(name, lengths, width=7):
+    """The result and the gradient. As in a real batch, dead rows have the last live position, and no gradient."""
+    is_even, live = len(set(lengths)) == 1, sum(lengths)
+    rows = Rows(live if is_even else live + 5, "rows")
+    positions = np.pad(np.concatenate([np.arange(n) for n in lengths]), (0, rows.size - live), "edge")
+    arrays = {"x": sixteenths(rows.size, width), "positions": positions[:, None]}
+    arrays["offsets"] = np.cumsum([0, *lengths])[:, None]
+    offsets = None if is_even else whole("offsets", Rows(len(lengths) + 1, "bounds"))
+    x = buffer("x", rows, width)
+    y = NEIGHBOURS[name](x * 2, Sequences(x, whole("positions", rows), len(lengths), max(lengths), offsets))
+    arrays["gradient"] = sixteenths(*y.shape)[::-1] * (np.c_[: y.rows.size] < (live if y.rows == rows else np.inf))
+    ((_, gradient),) = differentiate(column_sum(ops.row_sum(y * buffer("gradient", y.rows, width))), [x])
+    return [y, gradient], arrays
+
+
+@pytest.mark.parametrize(("lengths", "width"), [([5, 0, 19, 1, 3, 0], 7), ([3, 3], 130)])
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_shifts_and_pools_and_their_gradients(name, lengths, width, exact_setting):
+    values, arrays = neighbours_graph(name, lengths, width)
+    actual, _ = run_graph(exact_setting.backend(), values, arrays)
+    assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), bound(exact_setting))
+    assert not actual[1][sum(lengths) :].any()
 
 
 def best_graph(group, width):
@@ -154,7 +215,8 @@ def test_choices_are_exact(name, default_setting):
 
 
 def test_these_cases_hold_every_sequence_op():
-    graphs = [ATTENTION["packed"].graph(), cached_graph(0), *EXACT.values()]
+    graphs = [ATTENTION["rotary_across"].graph(), cached_graph(0), *EXACT.values()]
+    graphs += [neighbours_graph(name, [1, 2]) for name in NEIGHBOURS]
     assert {value.op for values, _ in graphs for value in ordered(values)} >= SEQUENCE_OPS
 
 

@@ -9,7 +9,6 @@ from hotloop import nn, ops
 from hotloop.compiler.differentiate import differentiate
 from hotloop.errors import InputError
 from hotloop.ir import Rows, ordered
-from hotloop.ops.attention import attention
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.pointwise import spread
@@ -30,7 +29,9 @@ SPREAD = Case("spread", Traced(lambda scope, x: x * spread(odd(scope, "gain", (1
 
 def self_attention(scope, x):
     merged, sequences = x * odd(scope, "gain", (x.width,)), Sequences(row_index(x.rows), row_index(x.rows), 2, 3)
-    return attention(merged, sequences, merged, sequences, heads=2, causal=True)
+    q = scope.apply("rotary", nn.Rotary(), merged[:, :8], sequences, 4)
+    mixed = ops.attention(q, merged[:, 4:8], merged[:, 8:], sequences, heads=4, causal=True)
+    return ops.shift(mixed, sequences) + sequences.for_each_token(ops.pool(mixed, sequences))
 
 
 EVERY_CASE = [*CASES, SPREAD, Case("attention", Traced(self_attention), 6, 12)]

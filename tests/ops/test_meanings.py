@@ -56,7 +56,11 @@ MEANINGS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"Tensor"}))
+# These need a batch, and are compared with PyTorch in nn/test_blocks_against_pytorch.py.
+OF_A_BATCH = {"attention", "pairwise", "pool", "shift"}
+
+
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"Tensor"} - OF_A_BATCH))
 def test_public_op(name):
     tensor, expected = MEANINGS[name]
     assert tensor.shape == expected.shape

@@ -5,6 +5,7 @@ import numpy as np
 
 from hotloop.backends.cuda.lowering.selection import Selector
 from hotloop.ir import DType, ordered
+from hotloop.ops.constants import fixed_array
 from hotloop.ops.memory import assign, buffer, name_of
 
 TYPES = {DType.REAL: np.float32, DType.INT: np.int32, DType.BF16: ml_dtypes.bfloat16}
@@ -12,7 +13,7 @@ TYPES = {DType.REAL: np.float32, DType.INT: np.int32, DType.BF16: ml_dtypes.bflo
 
 def run_graph(backend, values, arrays):
     """The arrays of `values`, and those of the buffers that they read as they are afterwards."""
-    leaves = {name_of(x): x for x in ordered(values) if x.op == "buffer"}
+    leaves = {name_of(x): x for x in ordered(values) if x.op == "buffer" and fixed_array(x) is None}
     results = [buffer(f"result {number}", x.rows, x.width, x.dtype) for number, x in enumerate(values)]
     memory = {name_of(x): backend.empty(_stored(backend, x), TYPES[x.dtype]) for x in results}
     for name, leaf in leaves.items():

@@ -171,17 +171,18 @@ class InterpretedGpu:
     def launch_attention(self, shape, pointers):
         assert shape in self._attentions, "its plan was never built"
 
-        def heads(name, length, parts):
-            """A view as (part, sequence, head, place, column)."""
-            matrix = _matrix(pointers[name], (shape.count * length, parts * shape.heads * shape.head_size), "bf16")
-            return matrix.reshape(shape.count, length, parts, shape.heads, -1).transpose(2, 0, 3, 1, 4)
+        def heads(name, length):
+            """A view as (sequence, head, place, column)."""
+            sizes = shape.count * length, shape.heads * shape.head_size
+            matrix = _matrix(pointers[name], sizes, "bf16", dict(shape.pitches)[name])
+            return matrix.reshape(shape.count, length, shape.heads, -1).transpose(0, 2, 1, 3)
 
         def sides(prefix):
-            queries = heads(f"{prefix}queries", shape.query_length, 3 if shape.merged else 1)
-            return queries[0], *heads(f"{prefix}memory", shape.key_length, 3 if shape.merged else 2)[-2:]
+            lengths = {"queries": shape.query_length, "keys": shape.key_length, "values": shape.key_length}
+            return [heads(prefix + name, length) for name, length in lengths.items()]
 
-        (q, k, v), scale = (x.astype(np.float32) for x in sides("")), shape.head_size**-0.5
-        scores, (result,) = q @ k.swapaxes(2, 3) * scale, heads("result", shape.query_length, 1)
+        (q, k, v), scale = (x.astype(np.float32) for x in sides("")), shape.scale
+        scores, result = q @ k.swapaxes(2, 3) * scale, heads("result", shape.query_length)
         log_sums = np.empty((*q.shape[:3], 1), np.float32)
         if shape.task != "result":
             log_sums = _matrix(pointers["log_sums"], (1, log_sums.size), "fp32").reshape(log_sums.shape)
@@ -189,7 +190,7 @@ class InterpretedGpu:
             log_sums[...] = special.logsumexp(scores, 3, keepdims=True)
             result[...] = np.exp(scores - log_sums) @ v
             return
-        (g,), weights = heads("gradient", shape.query_length, 1).astype(np.float32), np.exp(scores - log_sums)
+        g, weights = heads("gradient", shape.query_length).astype(np.float32), np.exp(scores - log_sums)
         of_scores = weights * (g @ v.swapaxes(2, 3) - (g * result).sum(3, keepdims=True)) * scale
         of_q, of_k, of_v = sides("of_")
         of_q[...], of_k[...], of_v[...] = of_scores @ k, of_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ g

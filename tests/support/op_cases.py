@@ -41,7 +41,18 @@ class Case:
 
 CASES = []
 # These take offsets or a cache, and have their cases in backends/test_sequence_ops.py.
-SEQUENCE_OPS = {"attention", "attention_gradient", "cached_attention", "best", "cutoff", "search", "quotient"}
+SEQUENCE_OPS = {
+    "attention",
+    "attention_gradient",
+    "cached_attention",
+    "best",
+    "cutoff",
+    "search",
+    "quotient",
+    "rotate",
+    "row_shift",
+    "sum_by_sequence",
+}
 
 
 def case(rows, width, **options):

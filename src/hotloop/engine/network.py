@@ -14,7 +14,7 @@ from hotloop.engine.groups import trained_groups
 from hotloop.engine.lookups import clamped, limits_of
 from hotloop.engine.objective import Objective
 from hotloop.engine.parameters import ParameterStore
-from hotloop.engine.signature import Output, Returned, Signature, in_words, tensors_of
+from hotloop.engine.signature import Output, Returned, Signature, in_words, label, tensors_of
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows
 from hotloop.nn import Layer, Scope
@@ -99,6 +99,10 @@ class Network:
             return live[rows] if rows in live else constant(rows.size, DType.INT)
 
         returned = self.signature.forward(self.model, Scope(training, parameters=dict(self.store.parameters)), inputs)
+        for name, output in (self.training_outputs if training else self.outputs).items():
+            if output.within(returned).width != output.width:
+                advice = "Reduce what ops.pairwise gives to a loss for each row, and return that"
+                raise InputError(f"The width of {label('the output', name)} changes with the batch. {advice}.")
         graph = self.store.in_stored_layout(rewrite(clamped(finish(returned), inputs), counted))
         return graph if training else self.for_prediction(graph)
 

@@ -15,8 +15,8 @@ from hotloop.engine.inference.cut import cut_at_source
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.ir import DType, Rows, Value
 from hotloop.ops import Tensor
-from hotloop.ops.attention import Pattern
 from hotloop.ops.memory import buffer, name_of
+from hotloop.ops.tokens.pattern import Pattern
 from hotloop.storage.atomic import replacing
 from hotloop.text.subwords import normalizing_steps
 from hotloop.text.translation import Fitted
@@ -76,9 +76,8 @@ def _encoder(memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
     def stacked(matrix: str, columns: int) -> str:
         return graph.node("Reshape", matrix, graph.node("Concat", shape, [columns], axis=0))
 
-    def attention(graph: OnnxGraph, value: Value, merged: str, *_: str) -> str:
-        merged = stacked(merged, 3 * value.width)
-        return _attend(graph, value.attributes["pattern"], merged, merged, mask)
+    def attention(graph: OnnxGraph, value: Value, *inputs: str) -> str:
+        return _attend(graph, value.attributes["pattern"], [stacked(x, value.width) for x in inputs[:3]], mask)
 
     results = graph.convert(memories, sources, weights, {"attention": attention})
     memory = stacked(graph.node("Concat", *results, axis=1), width)
@@ -100,15 +99,15 @@ def _decoder(logits: Tensor, memories: list[Tensor], weights: dict[str, Any]) ->
     sources |= {name_of(slot): _columns(graph, memory, layer * each, each) for layer, slot in enumerate(memories)}
     caches: list[str] = []
 
-    def attention(graph: OnnxGraph, value: Value, queries: str, keys_and_values: str, *_: str) -> str:
+    def attention(graph: OnnxGraph, value: Value, q: str, k: str, v: str, *_: str) -> str:
         pattern = value.attributes["pattern"]
-        queries = graph.node("Unsqueeze", queries, [1])
+        q = graph.node("Unsqueeze", q, [1])
         if not pattern.causal:
-            return _attend(graph, pattern, queries, keys_and_values, mask)
-        earlier = _columns(graph, cache, len(caches) * each, each)
-        latest = _columns(graph, queries, value.width, each)
-        caches.append(graph.node("Concat", earlier, latest, axis=1))
-        return _attend(graph, pattern, queries, caches[-1], None)
+            return _attend(graph, pattern, [q, k, v], mask)
+        for latest in (k, v):
+            earlier = _columns(graph, cache, len(caches) * value.width, value.width)
+            caches.append(graph.node("Concat", earlier, graph.node("Unsqueeze", latest, [1]), axis=1))
+        return _attend(graph, pattern, [q, *caches[-2:]], None)
 
     (result,) = graph.convert([logits], sources, weights, {"attention": attention})
     graph.output("logits", result, np.float32, ["batch", logits.width])
@@ -124,19 +123,16 @@ def _places_and_mask(graph: OnnxGraph, padded: str) -> tuple[str, str]:
 
 
 def _columns(graph: OnnxGraph, stacked: str, first: int, count: int) -> str:
-    return graph.node("Slice", stacked, [first], [first + count if first + count else 2**31], [2])
+    return graph.node("Slice", stacked, [first], [first + count], [2])
 
 
-def _attend(graph: OnnxGraph, pattern: Pattern, queries: str, memory: str, mask: str | None) -> str:
-    """From arrays of (sentence, place, column), laid out as for `ops.attention`, to a row for each query."""
-
-    def heads(stacked: str, part: int, order: list[int]) -> str:
-        columns = _columns(graph, stacked, part * pattern.width, pattern.width)
-        split = graph.node("Reshape", columns, [0, 0, pattern.heads, pattern.head_size])
-        return graph.node("Transpose", split, perm=order)
-
-    scores = graph.node("MatMul", heads(queries, 0, [0, 2, 1, 3]), heads(memory, -2, [0, 2, 3, 1]))
-    scores = graph.node("Mul", scores, np.float32(pattern.head_size**-0.5))
+def _attend(graph: OnnxGraph, pattern: Pattern, operands: list[str], mask: str | None) -> str:
+    """From the queries, keys and values as (sentence, place, column), to a row for each query."""
+    q, k, v = (
+        graph.node("Transpose", graph.node("Reshape", x, [0, 0, pattern.heads, pattern.head_size]), perm=order)
+        for x, order in zip(operands, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True)
+    )
+    scores = graph.node("Mul", graph.node("MatMul", q, k), np.float32(pattern.scale))
     chances = graph.node("Softmax", scores if mask is None else graph.node("Add", scores, mask))
-    mixed = graph.node("MatMul", chances, heads(memory, -1, [0, 2, 1, 3]))
+    mixed = graph.node("MatMul", chances, v)
     return graph.node("Reshape", graph.node("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, pattern.width])

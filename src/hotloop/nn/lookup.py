@@ -31,6 +31,10 @@ class Lookup(Layer):
         if self.count >= 2**31:
             raise InputError(f"Ids are 32-bit integers, so count must be below {2**31:,}, got {self.count:,}.")
 
+    def weight(self, scope: Scope) -> Tensor:
+        """The table, in the scope of this layer."""
+        return scope.parameter("weight", (self.count, self.width), normal(self.width**-0.5), sparse=self.sparse)
+
     def forward(self, scope: Scope, ids: Tensor | Sequences) -> Tensor:
         ids = ids.ids if isinstance(ids, Sequences) else ids
         if not isinstance(ids, Tensor) or ids.dtype is not DType.INT:
@@ -38,5 +42,5 @@ class Lookup(Layer):
                 f"Lookup takes integer ids, got {ids!r}. A matrix X is read as real numbers, so give the ids as "
                 'integers in a dict X, or declare the input as hl.nn.Input("ids").'
             )
-        weight = scope.parameter("weight", (self.count, self.width), normal(self.width**-0.5), sparse=self.sparse)
+        weight = self.weight(scope)
         return ops.concat([ops.take(weight, ids[:, column : column + 1]) for column in range(ids.width)])

@@ -1,30 +1,23 @@
-"""The layers of Transformers. Their matrices have a row for each token, and `Sequences` says which belong together."""
+"""The original Transformer and its layers. Their matrices have a row for each token.
+
+Pickles name `Attention` as a class of this module too.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from hotloop import ops
-from hotloop.errors import InputError, require_choice, require_integer, require_number
+from hotloop.errors import require_choice, require_integer, require_number
+from hotloop.nn.attention import Attention, project
 from hotloop.nn.layers import LayerNorm
-from hotloop.nn.scope import Layer, Scope, normal, uniform
+from hotloop.nn.scope import Layer, Scope, normal
 from hotloop.ops import Tensor
-from hotloop.ops.attention import attention, require_heads
 from hotloop.ops.memory import take
 from hotloop.ops.pointwise import quotient, spread
-from hotloop.ops.sequences import Sequences
+from hotloop.ops.sequences import Sequences, require_sequences
 from hotloop.ops.tensor import column_index
-
-
-def _project(scope: Scope, name: str, x: Tensor, width: int) -> Tensor:
-    weight = scope.parameter(f"{name}.weight", (x.width, width), uniform(math.sqrt(6 / (x.width + width))))
-    return x @ weight + scope.parameter(f"{name}.bias", (width,), 0.0)
-
-
-def _require_sequences(layer: Layer, sequences: object) -> None:
-    if not isinstance(sequences, Sequences):
-        name = type(layer).__name__
-        raise InputError(f"{name} needs sequences. Give X as a tuple with the token ids of each input, as in (ids,).")
+from hotloop.ops.tokens.pattern import require_heads
 
 
 @dataclass(frozen=True)
@@ -45,48 +38,11 @@ class Embedding(Layer):
         return scope.parameter("weight", (self.vocab_size, self.width), normal(self.width**-0.5))
 
     def forward(self, scope: Scope, sequences: Sequences) -> Tensor:
-        _require_sequences(self, sequences)
+        require_sequences("Embedding", sequences)
         column = column_index(self.width)
         even = quotient(column, 2) * 2
         angles = sequences.positions * ops.exp(even * (-math.log(10000) / self.width)) + (column - even) * (math.pi / 2)
         return take(self.weight(scope), sequences.ids) * math.sqrt(self.width) + ops.sin(angles)
-
-
-@dataclass(frozen=True)
-class Attention(Layer):
-    """`forward(x, sequences)` attends within each sequence, and with `causal` only to a token and those before it.
-
-    `forward(x, sequences, memory, memory_sequences)` attends to the matching sequence of `memory` instead.
-    """
-
-    heads: int
-    causal: bool = False
-    dropout: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_integer("heads", self.heads)
-        require_number("dropout", self.dropout, below=1)
-
-    def forward(
-        self,
-        scope: Scope,
-        x: Tensor,
-        sequences: Sequences,
-        memory: Tensor | None = None,
-        memory_sequences: Sequences | None = None,
-    ) -> Tensor:
-        _require_sequences(self, sequences)
-        if memory is None:
-            queries = memory = _project(scope, "qkv", x, 3 * x.width)
-        elif self.causal or memory_sequences is None:
-            raise InputError("Attention to a memory needs the memory's sequences, and cannot be causal.")
-        else:
-            queries, memory = _project(scope, "query", x, x.width), _project(scope, "key_value", memory, 2 * x.width)
-        rate = self.dropout if scope.training else 0.0
-        key = scope.random_key() if rate else None
-        asked = sequences if memory is queries or memory_sequences is None else memory_sequences
-        mixed = attention(queries, sequences, memory, asked, self.heads, causal=self.causal, dropout=rate, key=key)
-        return _project(scope, "output", mixed, x.width)
 
 
 @dataclass(frozen=True)
@@ -99,10 +55,12 @@ class AttentionPooling(Layer):
         require_integer("heads", self.heads)
 
     def forward(self, scope: Scope, x: Tensor, sequences: Sequences) -> Tensor:
-        _require_sequences(self, sequences)
+        require_sequences("AttentionPooling", sequences)
         asking = sequences.one_each()
         queries = spread(scope.parameter("query", (x.width,), 0.0), asking.ids.rows, x.width)
-        return attention(queries, asking, _project(scope, "key_value", x, 2 * x.width), sequences, self.heads)
+        both = project(scope, "key_value", x, 2 * x.width)
+        keys, values = both[:, : x.width], both[:, x.width :]
+        return ops.attention(queries, keys, values, asking, self.heads, memory_sequences=sequences)
 
 
 @dataclass(frozen=True)
@@ -133,8 +91,8 @@ class _Block(Layer):
     def _feed_forward(self, scope: Scope, x: Tensor) -> Tensor:
         def branch(x: Tensor) -> Tensor:
             # Dropout commutes with ReLU, and in this order the backward pass needs only the result to be stored.
-            hidden = ops.relu(scope.dropout(_project(scope, "feed_forward.0", x, self.feed_forward), self.dropout))
-            return _project(scope, "feed_forward.1", hidden, x.width)
+            hidden = ops.relu(scope.dropout(project(scope, "feed_forward.0", x, self.feed_forward), self.dropout))
+            return project(scope, "feed_forward.1", hidden, x.width)
 
         return self._residual(scope, "feed_forward", x, branch)
 
@@ -204,6 +162,6 @@ class Transformer(Layer):
         memory = stack("encoder", EncoderBlock, "source", source)
         x = stack("decoder", DecoderBlock, "target", target, memory, source)
         if not self.tie_embeddings:
-            return _project(scope, "output", x, self.vocab_size)
+            return project(scope, "output", x, self.vocab_size)
         logits = ops.matmul(x, embedding.weight(scope.inside("embedding")), transpose_b=True)
         return logits + scope.parameter("output.bias", (self.vocab_size,), 0.0)

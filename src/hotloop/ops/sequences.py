@@ -59,6 +59,17 @@ class Sequences:
         return constant(0, DType.INT) if self.offsets is None else self.offsets
 
 
+def require_sequences(user: str, sequences: object) -> None:
+    if not isinstance(sequences, Sequences):
+        raise InputError(f"{user} needs sequences. Give X as a tuple with the token ids of each input, as in (ids,).")
+
+
+def require_tokens(user: str, x: object, sequences: Sequences) -> None:
+    require_sequences(user, sequences)
+    if not isinstance(x, Tensor) or x.rows != sequences.ids.rows:
+        raise InputError(f"{user} needs each matrix with the sequences that its rows came from, got {x!r}.")
+
+
 def sequence_rows(count: int) -> Rows:
     """The rows of a matrix that has one for each sequence."""
     return Rows(count, "sequences")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from hotloop import nn, optim
 from hotloop.errors import InputError, require_integer, require_number
-from hotloop.ops.attention import require_heads
+from hotloop.ops.tokens.pattern import require_heads
 from hotloop.sizes import ceil_div
 from hotloop.text.subwords import SMALLEST_VOCABULARY
 

@@ -145,7 +145,7 @@ def kernel_launch(
 
 
 def written_launch(
-    function: str, programs: int, arguments: Mapping[str, Any], writes: str, overlaps: bool, **constants: int
+    function: str, programs: int, arguments: Mapping[str, Any], writes: str, overlaps: bool, **constants: float
 ) -> KernelLaunch:
     """A launch of `file.name` in `kernels/`, on 4 warps unless `warps` is given. `writes` names what it writes."""
     file, name = function.split(".")
@@ -224,7 +224,8 @@ class AttentionShape:
     head_size: int
     query_length: int
     key_length: int
-    merged: bool  # queries, keys and values are one matrix
+    scale: float
+    pitches: tuple[tuple[str, int], ...]  # for the name of each matrix
 
     @property
     def workspace_bytes(self) -> int:

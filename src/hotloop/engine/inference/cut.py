@@ -22,16 +22,18 @@ def cut_at_source(logits: Tensor, stored_as: DType = DType.REAL) -> tuple[Tensor
     def from_buffer(value: Tensor) -> Tensor:
         if not value.inputs:
             return value
+        if value.op == "columns":  # keys and values stay one matrix
+            return replace(value, inputs=(from_buffer(value.inputs[0]),))
         dtype = stored_as if value.dtype is DType.REAL else value.dtype
         return buffers.setdefault(value, buffer(f"kept {len(buffers)}", value.rows, value.width, dtype))
 
     def rule(value: Tensor) -> Tensor:
         if value.op != "attention":
             return value
-        queries, memory, *rest = value.inputs
-        if queries.rows != logits.rows or memory.rows == logits.rows:
+        queries, keys, *rest = value.inputs
+        if queries.rows != logits.rows or keys.rows == logits.rows:
             return value
-        return replace(value, inputs=(queries, *map(from_buffer, (memory, *rest))))
+        return replace(value, inputs=(queries, *map(from_buffer, (keys, *rest))))
 
     (decoder,) = rewrite([logits], rule)
     return decoder, {slot: value for value, slot in buffers.items()}

@@ -14,13 +14,13 @@ from hotloop.errors import InputError
 from hotloop.ir import ONE, DType, Rows, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.activations import below_row_max
-from hotloop.ops.attention import cached_attention
 from hotloop.ops.memory import assign, buffer, name_of, take
 from hotloop.ops.pointwise import equal
 from hotloop.ops.random import mix
-from hotloop.ops.ranking import best, cutoff
 from hotloop.ops.sequences import Sequences
 from hotloop.ops.tensor import column_index, real, row_index
+from hotloop.ops.tokens.attention import cached_attention
+from hotloop.ops.tokens.ranking import best, cutoff
 
 IMPOSSIBLE = -1e30  # a score that loses to any other, and stays finite when it is added to itself
 _NEVER_DRAWN = -80.0  # a tempered score this far below the best, which no noise makes up for
@@ -107,8 +107,8 @@ def _with_caches(logits: Tensor, ancestry: Tensor, position: Tensor, stored_as: 
         if not pattern.causal:
             raise InputError("To generate, all attention to the target must be causal.")
         slots = Rows(rows.size * ancestry.width, "cache")
-        caches.append(buffer(f"cache {len(caches)}", slots, 2 * value.width, stored_as))
-        return cached_attention(value.inputs[0], caches[-1], ancestry, position, pattern.heads)
+        caches.append(buffer(f"cache {len(caches)}", slots, 2 * pattern.key_width, stored_as))
+        return cached_attention(value, caches[-1], ancestry, position)
 
     return rewrite([logits], rule)[0]
 

@@ -111,7 +111,8 @@ def test_loading_it_imports_no_framework_and_hides_none():
     program = """
 import sys
 from hotloop.backends.cuda import discovery, launches
-obstacle = discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 512, 512, True))
+pitches = tuple((name, 128) for name in ("queries", "keys", "values", "result"))
+obstacle = discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 512, 512, 1.0, pitches))
 assert not obstacle and "torch" not in sys.modules, obstacle
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -125,4 +126,4 @@ def test_a_broken_installation_is_reported(monkeypatch):
     monkeypatch.setattr(cudnn, "_front_end", cudnn._front_end.__wrapped__)  # without the memory of an earlier call
     monkeypatch.setitem(sys.modules, "cudnn", None)
     with pytest.warns(UserWarning, match="cuDNN is installed, but did not start"):
-        assert discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 514, 514, True))
+        assert discovery.open_gpu().attention_obstacle(launches.AttentionShape("result", 1, 1, 128, 514, 514, 1.0, ()))

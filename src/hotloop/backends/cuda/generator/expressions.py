@@ -36,6 +36,7 @@ POINTWISE = {
     "softplus": "larger({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
     "stop_gradient": "{0}",
     "mix": "mix({0}, {1})",
+    "rotate": "rotate({0}, {1}, {2})",
     "copy": "{0}",
     "in_bf16": "{0}",
     "column_major": "to_tf32({0})",

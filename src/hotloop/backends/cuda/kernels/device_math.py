@@ -37,6 +37,25 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rotate(x: tl.tensor, positions: tl.tensor, turns: tl.tensor) -> tl.tensor:
+    """`ops.tokens.rotation.rotate` of a tile, by a column of positions and a row of turns.
+
+    Whole turns drop out exactly, so short polynomials give the sine and the cosine, to within 6e-7.
+    """
+    x = tl.where(positions * turns < 0, x, x)  # which gives it the tile's shape
+    even, odd = tl.split(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)))
+    of_pairs, _ = tl.split(tl.reshape(turns, (1, x.shape[1] // 2, 2)))
+    t = positions * of_pairs
+    t -= (t + 12582912.0) - 12582912.0  # adding 1.5 * 2 ** 23 rounds to a whole number
+    u = t * t
+    sine = -76.5796879 + u * (41.2037436 + u * -12.2688599)
+    sine = t * (6.28318279 + u * (-41.3414194 + u * (81.5961388 + u * sine)))
+    cosine = 60.1712161 + u * (-25.9790717 + u * 6.5427781)
+    cosine = 1 + u * (-19.7392057 + u * (64.9391567 + u * (-85.4506773 + u * cosine)))
+    return tl.reshape(tl.join(even * cosine - odd * sine, even * sine + odd * cosine), x.shape)
+
+
+@triton.jit
 def to_tf32(x: tl.tensor) -> tl.tensor:
     """The nearest number with ten bits of fraction. Tensor cores cut the other 13 off, which shrinks every product.
 

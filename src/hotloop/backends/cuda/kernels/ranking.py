@@ -35,7 +35,7 @@ def best(
     pitch: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """`ops.ranking.best` of scores[runs * group, pitch], into three columns. A program merges the rows of one run."""
+    """The op `best` of scores[runs * group, pitch], into three columns. A program merges the rows of one run."""
     await_previous_kernel()
     first = tl.program_id(0) * group
     member = tl.arange(0, group_tile)
@@ -91,7 +91,7 @@ def cutoff(
     pitch: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """`ops.ranking.cutoff` of weights[rows, pitch], by bisection: numbers that are not negative order as their bits."""
+    """The op `cutoff` of weights[rows, pitch], by bisection: numbers that are not negative order as their bits."""
     await_previous_kernel()
     row = weights + tl.program_id(0).to(tl.int64) * pitch
     least = _highest(row, tl.minimum(tl.load(count), width), True, width, block)

@@ -10,13 +10,15 @@ from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
 from hotloop.compiler.regions import Region
 from hotloop.ir import Value
-from hotloop.ops.attention import Pattern
 from hotloop.ops.random import keep_from
+from hotloop.ops.tokens.pattern import Pattern
 from hotloop.sizes import ceil_div, next_power_of_two
 
 _MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat a launch for each side
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
 _MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
+_READ, _WRITTEN = ("queries", "keys", "values", "gradient"), ("result", "of_queries", "of_keys", "of_values")
+_ROTATIONS = ("query_positions", "query_turns", "key_positions", "key_turns")
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
 _SHORTEST_FOR_CUDNN = 512  # in shorter sequences it does not repay the plan that it builds in each process
 _HEAD_FOR_CUDNN = 128  # with smaller heads, or a causal mask, it measures about level with our kernels or slower
@@ -57,9 +59,9 @@ class Attention:
         self._pattern: Pattern = forward.attributes["pattern"]
         self._head_tile = max(16, next_power_of_two(self._pattern.head_size))
         self._is_ieee = layout.target.precision.attention == "ieee"
-        self._is_even = [offsets.op == "constant" for offsets in forward.inputs[2:4]]
+        self._is_even = [offsets.op == "constant" for offsets in forward.inputs[3:5]]
         # An input that is a constant is not read, so any pointer stands for it.
-        names = ("queries", "memory", "query_offsets", "key_offsets", "seed")
+        names = ("queries", "keys", "values", "query_offsets", "key_offsets", "seed")
         given = (forward.inputs[0] if x.op == "constant" else x for x in forward.inputs)
         self._inputs = dict(zip(names, map(layout.buffer, given), strict=True))
         sums = padded(self._pattern.heads * forward.rows.size)
@@ -76,46 +78,52 @@ class Attention:
 
     def backward_plans(self, region: Region) -> dict[str, Plan]:
         layout, pattern = self._layout, self._pattern
-        queries, memory = self._forward.inputs[:2]
-        of_queries = layout.result(region, 0, like=queries)
-        of_memory = of_queries if memory is queries else layout.result(region, 1, like=memory)
-        row_terms = layout.auxiliary(region.members[0], Buffer("row_terms", 2, self._log_sums.pitch, "fp32"))
-        given = {"gradient": layout.buffer(region.members[0].inputs[0]), "result": layout.buffer(self._forward)}
-        buffers = given | self._inputs | {"log_sums": self._log_sums, "row_terms": row_terms, "of_queries": of_queries}
-        both = buffers | {"of_memory": of_memory}
-        writes = (of_queries, of_memory)
+        first = region.members[0]
+        names = ("of_queries", "of_keys", "of_values")
+        written = {name: layout.result(region, at, like=self._forward.inputs[at]) for at, name in enumerate(names)}
+        row_terms = layout.auxiliary(first, Buffer("row_terms", 2, self._log_sums.pitch, "fp32"))
+        given = {"gradient": layout.buffer(first.inputs[0]), "result": layout.buffer(self._forward)}
+        rotations = list(map(layout.buffer, first.inputs[2 + len(self._forward.inputs) :]))
+        reads = given | self._inputs | {"log_sums": self._log_sums, "row_terms": row_terms}
+        reads |= dict(zip(_ROTATIONS, rotations or [self._log_sums] * len(_ROTATIONS), strict=True))
+
+        def stage(name: str, tiles: list[Tiles], outputs: dict[str, Buffer], *more: Buffer, **constants: bool) -> Stage:
+            return self._stage(name, tiles, reads | outputs, (*outputs.values(), *more), bool(rotations), **constants)
+
+        of_queries = {"of_queries": written["of_queries"]}
         plans = {
             "each side": [
-                self._stage("query_gradients", self._tiles("query_gradients"), buffers, (of_queries, row_terms)),
-                self._stage("key_gradients", self._tiles("key_gradients"), both, writes, alone=False),
+                stage("query_gradients", self._tiles("query_gradients"), of_queries, row_terms),
+                stage("key_gradients", self._tiles("key_gradients"), written, alone=False),
             ]
         }
         keys = max(16, next_power_of_two(pattern.key_length))
         if keys <= _MOST_RESIDENT and not self._is_ieee:
             tiles = [Tiles(16, keys, keys // 16, 1)]
-            return {"keys resident": [self._stage("key_gradients", tiles, both, writes, alone=True)]} | plans
-        written = {"of_queries": of_queries, "of_memory": of_memory}
+            return {"keys resident": [stage("key_gradients", tiles, written, alone=True)]} | plans
+        if rotations:
+            return plans
         return plans | self._library_plans("gradients", given | {"log_sums": self._log_sums}, written)
 
     def _library_plans(self, task: Any, reads: dict[str, Buffer], writes: dict[str, Buffer]) -> dict[str, Plan]:
         """cuDNN's, where it may win. It is never the default. Its dropout would not draw our masks."""
         pattern = self._pattern
-        queries, memory = self._forward.inputs[:2]
-        arguments = {name: self._inputs[name] for name in ("queries", "memory")} | reads | writes
+        arguments = {name: self._inputs[name] for name in ("queries", "keys", "values")} | reads | writes
+        matrices = {name: x for name, x in arguments.items() if x is not self._log_sums}
         lengths = pattern.query_length, pattern.key_length
         if not (
             all(self._is_even)
-            and all(x.dtype == "bf16" for x in arguments.values() if x is not self._log_sums)
+            and all(x.dtype == "bf16" and x.aligned and x.columns == pattern.width for x in matrices.values())
             and min(lengths) >= _SHORTEST_FOR_CUDNN
             and pattern.head_size == _HEAD_FOR_CUDNN
             and not pattern.causal
             and not pattern.dropout
-            and (memory is queries or memory.width == 2 * pattern.width)
+            and not pattern.window
             and not self._layout.target.deterministic
         ):
             return {}
         sizes = pattern.count, pattern.heads, pattern.head_size, *lengths
-        shape = AttentionShape(task, *sizes, merged=memory is queries)
+        shape = AttentionShape(task, *sizes, pattern.scale, tuple((name, x.pitch) for name, x in matrices.items()))
         workspace = Buffer("workspace", 1, shape.workspace_bytes, "i1", scratch=True)
         arguments["workspace"] = workspace
         written = (*writes.values(), workspace)
@@ -139,19 +147,25 @@ class Attention:
         return list(dict.fromkeys(fitted))
 
     def _stage(
-        self, name: str, choices: list[Tiles], buffers: dict[str, Buffer], writes: tuple[Buffer, ...], **constants: bool
+        self,
+        name: str,
+        choices: list[Tiles],
+        buffers: dict[str, Buffer],
+        writes: tuple[Buffer, ...],
+        rotates: bool = False,
+        **constants: bool,
     ) -> Stage:
         pattern = self._pattern
 
         def launches(tiles: Tiles) -> list[Launch]:
             if name == "key_gradients":
-                tiles_per_head = ceil_div(pattern.key_length, tiles.keys)
+                programs = pattern.key_heads * ceil_div(pattern.key_length, tiles.keys)
             else:
-                tiles_per_head = ceil_div(pattern.query_length, tiles.queries)
+                programs = pattern.heads * ceil_div(pattern.query_length, tiles.queries)
             launch = kernel_launch(
-                specialized("attention", self._settings(tiles)),
+                specialized("attention", self._settings(tiles, buffers) | {"ROTATES": rotates}),
                 name,
-                (pattern.count * pattern.heads * tiles_per_head,),
+                (pattern.count * programs,),
                 buffers,
                 writes=writes,
                 overlaps=self._layout.target.card.overlaps_launches,
@@ -168,39 +182,42 @@ class Attention:
     def _operations_of_a_product(self) -> int:
         """As if all sequences had the mean length."""
         pattern = self._pattern
-        queries, memory = self._forward.inputs[:2]
-        unmasked = 2 * queries.rows.size * memory.rows.size // pattern.count * pattern.width
+        queries, keys = self._forward.inputs[:2]
+        unmasked = 2 * queries.rows.size * keys.rows.size // pattern.count * pattern.width
+        if pattern.window:
+            return min(unmasked, 2 * queries.rows.size * pattern.window * pattern.width * (1 if pattern.causal else 2))
         return unmasked // 2 if pattern.causal else unmasked
 
-    def _settings(self, tiles: Tiles) -> dict[str, object]:
+    def _settings(self, tiles: Tiles, buffers: dict[str, Buffer]) -> dict[str, object]:
         pattern = self._pattern
-        queries, memory = self._inputs["queries"], self._inputs["memory"]
         whole_keys = self._is_even[1] and pattern.key_length % tiles.keys == 0
-        return {
-            "WIDTH": pattern.width,
+        masks = pattern.causal or bool(pattern.window) or not whole_keys
+        layouts = {f"{name.upper()}_PITCH": buffers[name].pitch for name in _READ + _WRITTEN if name in buffers}
+        layouts |= {f"{name.upper()}_COLUMNS": buffers[name].columns for name in _WRITTEN if name in buffers}
+        return layouts | {
             "HEADS": pattern.heads,
+            "KEY_HEADS": pattern.key_heads,
+            "GROUP": pattern.group,
+            "WINDOW": pattern.window,
+            "MASKS": masks,
             "HEAD": pattern.head_size,
             "HEAD_TILE": self._head_tile,
-            "SCALE": pattern.head_size**-0.5,
+            "SCALE": pattern.scale,
             "COUNT": pattern.count,
             "CAUSAL": pattern.causal,
             "IEEE": self._is_ieee,
             "KEEP_FROM": keep_from(pattern.dropout),
             "KEEP_SCALE": 1 / (1 - pattern.dropout),
-            "QUERY_ROWS": queries.rows,
-            "QUERY_PITCH": queries.pitch,
+            "QUERY_ROWS": buffers["queries"].rows,
             "QUERY_LENGTH": pattern.query_length,
             "QUERY_TILE": tiles.queries,
             "EVEN_QUERIES": self._is_even[0],
             "WHOLE_QUERIES": self._is_even[0] and pattern.query_length % tiles.queries == 0,
-            "KEY_ROWS": memory.rows,
-            "KEY_PITCH": memory.pitch,
+            "KEY_ROWS": buffers["keys"].rows,
             "KEY_LENGTH": pattern.key_length,
             "KEY_TILE": tiles.keys,
             "EVEN_KEYS": self._is_even[1],
             "WHOLE_KEYS": whole_keys,
-            "PLAIN_LOOP": (whole_keys and not pattern.causal) or pattern.key_length > _MOST_KEYS_IN_ONE_LOOP,
-            "KEY_COLUMN": self._forward.inputs[1].width - 2 * pattern.width,
-            "RESULT_PITCH": padded(pattern.width),
+            "PLAIN_LOOP": not masks or (pattern.key_length > _MOST_KEYS_IN_ONE_LOOP and not pattern.window),
             "SUMS_PITCH": self._log_sums.pitch,
         }

@@ -7,7 +7,7 @@ from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.attention import Attention
 from hotloop.backends.cuda.lowering.options import Plan
 from hotloop.compiler.regions import Region
-from hotloop.sizes import next_power_of_two
+from hotloop.sizes import ceil_div, next_power_of_two
 
 _LARGEST_BLOCK = 2048
 
@@ -18,15 +18,27 @@ def _only(launch: KernelLaunch) -> dict[str, Plan]:
 
 def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
     (value,) = region.members
-    names = "merged", "cache", "ancestry", "position", "result"
+    names = "queries", "keys", "values", "cache", "ancestry", "position", "result"
     buffers = dict(zip(names, map(layout.buffer, (*value.inputs, value)), strict=True))
-    heads = value.attributes["heads"]
-    rows = value.rows.size
-    size = value.width // heads
-    sizes = {"rows": rows, "heads": heads, "size": size, "tile": next_power_of_two(size)}
+    pattern, rows = value.attributes["pattern"], value.rows.size
+    sizes = {"rows": rows, "heads": pattern.heads, "group": pattern.group, "size": pattern.head_size}
+    sizes |= {"tile": next_power_of_two(pattern.head_size), "scale": pattern.scale, "window": pattern.window}
     sizes |= {f"{name}_pitch": x.pitch for name, x in buffers.items() if name != "position"}
+    sizes["result_columns"] = buffers["result"].columns
     function, overlaps = "cached_attention.cached_attention", layout.target.card.overlaps_launches
-    return _only(written_launch(function, rows * heads, buffers, "cache result", overlaps, warps=1, **sizes))
+    return _only(written_launch(function, rows * pattern.heads, buffers, "cache result", overlaps, warps=1, **sizes))
+
+
+def _sum_by_sequence(layout: Layout, region: Region) -> dict[str, Plan]:
+    (value,) = region.members
+    x, offsets = value.inputs
+    is_even, result = offsets.op == "constant", layout.buffer(value)  # no offsets are read then
+    buffers = {"matrix": layout.buffer(x), "offsets": result if is_even else layout.buffer(offsets), "result": result}
+    columns = min(128, next_power_of_two(result.pitch))
+    sizes = {"even_length": is_even * value.attributes["longest"], "pitch": result.pitch}
+    sizes |= {"rows": _LARGEST_BLOCK // columns, "columns": columns}
+    programs, overlaps = result.rows * ceil_div(result.pitch, columns), layout.target.card.overlaps_launches
+    return _only(written_launch("sequence_sums.sum_by_sequence", programs, buffers, "result", overlaps, **sizes))
 
 
 def _row_sizes(layout: Layout, region: Region) -> dict[str, int]:
@@ -57,6 +69,7 @@ PLANS: dict[str, Callable[[Layout, Region], dict[str, Plan]]] = {
     "attention": lambda layout, region: Attention(layout, region.members[0]).forward_plans(),
     "attention_gradient": lambda layout, region: Attention(layout, region.members[0].inputs[1]).backward_plans(region),
     "cached_attention": _cached_attention,
+    "sum_by_sequence": _sum_by_sequence,
     "best": _best,
     "cutoff": _cutoff,
 }

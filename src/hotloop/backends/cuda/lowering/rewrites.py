@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from hotloop.backends.cuda.lowering.casts import with_casts
+from hotloop.backends.cuda.lowering.rotations import with_rotations_in_passing
 from hotloop.backends.cuda.lowering.views import reaches
 from hotloop.backends.cuda.target import Target
 from hotloop.compiler.copies import with_copies
@@ -24,6 +25,7 @@ _PRODUCTS_PER_ELEMENT_MOVED = 400  # multiply-adds whose slower form loses the t
 
 def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list[Tensor]:
     roots = _without_scatters(simplify(roots), target.deterministic)
+    roots = with_rotations_in_passing(roots)
     if target.precision.uses_tensor_cores and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
     roots = with_casts(roots, target.precision, rules)

@@ -6,7 +6,7 @@ from hotloop.ir import Value
 from hotloop.ops.registry import Kind, kind_of
 
 # The written kernels that take a pitch for each of their matrices.
-_WITH_PITCHES: tuple[str, ...] = ()
+_WITH_PITCHES = ("attention", "attention_gradient", "cached_attention")
 
 
 def reaches(graph: PinnedGraph, user: Value, value: Value, place: Place) -> bool:
