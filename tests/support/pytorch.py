@@ -17,6 +17,7 @@ ACTIVATIONS = {
     "identity": lambda x: x,
     "relu": torch.relu,
     "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
