@@ -51,14 +51,14 @@ def everything(
     """Run the six standard workloads.
 
     They are higgs-train, transformer-train, base-train, base-infer, dense-train and dense-infer.
+    --workloads can also name lm-train, a small language model.
     """
-    from hotloop.bench.experiments import select
+    from hotloop.bench.experiments import standard
     from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
-    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
+    _execute(Run(standard(workloads, runs, quick), options), as_json)
 
 
 @app.command()
@@ -199,13 +199,12 @@ def startup(
     as_json: Json = False,
 ) -> None:
     """Time hotloop's start, with an empty and a warm cache."""
-    from hotloop.bench.experiments import select
+    from hotloop.bench.experiments import standard
     from hotloop.bench.measuring.startup import Startup
     from hotloop.bench.options import from_flags
-    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
-    _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
+    _execute(Startup(standard(workloads, None, quick), options, estimator), as_json)
 
 
 @app.command()

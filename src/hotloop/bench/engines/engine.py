@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Arrays
-from hotloop.bench.workloads.networks import DenseNetwork, Weights
+from hotloop.bench.workloads.networks import DenseNetwork, Network, TransformerNetwork, Weights
 
 
 class UnavailableError(Exception):
@@ -119,6 +119,7 @@ class EngineEntry:
     tuned_peer: hotloop's lead is taken over the fastest of these, and names those that did not count.
     optional: a variant of another engine that is slow to compile. A run still succeeds if it runs out of time.
     runs: whether the engine has a cell for a workload.
+    networks: the kinds that it has a model of, if not all. Its cell for another kind is not measured, and says why.
     """
 
     name: str
@@ -129,9 +130,12 @@ class EngineEntry:
     tuned_peer: bool = False
     optional: bool = False
     runs: Callable[[Workload], bool] = _any_workload
+    networks: tuple[type[Network], ...] = (Network,)
 
-    def absence(self) -> str | None:
-        """Why it cannot be loaded, if it cannot."""
+    def absence(self, workload: Workload | None = None) -> str | None:
+        """Why it cannot be loaded, or cannot run the workload, if it cannot."""
+        if workload and not isinstance(workload.network, self.networks):
+            return f"the benchmark has no {self.name} model of this kind of network"
         missing = [module for module in self.modules if find_spec(module) is None]
         return f"{missing[0]} is not installed; the extra `{self.extra}` has it" if missing else None
 
@@ -182,6 +186,7 @@ ENGINES = {
             "tensorflow",
             "The whole step compiled by XLA, Keras's mixed bf16, bf16 weights for inference",
             tuned_peer=True,
+            networks=(DenseNetwork, TransformerNetwork),
         ),
         EngineEntry(
             "torch-eager",

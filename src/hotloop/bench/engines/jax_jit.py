@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.bench.engines import jax_models
 from hotloop.bench.engines.engine import Setup, UnavailableError
+from hotloop.bench.engines.layouts import layout_of
 from hotloop.bench.engines.peer import Peer, steps_per_launch
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
@@ -28,6 +29,7 @@ class Jax(Peer):
             raise UnavailableError("this installation of JAX cannot use the GPU")
         super().__init__(setup, data)
         self.steps_per_launch = steps_per_launch(self.workload, setup.device)
+        self.layout = layout_of(self.workload.network)
         self.dtype = jnp.bfloat16 if setup.precision == "bf16" else jnp.float32
         self.adam = optax.scale_by_adam(*ADAM_BETAS, eps=ADAM_EPSILON)
         self._zero_state = jax.jit(self.adam.init)
@@ -41,9 +43,14 @@ class Jax(Peer):
         for line in rows:
             loss, gradients = loss_and_gradients(parameters, *(array[line] for array in data))
             directions, state = self.adam.update(gradients, state)
-            parameters = jax.tree.map(lambda value, direction: value - rate * direction, parameters, directions)
+            parameters = jax.tree.map(partial(self.moved, rate), parameters, directions)
             losses.append(loss)
         return parameters, state, jnp.stack(losses)
+
+    def moved(self, rate: Array, value: Array, direction: Array) -> Array:
+        if self.workload.weight_decay and value.ndim == 2:
+            direction = direction + self.workload.weight_decay * value
+        return value - rate * direction
 
     def launch(self, rows: Array) -> Array:
         self.parameters, self.state, losses = self._steps(self.parameters, self.state, self.rate, self.data, rows)
@@ -58,19 +65,20 @@ class Jax(Peer):
     def load(self, weights: Weights, learning_rate: float) -> None:
         self.parameters = self.state = None  # frees the old ones first
         dtype = jnp.float32 if self.workload.training else self.dtype
-        self.parameters = {name: self.upload(values.astype(dtype)) for name, values in weights.items()}
+        arranged = self.layout.to_peer(weights)
+        self.parameters = {name: self.upload(values.astype(dtype)) for name, values in arranged.items()}
         if self.workload.training:
             self.state = self._zero_state(self.parameters)
             self.rate = jnp.float32(learning_rate)
 
     def weights(self) -> Weights:
-        return jax.device_get(self.parameters)
+        return self.layout.from_peer(jax.device_get(self.parameters))
 
     def updates(self) -> int:
         return int(self.state.count)
 
     def first_moments(self) -> Weights:
-        return jax.device_get(self.state.mu)
+        return self.layout.from_peer(jax.device_get(self.state.mu))
 
     def parameter_count(self) -> int:
         return sum(values.size for values in self.parameters.values())

@@ -1,15 +1,24 @@
-"""The two networks in JAX, as functions of a dictionary of parameters."""
+"""The networks in JAX, as functions of a dictionary of parameters."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
-from hotloop.bench.workloads.networks import NORM_EPSILON, Network, TransformerNetwork
+from hotloop.bench.workloads.networks import (
+    NORM_EPSILON,
+    RMS_EPSILON,
+    DecoderNetwork,
+    DenseNetwork,
+    Network,
+    TransformerNetwork,
+)
 
 Parameters: TypeAlias = dict[str, Array]
 
@@ -31,7 +40,7 @@ def norm(parameters: Parameters, name: str, x: Array) -> Array:
     return (unit * parameters[f"{name}.gain"] + parameters[f"{name}.bias"]).astype(x.dtype)
 
 
-def attend(network: TransformerNetwork, parts: list[Array], causal: bool) -> Array:
+def attend(network: TransformerNetwork | DecoderNetwork, parts: list[Array], causal: bool) -> Array:
     """On a GPU the core is bf16 in either precision, which is what lets cuDNN run it."""
     size = network.width // network.heads
     on_gpu = jax.default_backend() != "cpu"
@@ -71,14 +80,67 @@ def transformer(network: TransformerNetwork, dtype: Any, parameters: Parameters,
     return linear(parameters, "output", x).reshape(*target.shape, -1)
 
 
-def logits(network: Network, dtype: Any, parameters: Parameters, *inputs: Array) -> Array:
-    if isinstance(network, TransformerNetwork):
-        return transformer(network, dtype, parameters, *inputs).astype(jnp.float32)
-    x = inputs[0].astype(dtype)
+def rms_norm(parameters: Parameters, name: str, x: Array) -> Array:
+    wide = x.astype(jnp.float32)
+    unit = wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + RMS_EPSILON)
+    return (unit * parameters[f"{name}.gain"]).astype(x.dtype)
+
+
+def rotate(network: DecoderNetwork, x: Array) -> Array:
+    """Rotary positions for pairs that lie in the two halves of a head. The tables are constants of the program."""
+    angles = network.angles()[:, None, :]
+    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    by_head = x.reshape(-1, network.length, network.heads, network.head_size)
+    first, second = jnp.split(by_head.astype(jnp.float32), 2, axis=-1)
+    turned = [first * cos - second * sin, first * sin + second * cos]
+    return jnp.concatenate([half.astype(x.dtype) for half in turned], axis=-1).reshape(x.shape)
+
+
+@jax.checkpoint
+def swiglu(gate_up: Array) -> Array:
+    """The backward pass computes the sigmoid again, which spares it being written and read."""
+    gate, up = jnp.split(gate_up, 2, axis=-1)
+    return jax.nn.silu(gate) * up
+
+
+def decoder_block(network: DecoderNetwork, parameters: Parameters, name: str, x: Array) -> Array:
+    def project(part: str, x: Array) -> Array:
+        return x @ parameters[f"{name}.{part}.weight"].astype(x.dtype)
+
+    normed = rms_norm(parameters, f"{name}.attention_norm", x)
+    query, key, value = jnp.split(project("attention.qkv", normed), 3, axis=-1)
+    attended = attend(network, [rotate(network, query), rotate(network, key), value], causal=True)
+    x = x + project("attention.output", attended)
+    normed = rms_norm(parameters, f"{name}.feed_forward_norm", x)
+    return x + project("feed_forward.down", swiglu(project("feed_forward.gate_up", normed)))
+
+
+def decoder(network: DecoderNetwork, dtype: Any, parameters: Parameters, ids: Array) -> Array:
+    """The parameters are in `DecoderLayout`."""
+    table = parameters["embedding.weight"]
+    x = table[ids.reshape(-1)].astype(dtype)
+    for layer in range(network.layers):
+        x = decoder_block(network, parameters, f"blocks.{layer}", x)
+    return (rms_norm(parameters, "norm", x) @ table.astype(dtype).T).reshape(*ids.shape, -1)
+
+
+def classifier(network: DenseNetwork, dtype: Any, parameters: Parameters, features: Array) -> Array:
+    x = features.astype(dtype)
     for layer in range(network.layers):
         x = linear(parameters, str(layer), x)
         x = ACTIVATIONS[network.activation](norm(parameters, f"{layer}_norm", x) if network.norm else x)
-    return linear(parameters, str(network.layers), x).astype(jnp.float32)
+    return linear(parameters, str(network.layers), x)
+
+
+MODELS: dict[type[Network], Callable[..., Array]] = {
+    DenseNetwork: classifier,
+    TransformerNetwork: transformer,
+    DecoderNetwork: decoder,
+}
+
+
+def logits(network: Network, dtype: Any, parameters: Parameters, *inputs: Array) -> Array:
+    return MODELS[type(network)](network, dtype, parameters, *inputs).astype(jnp.float32)
 
 
 def loss(network: Network, dtype: Any, parameters: Parameters, *batch: Array) -> Array:

@@ -10,10 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hotloop as hl
+from hotloop import nn
 from hotloop.bench.engines.engine import Engine, Pass, Setup
-from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
+from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON, Workload
 from hotloop.bench.workloads.datasets import Arrays
-from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, Network, Weights
+from hotloop.bench.workloads.networks import (
+    NORM_EPSILON,
+    RMS_EPSILON,
+    ROTARY_BASE,
+    DecoderNetwork,
+    DenseNetwork,
+    Network,
+    TransformerNetwork,
+    Weights,
+)
 
 # A trainer tunes its kernels only for a long fit. Each fit here is declared this long and stopped early, so that the
 # checked steps and the timed ones run the program that a long training would.
@@ -23,19 +33,20 @@ _DECLARED_STEPS = 10_000_000
 def new_trainer(setup: Setup, seed: int) -> Any:
     workload, network = setup.workload, setup.workload.network
     trainer: Any = hl.Trainer(
-        _model(network),
+        _MODELS[type(network)](network),
         "binary_cross_entropy" if network.binary else "cross_entropy",
-        hl.optim.Adam(workload.learning_rate, betas=ADAM_BETAS, epsilon=ADAM_EPSILON),
+        _optimizer(workload),
         batch_size=workload.batch,
         seed=seed,
         device=setup.device,
         precision=setup.precision,
     )
-    return trainer.build(network.inputs) if isinstance(network, DenseNetwork) else trainer.build()
+    return trainer.build(network.input_width)
 
 
 def as_argument(inputs: tuple[Any, ...]) -> Any:
-    return inputs[0] if len(inputs) == 1 else inputs
+    """A trainer takes rows of numbers as they are, and sequences of ids in a tuple."""
+    return inputs[0] if inputs[0].dtype.kind == "f" else inputs
 
 
 class Hotloop(Engine):
@@ -117,17 +128,38 @@ class Hotloop(Engine):
         return as_argument(tuple(inputs)), labels
 
 
-def _model(network: Network) -> Any:
-    nn: Any = hl.nn
-    if not isinstance(network, DenseNetwork):
-        return nn.Transformer(network.vocabulary, network.width, network.heads, network.layers, network.feed_forward)
-    layers = []
+def _optimizer(workload: Workload) -> Any:
+    settings: dict[str, Any] = {"betas": ADAM_BETAS, "epsilon": ADAM_EPSILON}
+    if workload.weight_decay:
+        return hl.optim.AdamW(workload.learning_rate, weight_decay=workload.weight_decay, **settings)
+    return hl.optim.Adam(workload.learning_rate, **settings)
+
+
+def _classifier(network: DenseNetwork) -> Any:
+    layers: list[Any] = []
     for width in network.widths[1:-1]:
         if network.norm:
             layers += [nn.Dense(width), nn.LayerNorm(NORM_EPSILON), nn.Activation(network.activation)]
         else:
             layers.append(nn.Dense(width, network.activation))
     return nn.Sequential(*layers, nn.Dense(network.widths[-1]))
+
+
+def _transformer(network: TransformerNetwork) -> Any:
+    return nn.Transformer(network.vocabulary, network.width, network.heads, network.layers, network.feed_forward)
+
+
+def _decoder(network: DecoderNetwork) -> Any:
+    attention = nn.Attention(network.heads, causal=True, rotary=nn.Rotary(base=ROTARY_BASE), bias=False)
+    block = nn.Block(attention, nn.SwiGLU(network.feed_forward), norm=nn.RMSNorm(RMS_EPSILON))
+    return nn.Decoder(network.vocabulary, network.width, network.layers, block=block)
+
+
+_MODELS: dict[type[Network], Callable[[Any], Any]] = {
+    DenseNetwork: _classifier,
+    TransformerNetwork: _transformer,
+    DecoderNetwork: _decoder,
+}
 
 
 def _own_names(network: Network) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""The two networks as Keras layers. Their type follows the global mixed-precision policy."""
+"""The dense network and the encoder-decoder as Keras layers. Their type follows the global mixed-precision policy."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -8,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, TransformerNetwork
+from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, Network, TransformerNetwork
 
 _KINDS = {"kernel": "weight", "embeddings": "weight", "gamma": "gain", "beta": "bias", "bias": "bias"}
 
@@ -19,7 +20,7 @@ def named_variables(model: keras.Model) -> dict[str, Any]:
 
 
 def classifier(network: DenseNetwork) -> keras.Model:
-    model = keras.Sequential([keras.Input((network.inputs,))])
+    model = keras.Sequential([keras.Input((network.input_width,))])
     for layer, width in enumerate(network.widths[1:-1]):
         model.add(layers.Dense(width, name=str(layer)))
         if network.norm:
@@ -79,3 +80,6 @@ def transformer(network: TransformerNetwork) -> keras.Model:
     for layer in range(network.layers):
         x = block(network, f"decoder.{layer}", x, memory)
     return keras.Model([source, target], layers.Dense(network.vocabulary, name="output")(x))
+
+
+MODELS: dict[type[Network], Callable[[Any], keras.Model]] = {DenseNetwork: classifier, TransformerNetwork: transformer}

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from hotloop.bench.engines.engine import Setup, UnavailableError
 from hotloop.bench.engines.peer import Peer, steps_per_launch
-from hotloop.bench.engines.tensorflow_models import classifier, named_variables, transformer
+from hotloop.bench.engines.tensorflow_models import MODELS, named_variables
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
-from hotloop.bench.workloads.networks import DenseNetwork, Weights
+from hotloop.bench.workloads.networks import Weights
 
 
 class TensorFlow(Peer):
@@ -25,7 +25,7 @@ class TensorFlow(Peer):
         keras.mixed_precision.set_global_policy(bf16 if setup.precision == "bf16" else "float32")
         network = self.workload.network
         self.binary = network.binary
-        self.model = classifier(network) if isinstance(network, DenseNetwork) else transformer(network)
+        self.model = MODELS[type(network)](network)
         self.variables = named_variables(self.model)
         self.optimizer = keras.optimizers.Adam(self.workload.learning_rate, *ADAM_BETAS, epsilon=ADAM_EPSILON)
         if self.workload.training:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hotloop.bench.engines.engine import Setup, UnavailableError
+from hotloop.bench.engines.layouts import layout_of
 from hotloop.bench.engines.peer import Peer
-from hotloop.bench.engines.torch_models import Classifier, Transformer
+from hotloop.bench.engines.torch_models import MODELS
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
-from hotloop.bench.workloads.networks import DenseNetwork, Weights
+from hotloop.bench.workloads.networks import Weights
 
 
 def open_device(name: str) -> torch.device:
@@ -31,12 +32,24 @@ class TorchEager(Peer):
         super().__init__(setup, data)
         network = self.workload.network
         with self.device:
-            self.model = Classifier(network) if isinstance(network, DenseNetwork) else Transformer(network)
+            self.model = MODELS[type(network)](network)
+        self.layout = layout_of(network)
         self.mixed = setup.precision == "bf16"
         self.optimizer = self.make_optimizer()
 
     def make_optimizer(self) -> torch.optim.Adam:
-        return torch.optim.Adam(self.model.parameters(), betas=ADAM_BETAS, eps=ADAM_EPSILON)
+        return self.adam()
+
+    def adam(self, **settings: Any) -> torch.optim.Adam:
+        """Adam, or with a weight decay AdamW, which leaves the vectors out of it."""
+        settings |= {"betas": ADAM_BETAS, "eps": ADAM_EPSILON}
+        if not self.workload.weight_decay:
+            return torch.optim.Adam(self.model.parameters(), **settings)
+        groups = [
+            {"params": [each for each in self.model.parameters() if each.ndim == axes], "weight_decay": decay}
+            for axes, decay in {2: self.workload.weight_decay, 1: 0.0}.items()
+        ]
+        return torch.optim.AdamW(groups, **settings)
 
     def loss(self, rows: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
@@ -65,18 +78,19 @@ class TorchEager(Peer):
         return torch.randperm(samples, device=self.device, generator=torch.Generator(self.device).manual_seed(seed))
 
     def load(self, weights: Weights, learning_rate: float) -> None:
+        arranged = self.layout.to_peer(weights)
         with torch.no_grad():
             for name, parameter, transposed in self._named_parameters():
-                values = self.upload(weights[name])
+                values = self.upload(arranged[name])
                 parameter.copy_(values.t() if transposed else values)
         for state in self.optimizer.state.values():
             for tensor in state.values():
                 tensor.zero_()
-        (group,) = self.optimizer.param_groups
-        if torch.is_tensor(group["lr"]):
-            group["lr"].fill_(learning_rate)  # a CUDA graph reads it in place
-        else:
-            group["lr"] = learning_rate
+        for group in self.optimizer.param_groups:
+            if torch.is_tensor(group["lr"]):
+                group["lr"].fill_(learning_rate)  # a CUDA graph reads it in place
+            else:
+                group["lr"] = learning_rate
 
     def weights(self) -> Weights:
         return self._for_each_parameter(lambda parameter: parameter.detach())
@@ -110,12 +124,12 @@ class TorchEager(Peer):
         for name, parameter, transposed in self._named_parameters():
             array = self.download(tensor_of(parameter))
             arrays[name] = array.T if transposed else array
-        return arrays
+        return self.layout.from_peer(arrays)
 
     def _named_parameters(self) -> Iterator[tuple[str, Tensor, bool]]:
         """Each parameter under the benchmark's name, and whether PyTorch keeps it transposed."""
         for path, module in self.model.named_modules():
             for kind, parameter in module.named_parameters(recurse=False):
-                name = "gain" if isinstance(module, nn.LayerNorm) and kind == "weight" else kind
+                name = "gain" if isinstance(module, nn.LayerNorm | nn.RMSNorm) and kind == "weight" else kind
                 layer = f"{path.removeprefix('norms.')}_norm" if path.startswith("norms.") else path
                 yield f"{layer.removeprefix('layers.')}.{name}", parameter, isinstance(module, nn.Linear)

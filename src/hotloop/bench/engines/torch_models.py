@@ -1,13 +1,22 @@
-"""The two networks in PyTorch, with merged Q/K/V and fused attention."""
+"""The networks in PyTorch, with merged Q/K/V and fused attention."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hotloop.bench.workloads.networks import NORM_EPSILON, DenseNetwork, TransformerNetwork
+from hotloop.bench.workloads.networks import (
+    NORM_EPSILON,
+    RMS_EPSILON,
+    DecoderNetwork,
+    DenseNetwork,
+    Network,
+    TransformerNetwork,
+)
 
 
 class Classifier(nn.Module):
@@ -98,7 +107,18 @@ class Block(nn.Module):
         return self.feed_forward_norm(x, narrow(widen(x).relu()))
 
 
-class Transformer(nn.Module):
+class TokenModel(nn.Module):
+    """A model whose `forward` takes sequences of ids, and gives logits for each position."""
+
+    def loss(self, *batch: Tensor) -> Tensor:
+        *inputs, labels = batch
+        return functional.cross_entropy(self(*inputs).flatten(0, 1).float(), labels.flatten())
+
+    def probabilities(self, *inputs: Tensor) -> Tensor:
+        return self(*inputs).float().softmax(dim=-1)
+
+
+class Transformer(TokenModel):
     def __init__(self, network: TransformerNetwork) -> None:
         super().__init__()
         self.scale = math.sqrt(network.width)
@@ -118,8 +138,85 @@ class Transformer(nn.Module):
             x = block(x, memory)
         return self.output(x)
 
-    def loss(self, source: Tensor, target: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(self(source, target).flatten(0, 1).float(), labels.flatten())
 
-    def probabilities(self, source: Tensor, target: Tensor) -> Tensor:
-        return self(source, target).float().softmax(dim=-1)
+class Rotary(nn.Module):
+    """Turns pairs that lie in the two halves of a head. It swaps the halves by a flip, which fuses in both passes."""
+
+    def __init__(self, network: DecoderNetwork) -> None:
+        super().__init__()
+        self.by_half = (network.heads, 2, network.head_size // 2)
+        angles = torch.tensor(network.angles())[:, None, None, :]
+        self.register_buffer("cos", angles.cos().float())
+        self.register_buffer("signed_sin", torch.cat([-angles.sin(), angles.sin()], dim=2).float())
+
+    def forward(self, x: Tensor) -> Tensor:
+        halves = x.unflatten(-1, self.by_half)  # (batch, length, heads, 2, head_size / 2)
+        return (halves * self.cos + halves.flip(-2) * self.signed_sin).flatten(2).to(x.dtype)
+
+
+class RotaryAttention(nn.Module):
+    def __init__(self, network: DecoderNetwork) -> None:
+        super().__init__()
+        self.heads = network.heads
+        self.qkv = nn.Linear(network.width, 3 * network.width, bias=False)
+        self.output = nn.Linear(network.width, network.width, bias=False)
+
+    def forward(self, x: Tensor, rotary: Rotary) -> Tensor:
+        query, key, value = self.qkv(x).chunk(3, dim=-1)
+        return self.output(attend(rotary(query), rotary(key), value, self.heads, causal=True))
+
+
+class SwiGLU(nn.Module):
+    def __init__(self, network: DecoderNetwork) -> None:
+        super().__init__()
+        self.gate_up = nn.Linear(network.width, 2 * network.feed_forward, bias=False)
+        self.down = nn.Linear(network.feed_forward, network.width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, up = self.gate_up(x).chunk(2, dim=-1)
+        return self.down(functional.silu(gate) * up)
+
+
+class RMSNorm(nn.RMSNorm):
+    """PyTorch's fused form needs its input in the type of the gain."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.to(self.weight.dtype))
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, network: DecoderNetwork) -> None:
+        super().__init__()
+        self.attention_norm = RMSNorm(network.width, RMS_EPSILON)
+        self.attention = RotaryAttention(network)
+        self.feed_forward_norm = RMSNorm(network.width, RMS_EPSILON)
+        self.feed_forward = SwiGLU(network)
+
+    def forward(self, x: Tensor, rotary: Rotary) -> Tensor:
+        attended = self.attention(self.attention_norm(x), rotary)
+        x = (x + attended).to(attended.dtype)  # autocast would leave the residual stream in the embedding's fp32
+        return x + self.feed_forward(self.feed_forward_norm(x))
+
+
+class Decoder(TokenModel):
+    """Its parameters are in `DecoderLayout`."""
+
+    def __init__(self, network: DecoderNetwork) -> None:
+        super().__init__()
+        self.rotary = Rotary(network)
+        self.embedding = nn.Embedding(network.vocabulary, network.width)
+        self.blocks = nn.ModuleList(DecoderBlock(network) for _ in range(network.layers))
+        self.norm = RMSNorm(network.width, RMS_EPSILON)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.embedding(ids)
+        for block in self.blocks:
+            x = block(x, self.rotary)
+        return functional.linear(self.norm(x), self.embedding.weight)
+
+
+MODELS: dict[type[Network], Callable[[Any], nn.Module]] = {
+    DenseNetwork: Classifier,
+    TransformerNetwork: Transformer,
+    DecoderNetwork: Decoder,
+}

@@ -13,7 +13,6 @@ from torch import Tensor
 from hotloop.bench.engines.engine import Setup
 from hotloop.bench.engines.peer import steps_per_launch
 from hotloop.bench.engines.torch_eager import TorchEager
-from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import DenseNetwork
 
@@ -76,7 +75,7 @@ class TorchTuned(TorchEager):
     def make_optimizer(self) -> torch.optim.Adam:
         rate = torch.tensor(self.workload.learning_rate, device=self.device)
         on_gpu = self.device.type == "cuda"
-        return torch.optim.Adam(self.model.parameters(), rate, ADAM_BETAS, ADAM_EPSILON, fused=True, capturable=on_gpu)
+        return self.adam(lr=rate, fused=True, capturable=on_gpu)
 
     def make_update(self) -> Callable[[], None]:
         return super().update
@@ -117,9 +116,7 @@ class TorchMax(TorchTuned):
         """Inductor fuses the `foreach` form across parameters. The fused form is opaque to it."""
         rate = torch.tensor(self.workload.learning_rate, device=self.device)
         on_gpu = self.device.type == "cuda"
-        return torch.optim.Adam(
-            self.model.parameters(), rate, ADAM_BETAS, ADAM_EPSILON, foreach=on_gpu, capturable=on_gpu
-        )
+        return self.adam(lr=rate, foreach=on_gpu, capturable=on_gpu)
 
     def make_update(self) -> Callable[[], None]:
         optimizer = self.optimizer

@@ -17,7 +17,6 @@ from hotloop.bench.options import Options
 from hotloop.bench.results import Cell
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Dataset, StoredDataset, synthetic
-from hotloop.bench.workloads.networks import TransformerNetwork
 
 _SLOW_ON_A_CPU = 1e13  # operations in one pass over every workload
 
@@ -84,7 +83,7 @@ class Run(Recording):
             for workload in self._workloads
             for precision in options.precisions
             for entry in engines
-            if entry.runs(workload)
+            if entry.runs(workload) and not entry.absence(workload)
         ]
         cells.sort(key=_compile_effort, reverse=True)
         if options.quick:  # importing a framework would take longer than its cells
@@ -169,7 +168,7 @@ class Run(Recording):
 
 
 def _new_cell(workload: Workload, precision: str, entry: EngineEntry) -> Cell:
-    absence = entry.absence()
+    absence = entry.absence(workload)
     cell = {"workload": workload.name, "precision": precision, "engine": entry.name}
     state = {"status": "missing" if absence else "interrupted", "reason": absence or "the run ended before its turn"}
     return cell | state | {"step_us": None, "min_us": None, "max_us": None, "times_us": []}
@@ -178,6 +177,6 @@ def _new_cell(workload: Workload, precision: str, entry: EngineEntry) -> Cell:
 def _compile_effort(cell: CellTask) -> float:
     """A rank only: the slowest compiles start first, so that the others fill the time beside them."""
     workload = cell.setup.workload
-    size = 2 + workload.network.layers if isinstance(workload.network, TransformerNetwork) else 1
+    size = 2 + workload.network.blocks / 2 if workload.network.blocks else 1
     compiler = {"torch-max": 40, "torch-tuned": 8, "tensorflow": 4, "jax": 3, "hotloop": 0.25}.get(cell.entry.name, 0)
     return compiler * size * (2 if workload.training else 1)

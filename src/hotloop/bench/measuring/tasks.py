@@ -23,7 +23,7 @@ from hotloop.bench.measuring.agreement import (
     spot_checks,
     subsampled,
 )
-from hotloop.bench.measuring.reference import Reference
+from hotloop.bench.measuring.reference import Reference, samples_at_once
 from hotloop.bench.workloads.catalog import Workload
 from hotloop.bench.workloads.datasets import Arrays, StoredDataset
 from hotloop.bench.workloads.networks import initial_weights, parameter_count
@@ -50,7 +50,7 @@ class ReferenceTask:
     timed: ClassVar[bool] = False
 
     def memory(self) -> int:
-        return self.workload.memory(bytes_a_number=10)
+        return replace(self.workload, batch=samples_at_once(self.workload)).memory(bytes_a_number=10)
 
     def prepare(self, began: float, heartbeat: Callable[[], None]) -> Observation:
         os.environ["CUPY_ACCELERATORS"] = ""  # CUB's reductions take longer to compile than they would save

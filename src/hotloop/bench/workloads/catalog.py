@@ -1,8 +1,8 @@
-"""What is timed: the six standard workloads, six other shapes, and the small form of each."""
+"""What is timed: the six standard workloads, those that run on request, six other shapes, and the small form of each."""
 
 from dataclasses import dataclass, replace
 
-from hotloop.bench.workloads.networks import DenseNetwork, Network, TransformerNetwork, parameter_count
+from hotloop.bench.workloads.networks import DecoderNetwork, DenseNetwork, Network, TransformerNetwork, parameter_count
 from hotloop.errors import InputError, require_integer, require_number
 
 ADAM_BETAS = (0.9, 0.999)
@@ -32,6 +32,7 @@ class Workload:
     """`epochs` timed passes over `samples`, after `warmup_epochs` that are not timed.
 
     eager_steps: cuts the epochs of an engine that is bound by the host to this many steps.
+    weight_decay: above 0 makes the optimizer AdamW, which decays the matrices and not the vectors.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Workload:
     shuffle: bool = True
     eager_steps: int | None = None
     quality: Quality | None = None
+    weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
         require_integer("--batch", self.batch)
@@ -54,15 +56,12 @@ class Workload:
 
     @property
     def tokens(self) -> int | None:
-        """What a sample counts for in tokens/s: both sides in training, and the predicted side in inference."""
-        if isinstance(self.network, DenseNetwork):
-            return None
-        return self.network.length * (2 if self.training else 1)
+        return self.network.tokens(self.training)
 
     def memory(self, bytes_a_number: int) -> int:
         """A generous guess at what a process needs of the GPU, its context included."""
         network = self.network
-        data = self.samples * (4 * network.inputs + 40 if isinstance(network, DenseNetwork) else 24 * network.length)
+        data = self.samples * network.sample_bytes()
         state = parameter_count(network) * max(4, bytes_a_number) * (4 if self.training else 1)
         activations = self.batch * network.activations(self.training) * bytes_a_number
         return 2**30 + int(1.5 * (data + state + activations))
@@ -72,6 +71,7 @@ _HIGGS = DenseNetwork((28, 1024, 1024, 1))
 _WIDE = DenseNetwork((28, 4096, 4096, 1))
 _SMALL = TransformerNetwork(vocabulary=260, width=256, heads=8, layers=2, feed_forward=1024, length=256)
 _BASE = TransformerNetwork(vocabulary=10_004, width=512, heads=8, layers=6, feed_forward=2048, length=256)
+_LM = DecoderNetwork(vocabulary=16_384, width=512, heads=8, layers=8, feed_forward=1536, length=512)
 
 STANDARD = {
     workload.name: workload
@@ -85,7 +85,11 @@ STANDARD = {
     ]
 }
 
-QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer")  # each network in each mode
+# `bench all` runs these when they are named, so that its plain run stays the same work from release to release.
+ON_REQUEST = {workload.name: workload for workload in [Workload("lm-train", _LM, True, 32, 20 * 32, weight_decay=0.1)]}
+
+# Each kind of network in each of its modes.
+QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer", "lm-train")
 
 
 def _training(name: str, network: Network, batch: int, steps: int) -> Workload:
@@ -108,12 +112,6 @@ SHAPES = {
 
 def quick(workload: Workload) -> Workload:
     """The same kind of work at a size that only shows that it runs and agrees."""
-    network = workload.network
-    if isinstance(network, DenseNetwork):
-        inputs, *hidden, outputs = (min(width, 64) for width in network.widths)
-        network = replace(network, widths=(inputs, *hidden[:2], outputs))
-        batch, steps = 256, 20
-    else:
-        network = TransformerNetwork(vocabulary=50, width=32, heads=2, layers=1, feed_forward=64, length=16)
-        batch, steps = 8, 10
+    network = workload.network.small()
+    batch, steps = (8, 10) if workload.tokens else (256, 20)
     return replace(workload, network=network, batch=batch, samples=steps * batch, learning_rate=3e-3, eager_steps=None)

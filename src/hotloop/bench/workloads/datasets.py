@@ -1,6 +1,7 @@
 """Each workload's data, made or read once and shared with every process through memory-mapped files."""
 
 import hashlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.bench.workloads.catalog import Workload
-from hotloop.bench.workloads.networks import DenseNetwork, TransformerNetwork
+from hotloop.bench.workloads.networks import DecoderNetwork, DenseNetwork, Network, TransformerNetwork
 from hotloop.errors import InputError
 
 Arrays: TypeAlias = tuple[NDArray[Any], ...]  # the network's inputs, then the labels
@@ -52,10 +53,10 @@ class StoredDataset:
 def synthetic(workload: Workload) -> Dataset:
     """Random inputs with labels that can be learned, so that the loss shows whether an engine trains."""
     network = workload.network
-    if isinstance(network, TransformerNetwork):
-        return Dataset("synthetic", _sequences(network, workload.samples))
-    test = _rows(network, _SYNTHETIC_TEST_ROWS, seed=1) if workload.quality else ()
-    return Dataset("synthetic", _rows(network, workload.samples, seed=0), test)
+    draw = _SYNTHETIC[type(network)]
+    scored = workload.quality and network.binary  # held-out rows are for the AUC
+    test = draw(network, _SYNTHETIC_TEST_ROWS, 1) if scored else ()
+    return Dataset("synthetic", draw(network, workload.samples, 0), test)
 
 
 def from_files(train: Path, test: Path | None, target: str) -> Dataset:
@@ -106,7 +107,7 @@ def _read(path: Path, target: str) -> tuple[NDArray[np.float64], NDArray[np.floa
 def _rows(network: DenseNetwork, count: int, seed: int) -> Arrays:
     """Normal features. The label is the sign, or for several classes the band, of a noisy function of five."""
     classes = network.widths[-1]
-    features = np.empty((count, network.inputs), np.float32)
+    features = np.empty((count, network.input_width), np.float32)
     labels = np.empty((count, 1), np.float32) if network.binary else np.empty(count, np.int32)
 
     def fill(start: int) -> None:
@@ -123,8 +124,24 @@ def _rows(network: DenseNetwork, count: int, seed: int) -> Arrays:
     return features, labels
 
 
-def _sequences(network: TransformerNetwork, count: int) -> Arrays:
+def _pairs(network: TransformerNetwork, count: int, seed: int) -> Arrays:
     """Uniform ids. A label is the remainder of the id at its position, from the source and the target in turn."""
-    source, target = np.random.default_rng(0).integers(network.vocabulary, size=(2, count, network.length), dtype="i4")
+    random = np.random.default_rng(seed)
+    source, target = random.integers(network.vocabulary, size=(2, count, network.length), dtype="i4")
     labels = np.where(np.arange(network.length) % 2, source, target) % max(2, network.vocabulary // 8)
     return source, target, labels
+
+
+def _sequences(network: DecoderNetwork, count: int, seed: int) -> Arrays:
+    """Uniform ids. A label is the remainder of the id at its position, and of the one before it, in turn."""
+    ids = np.random.default_rng(seed).integers(network.vocabulary, size=(count, network.length), dtype="i4")
+    labels = np.where(np.arange(network.length) % 2, np.roll(ids, 1, axis=1), ids) % max(2, network.vocabulary // 8)
+    return ids, labels
+
+
+# From a network, a count and a seed to so many samples.
+_SYNTHETIC: dict[type[Network], Callable[[Any, int, int], Arrays]] = {
+    DenseNetwork: _rows,
+    TransformerNetwork: _pairs,
+    DecoderNetwork: _sequences,
+}
