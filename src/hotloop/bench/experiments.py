@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hotloop.bench.options import listed
 from hotloop.bench.workloads import datasets
-from hotloop.bench.workloads.catalog import ON_REQUEST, QUICK_NAMES, STANDARD, Quality, Workload, quick
+from hotloop.bench.workloads.catalog import QUICK_NAMES, STANDARD, Quality, Workload, quick
 from hotloop.bench.workloads.datasets import Dataset
 from hotloop.bench.workloads.networks import DenseNetwork, TransformerNetwork
 from hotloop.errors import InputError, require_choice, require_integer
@@ -19,16 +19,10 @@ def select(suite: Mapping[str, Workload], names: str | None, runs: int | None, s
     """runs: the timed passes, where each workload's own number is not wanted."""
     if runs is not None:
         require_integer("--runs", runs)
-    chosen = suite if names is None else listed("--workloads", names, suite)
+    everything = QUICK_NAMES if small and suite is STANDARD else suite
+    chosen = everything if names is None else listed("--workloads", names, suite)
     workloads = [quick(suite[name]) if small else suite[name] for name in chosen]
     return [replace(workload, epochs=runs or workload.epochs) for workload in workloads]
-
-
-def standard(names: str | None, runs: int | None, small: bool) -> list[Workload]:
-    """The workloads of `all` and `startup`. With no names they are the six, or one of each kind at the small size."""
-    if names is None:
-        names = ",".join(QUICK_NAMES if small else STANDARD)
-    return select(STANDARD | ON_REQUEST, names, runs, small)
 
 
 def sweep(networks: str, modes: str, runs: int, small: bool) -> list[Workload]:

@@ -51,14 +51,14 @@ def everything(
     """Run the six standard workloads.
 
     They are higgs-train, transformer-train, base-train, base-infer, dense-train and dense-infer.
-    --workloads can also name lm-train, a small language model.
     """
-    from hotloop.bench.experiments import standard
+    from hotloop.bench.experiments import select
     from hotloop.bench.measuring.runner import Run
     from hotloop.bench.options import from_flags
+    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    _execute(Run(standard(workloads, runs, quick), options), as_json)
+    _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
 
 
 @app.command()
@@ -138,6 +138,31 @@ def transformer(
 
 
 @app.command()
+def lm(
+    runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
+    engines: Engines = "all",
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train a small language model on synthetic sequences.
+
+    The workload is lm-train: a decoder with RMSNorm, rotary positions and SwiGLU. TensorFlow does not run it.
+    """
+    from hotloop.bench.experiments import select
+    from hotloop.bench.measuring.runner import Run
+    from hotloop.bench.options import from_flags
+    from hotloop.bench.workloads.catalog import LANGUAGE_MODELS
+
+    options = from_flags(engines, precision, device, quick, out, jobs, timeout)
+    _execute(Run(select(LANGUAGE_MODELS, None, runs, quick), options), as_json)
+
+
+@app.command()
 def sweep(
     workloads: Annotated[str, Option(metavar="NAME,...")] = "transformer,dense",
     modes: Annotated[str, Option(metavar="NAME,...")] = "inference,training",
@@ -199,12 +224,13 @@ def startup(
     as_json: Json = False,
 ) -> None:
     """Time hotloop's start, with an empty and a warm cache."""
-    from hotloop.bench.experiments import standard
+    from hotloop.bench.experiments import select
     from hotloop.bench.measuring.startup import Startup
     from hotloop.bench.options import from_flags
+    from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
-    _execute(Startup(standard(workloads, None, quick), options, estimator), as_json)
+    _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
 
 
 @app.command()
@@ -230,7 +256,7 @@ def multi30k(
 
 @app.command()
 def profile(
-    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all` or `shapes`.")],
+    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm` or `shapes`.")],
     precision: Precision = "auto",
     device: Device = "auto",
     quick: Quick = False,

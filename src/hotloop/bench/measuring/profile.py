@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from hotloop.bench.engines.engine import Setup
 from hotloop.bench.engines.native import Hotloop, as_argument
 from hotloop.bench.options import chosen_device, chosen_precisions
-from hotloop.bench.workloads.catalog import ON_REQUEST, SHAPES, STANDARD, quick
+from hotloop.bench.workloads.catalog import LANGUAGE_MODELS, SHAPES, STANDARD, quick
 from hotloop.bench.workloads.datasets import synthetic
 from hotloop.bench.workloads.networks import initial_weights
 from hotloop.errors import require_choice
 
 
 def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> Iterator[str]:
-    known = STANDARD | ON_REQUEST | SHAPES
+    known = STANDARD | LANGUAGE_MODELS | SHAPES
     device = chosen_device(device)
     for name in names:
         require_choice("WORKLOAD", name, known)

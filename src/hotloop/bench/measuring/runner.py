@@ -71,8 +71,7 @@ class Run(Recording):
     def _groups(self, scratch: Path) -> list[list[Task]]:
         """The tasks of each process. References come early, so that each cell is checked as soon as it is timed."""
         options = self._options
-        engines = [entry for entry in options.engines if not entry.absence()]
-        if not engines:
+        if all(cell["status"] == "missing" for cell in self._cells.values()):
             return []
         datasets = {workload.name: self._store(workload, scratch) for workload in self._workloads}
         references: list[Task] = [ReferenceTask(each, options.device, datasets[each.name]) for each in self._workloads]
@@ -82,7 +81,7 @@ class Run(Recording):
             CellTask(entry, Setup(workload, precision, options.device, options.quick), datasets[workload.name])
             for workload in self._workloads
             for precision in options.precisions
-            for entry in engines
+            for entry in options.engines
             if entry.runs(workload) and not entry.absence(workload)
         ]
         cells.sort(key=_compile_effort, reverse=True)
@@ -177,6 +176,6 @@ def _new_cell(workload: Workload, precision: str, entry: EngineEntry) -> Cell:
 def _compile_effort(cell: CellTask) -> float:
     """A rank only: the slowest compiles start first, so that the others fill the time beside them."""
     workload = cell.setup.workload
-    size = 2 + workload.network.blocks / 2 if workload.network.blocks else 1
+    size = 1 + workload.network.blocks / 2
     compiler = {"torch-max": 40, "torch-tuned": 8, "tensorflow": 4, "jax": 3, "hotloop": 0.25}.get(cell.entry.name, 0)
     return compiler * size * (2 if workload.training else 1)

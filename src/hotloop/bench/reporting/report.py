@@ -44,7 +44,7 @@ def report(files: Sequence[Path], picture: Path | None) -> tuple[str, list[Path]
 
 
 def write_page(files: Sequence[Path], page: Path) -> None:
-    """The manual's page: a section for each run, then the method. GPU runs of `all` come first, the fullest leading.
+    """The manual's page: a section for each run, the fullest GPU run first, then the method.
 
     The first run's chart goes beside it.
     """
@@ -120,8 +120,7 @@ def _provenance(result: Result) -> str:
 
 
 def _rank(result: Result) -> tuple[object, ...]:
-    of_all = result["command"].split()[1:3] == ["bench", "all"]
-    return result["quick"], result["machine"]["device"] != "cuda", not of_all, -len(result["cells"]), result["started"]
+    return result["quick"], result["machine"]["device"] != "cuda", -len(result["cells"]), result["started"]
 
 
 def _method() -> str:

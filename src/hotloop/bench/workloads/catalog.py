@@ -1,4 +1,4 @@
-"""What is timed: the six standard workloads, those that run on request, six other shapes, and the small form of each."""
+"""What is timed: the six standard workloads, a language model, six other shapes, and the small form of each."""
 
 from dataclasses import dataclass, replace
 
@@ -85,11 +85,9 @@ STANDARD = {
     ]
 }
 
-# `bench all` runs these when they are named, so that its plain run stays the same work from release to release.
-ON_REQUEST = {workload.name: workload for workload in [Workload("lm-train", _LM, True, 32, 20 * 32, weight_decay=0.1)]}
+QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer")  # each network in each mode
 
-# Each kind of network in each of its modes.
-QUICK_NAMES = ("higgs-train", "transformer-train", "base-infer", "dense-infer", "lm-train")
+LANGUAGE_MODELS = {"lm-train": Workload("lm-train", _LM, True, 32, 20 * 32, weight_decay=0.1)}
 
 
 def _training(name: str, network: Network, batch: int, steps: int) -> Workload:

@@ -133,10 +133,10 @@ def _pairs(network: TransformerNetwork, count: int, seed: int) -> Arrays:
 
 
 def _sequences(network: DecoderNetwork, count: int, seed: int) -> Arrays:
-    """Uniform ids. A label is the remainder of the id at its position, and of the one before it, in turn."""
-    ids = np.random.default_rng(seed).integers(network.vocabulary, size=(count, network.length), dtype="i4")
-    labels = np.where(np.arange(network.length) % 2, np.roll(ids, 1, axis=1), ids) % max(2, network.vocabulary // 8)
-    return ids, labels
+    """A uniform id, then its remainder, and so on. A label is the next id."""
+    ids = np.random.default_rng(seed).integers(network.vocabulary, size=(count, network.length + 1), dtype="i4")
+    ids[:, 1::2] = ids[:, :-1:2] % max(2, network.vocabulary // 8)
+    return ids[:, :-1].copy(), ids[:, 1:].copy()
 
 
 # From a network, a count and a seed to so many samples.

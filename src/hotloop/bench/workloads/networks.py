@@ -258,7 +258,7 @@ class DecoderNetwork(Network):
         return 16 * self.length
 
     def small(self) -> "DecoderNetwork":
-        return DecoderNetwork(vocabulary=50, width=32, heads=2, layers=1, feed_forward=48, length=16)
+        return DecoderNetwork(vocabulary=50, width=32, heads=2, layers=2, feed_forward=48, length=16)
 
 
 def parameter_count(network: Network) -> int:
