@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,25 @@ def trial(tmp_path, monkeypatch):
         return Trial(workload, engine, precision, tmp_path / "data")
 
     return prepare
+
+
+@pytest.fixture
+def with_engine(tmp_path, monkeypatch):
+    """Returns `function(engine, folder)`, and skips the test if the engine is not installed."""
+    monkeypatch.setenv("CUPY_ACCELERATORS", "")  # restores what the reference sets
+
+    def call(function, engine):
+        if absence := ENGINES[engine].absence():
+            pytest.skip(absence)
+        if engine not in ("jax", "tensorflow"):
+            return function(engine, tmp_path)
+        # Their threads and their own LLVM must stay out of the other tests' process.
+        monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            return process.submit(function, engine, tmp_path).result()
+
+    return call
 
 
 @pytest.fixture

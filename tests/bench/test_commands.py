@@ -11,6 +11,8 @@ from packaging.requirements import Requirement
 from hotloop.bench import experiments
 from hotloop.bench.measuring.runner import Run
 from hotloop.bench.options import typed_command
+from hotloop.bench.reporting import chart
+from hotloop.bench.workloads.catalog import STANDARD
 
 SINGLE_PROCESS = "--quick --engines hotloop --json"
 
@@ -81,6 +83,35 @@ def test_multi30k_trains_and_scores_a_translator_for_each_seed(bench, tmp_path):
     assert "50 pairs, 1 epochs" in bench("report", *Path("benchmarks/results").iterdir())[1]
 
 
+def test_lm_is_checked_and_its_result_joins_the_manuals_page(bench, format1, monkeypatch):
+    monkeypatch.setattr(chart, "draw", lambda result, path: None)
+    status, output, _ = bench("lm --quick --runs 2 --engines hotloop,tensorflow --json")
+    own, tensorflow = json.loads(output)["cells"]
+    assert (status, own["workload"], own["status"], tensorflow["status"]) == (0, "lm-train", "ok", "missing")
+    assert own["tokens_per_s"] == pytest.approx(1e6 * 8 * 16 / own["step_us"], rel=1e-4)
+    assert bench("report --page page.md", format1, *Path("benchmarks/results").iterdir())[0] == 0
+    page = Path("page.md").read_text("utf-8")
+    assert all(part in page for part in ("## `hotloop bench lm", "RMSNorm, rotary, tied", "no tensorflow model"))
+
+
+def test_tensorflow_says_that_it_has_no_language_model_and_nothing_runs(bench):
+    status, output, errors = bench("lm --engines tensorflow")
+    assert status == 1
+    assert "the benchmark has no tensorflow model of this kind of network" in output
+    assert "reference" not in errors
+
+
+@pytest.mark.parametrize(
+    ("command", "workloads", "precisions"), [("all", STANDARD, {"bf16", "fp32"}), ("lm", ["lm-train"], {"bf16"})]
+)
+def test_what_a_command_runs_on_a_gpu_by_default(bench, monkeypatch, command, workloads, precisions):
+    monkeypatch.setattr(Run, "execute", lambda run: run)
+    monkeypatch.setattr("hotloop.bench.options.chosen_device", lambda device: "cuda")
+    result = json.loads(bench(f"{command} --json")[1])
+    assert list(result["workloads"]) == list(workloads)
+    assert {cell["precision"] for cell in result["cells"]} == precisions
+
+
 def test_the_shapes_are_timed_against_jax_and_both_tuned_pytorches(bench, monkeypatch):
     monkeypatch.setattr(Run, "execute", lambda run: run)
     result = json.loads(bench("shapes --workloads small-batch --json")[1])
@@ -99,9 +130,9 @@ def test_the_reruns_extra_builds_hotloop_and_jax_for_one_cuda(cuda):
 
 
 def test_profile_prints_a_table_for_each_workload(bench):
-    status, output, _ = bench("profile higgs-train dense-infer --quick")
-    titles = [line.split()[0] for line in output.splitlines() if "28-64-64-1" in line]
-    assert (status, titles) == (0, ["higgs-train", "dense-infer"])
+    status, output, _ = bench("profile higgs-train dense-infer lm-train --quick")
+    titles = [line.split()[0] for line in output.splitlines() if ", batch " in line]
+    assert (status, titles) == (0, ["higgs-train", "dense-infer", "lm-train"])
     assert len(output.splitlines()) > 10
 
 
@@ -122,6 +153,7 @@ def test_the_recorded_command_names_no_folder():
         ("shapes --workloads higgs-train", "'small-batch'"),
         ("all --precision bf16", "needs a GPU"),
         ("all --runs 0", "--runs must be a positive integer"),
+        ("lm --runs 0", "--runs must be a positive integer"),
         ("higgs --test rows.csv", "--test needs --train"),
         ("higgs --train absent.csv", "absent.csv"),
         ("higgs --rows 100", "--batch must be at most"),

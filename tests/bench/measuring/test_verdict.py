@@ -1,9 +1,7 @@
 """The check of the timed passes, and the bounds that tell bf16 from fp32."""
 
 import math
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,7 @@ from hotloop.bench import results
 from hotloop.bench.engines.engine import ENGINES
 from hotloop.bench.measuring import verdict
 from hotloop.bench.measuring.reference import Reference
+from hotloop.bench.measuring.reference_layers import Layers
 from hotloop.bench.measuring.tasks import timed_outputs
 from hotloop.bench.workloads.datasets import synthetic
 from hotloop.bench.workloads.networks import DenseNetwork, initial_weights
@@ -32,17 +31,8 @@ REASONS = {
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_each_planted_cheat_fails_and_honest_work_passes(engine, tmp_path, monkeypatch):
-    monkeypatch.setenv("CUPY_ACCELERATORS", "")  # restores what the reference sets
-    if absence := ENGINES[engine].absence():
-        pytest.skip(absence)
-    if engine in ("jax", "tensorflow"):  # their threads and their own LLVM must stay out of the other tests' process
-        monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            verdicts = process.submit(plant_each, engine, tmp_path).result()
-    else:
-        verdicts = plant_each(engine, tmp_path)
+def test_each_planted_cheat_fails_and_honest_work_passes(with_engine, engine):
+    verdicts = with_engine(plant_each, engine)
     assert len(verdicts) == (9 if engine == "hotloop" else 13)
     for (_, cheat), (status, reason) in verdicts.items():
         if cheat in ("honest", "labelled_bf16"):
@@ -114,7 +104,7 @@ def test_the_published_bf16_cells_fail_as_fp32_and_the_fp32_cells_pass():
     assert {("hotloop", "bf16"), ("hotloop", "fp32"), ("torch-tuned", "bf16"), ("jax", "bf16")} <= seen
 
 
-class Truncating(Reference):
+class Truncating(Layers):
     """Cuts each operand off at TF32's last bit, as a Triton product does."""
 
     def _rounded(self, values, bits):
@@ -123,16 +113,17 @@ class Truncating(Reference):
 
 @pytest.mark.parametrize(
     ("network", "arithmetic"),
-    [(DenseNetwork((28, 64, 64, 1), "sigmoid"), Reference), (DenseNetwork((28, 1024, 1024, 1)), Truncating)],
+    [(DenseNetwork((28, 64, 64, 1), "sigmoid"), Layers), (DenseNetwork((28, 1024, 1024, 1)), Truncating)],
     ids=["a network that magnifies rounding", "products that truncate"],
 )
-def test_honest_tf32_passes_above_the_least_bound_and_bf16_still_fails(trial, network, arithmetic):
+def test_honest_tf32_passes_above_the_least_bound_and_bf16_still_fails(trial, monkeypatch, network, arithmetic):
     workload = replace(INFERENCE, network=network, samples=2 * INFERENCE.batch)
     low = trial(workload, "torch-eager", "bf16")
     seen = low.time()
     assert low.judge(seen, "fp32", "cuda")["status"] == "mismatch"
 
-    rounding = arithmetic(workload, initial_weights(workload.network, seed=0), "cpu", tf32=True)
+    monkeypatch.setattr("hotloop.bench.measuring.reference.Layers", arithmetic)
+    rounding = Reference(workload, initial_weights(workload.network, seed=0), "cpu", tf32=True)
     in_tf32 = replace(low.reference, timed_outputs=timed_outputs(rounding, workload, synthetic(workload).train))
     cell = low.judge(in_tf32, "fp32", "cuda")
     assert cell["status"] == "ok"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hotloop.bench.workloads import datasets
-from hotloop.bench.workloads.catalog import STANDARD, quick
+from hotloop.bench.workloads.catalog import LANGUAGE_MODELS, STANDARD, quick
 from hotloop.bench.workloads.networks import parameter_count
 from hotloop.errors import InputError
 
@@ -23,6 +23,20 @@ def test_the_higgs_model_has_its_published_size():
     network = STANDARD["higgs-train"].network
     assert parameter_count(network) == 1_080_321
     assert network.operations(training=False) == 2 * (28 * 1024 + 1024 * 1024 + 1024)
+
+
+def test_the_language_model_counts_its_tied_embedding_once_as_weights_and_once_as_a_product():
+    network = LANGUAGE_MODELS["lm-train"].network
+    matrices = 8 * (4 * 512 * 512 + 3 * 512 * 1536) + 16_384 * 512
+    causal_attention = 8 * 2 * 512 * 512
+    assert parameter_count(network) == matrices + 17 * 512
+    assert network.operations(training=True) == 3 * 512 * (2 * matrices + causal_attention)
+
+
+def test_a_language_models_labels_are_its_next_ids():
+    ids, labels = datasets.synthetic(LANGUAGE_MODELS["lm-train"]).train
+    assert ids.shape == labels.shape == (640, 512)
+    np.testing.assert_array_equal(labels[:, :-1], ids[:, 1:])
 
 
 def test_a_checksum_follows_the_data(tmp_path):
