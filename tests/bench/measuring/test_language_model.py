@@ -17,7 +17,7 @@ def faults(trial):
 
 
 def faults_in_fp32(engine, folder):
-    return faults(Trial(WORKLOAD, engine, "fp32", folder))
+    return faults(Trial(WORKLOAD, engine, "fp32", folder / "data"))
 
 
 @pytest.mark.parametrize("engine", ["hotloop", "torch-eager", "jax"])
