@@ -105,7 +105,25 @@ def named_job(precision):
         trainer.predict(data["X"])
 
 
+class Series(nn.Layer):
+    def forward(self, scope, tokens):
+        x = scope.apply("embedding", nn.Lookup(50, 100), tokens)
+        x = scope.apply("convolution", nn.CausalConv(70), x + scope.noise(x), tokens)
+        x = hl.ops.pool(scope.apply("attention", nn.Attention(5, rotary=nn.Rotary(), window=9), x, tokens), tokens)
+        return hl.ops.row_max(hl.ops.pairwise(x[:, :33], x[:, 37:]))
+
+
+def parts_job(precision):
+    """Grouped heads with rotary positions and a window, then ragged slices, shifts, pooling and pairwise products."""
+    attention = nn.Attention(4, causal=True, kv_heads=2, rotary=nn.Rotary(), window=100, bias=False)
+    model, ids = nn.Decoder(100, 256, 1, nn.Block(attention, nn.SwiGLU(384))), np.ones((8, 256), np.int32)
+    hl.Trainer(model, "cross_entropy", device="cuda", precision=precision).gradients((ids,), ids)
+    lines = [[1] * (1 + number % 40) for number in range(100)]
+    hl.Trainer(Series(), "mean", batch_size=100, device="cuda", precision=precision).gradients((lines,))
+
+
 JOBS = {
+    "parts": parts_job,
     "named": named_job,
     "sparse": sparse_job,
     "text": text_job,

@@ -44,3 +44,12 @@ def test_lora_adapts_a_network_and_leaves_its_weights_alone(run):
 def test_the_recommender_learns_both_the_ids_and_the_features(run):
     """Each of the two explains a variance of about 1."""
     assert run("recommender.py")["main"]() < 0.1
+
+
+def test_the_towers_find_the_documents_of_new_queries(run):
+    assert run("contrastive.py")["recall"] > 0.9
+
+
+def test_the_forecaster_comes_near_the_noise_of_its_series(run):
+    """The noise alone has a variance of 0.0025."""
+    assert run("forecaster.py")["error"] < 0.015
