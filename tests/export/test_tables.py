@@ -8,16 +8,20 @@ import pandas as pd
 import pytest
 
 import hotloop as hl
-from hotloop.export.command import export
+from hotloop.cli.export import export
 from tests.support.models import Probe
 from tests.support.tables import QUICK, customers, numbers
 
 
 @pytest.fixture
 def exported(tmp_path):
+    """The command's file, which is also the method's."""
+
     def session(model):
         model.save(tmp_path / "model")
         export(tmp_path / "model", tmp_path / "model.onnx")
+        model.export(tmp_path / "own.onnx")
+        assert (tmp_path / "own.onnx").read_bytes() == (tmp_path / "model.onnx").read_bytes()
         return onnxruntime.InferenceSession(tmp_path / "model.onnx")
 
     return session

@@ -7,7 +7,8 @@ import pytest
 
 import hotloop as hl
 from hotloop.cli.demo_translator import synthetic_dates
-from hotloop.export.command import export
+from hotloop.cli.export import export
+from hotloop.errors import FileError
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.text import ROOT, SAVED, TINY
 
@@ -23,8 +24,7 @@ def test_the_example_reproduces_greedy_output(tmp_path):
 
 def test_several_layers_give_the_same_logits_through_the_cache_and_with_padding(tmp_path):
     translator = hl.Translator(**TINY | {"layers": 3}, epochs=1).fit(*synthetic_dates(40))
-    translator.save(tmp_path / "model.safetensors")
-    export(tmp_path / "model.safetensors", tmp_path / "model.onnx")
+    translator.export(str(tmp_path / "model.onnx"))
     encoder, decoder = (
         onnxruntime.InferenceSession(tmp_path / f"model-{part}.onnx") for part in ("encoder", "decoder")
     )
@@ -37,3 +37,12 @@ def test_several_layers_give_the_same_logits_through_the_cache_and_with_padding(
         steps.append(logits)
     expected = translator._fitted.trainer.predict(([x[:n] for x, n in zip(source, lengths, strict=True)], targets))
     assert_close(np.stack(steps, 1), expected, BOUNDS["ieee"]["model"])
+
+
+def test_no_file_is_replaced_unless_all_can_be(tmp_path):
+    (tmp_path / "dates-encoder.onnx").write_text("earlier")
+    (tmp_path / "dates-tokenizer.json").mkdir()
+    with pytest.raises(FileError, match=r"dates-tokenizer\.json: it is a folder"):
+        hl.load(SAVED).export(tmp_path / "dates.onnx")
+    assert (tmp_path / "dates-encoder.onnx").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2

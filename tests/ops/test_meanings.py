@@ -8,6 +8,7 @@ from scipy import special
 from hotloop import ops
 from hotloop.backends.cuda.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cuda.lowering.own_kernels import PLANS
+from hotloop.export.forms import convert
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import buffer, scatter_add, take
@@ -71,7 +72,7 @@ def test_public_op(name):
 def test_public_op_in_onnx(name, tmp_path):
     tensor, expected = MEANINGS[name]
     graph = OnnxGraph(name)
-    (result,) = graph.convert([tensor], sources={}, parameters=MEMORY)
+    (result,) = convert(graph, [tensor], sources={}, parameters=MEMORY)
     graph.output("result", result, np.float32, tensor.shape)
     graph.save(tmp_path / "op.onnx")
     (actual,) = onnxruntime.InferenceSession(tmp_path / "op.onnx").run(None, {})

@@ -9,7 +9,6 @@ import sacrebleu
 
 import hotloop as hl
 from hotloop.errors import InputError
-from hotloop.export.command import export
 from hotloop.text import utf8
 from hotloop.text.corpus import learn_subwords
 from hotloop.text.files import Pairs
@@ -68,7 +67,7 @@ def test_every_search_writes_whole_characters(search, babbling, native_default_s
 
 def test_the_onnx_example_writes_the_same_whole_characters(babbling, tmp_path):
     pytest.importorskip("onnxruntime")
-    export(babbling, tmp_path / "model.onnx")
+    hl.load(babbling).export(tmp_path / "model.onnx")
     translate = runpy.run_path(str(ROOT / "examples" / "onnx_translate.py"))["translate"]
     assert translate(tmp_path / "model", ENGLISH) == hl.load(babbling).translate(ENGLISH, beam=1)
 

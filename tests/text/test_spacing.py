@@ -9,7 +9,6 @@ from unicodedata import normalize
 import pytest
 
 import hotloop as hl
-from hotloop.export.command import export
 from hotloop.text import translator as translator_module
 from hotloop.text.spacing import Spacing
 from hotloop.text.subwords import Subwords
@@ -46,7 +45,7 @@ def test_a_references_kind_of_space_is_no_error(french):
 def test_the_exported_tokenizer_reads_spaces_as_the_model_does(french, tmp_path):
     pytest.importorskip("onnxruntime")
     french.save(tmp_path / "model.safetensors")
-    export(tmp_path / "model.safetensors", tmp_path / "model.onnx")
+    hl.load(tmp_path / "model.safetensors").export(tmp_path / "model.onnx")
     translate = runpy.run_path(str(ROOT / "examples" / "onnx_translate.py"))["translate"]
     sources = [line for space in SPACES for line in spaced(SOURCES, space)]
     assert translate(tmp_path / "model", sources) == TARGETS * len(SPACES)

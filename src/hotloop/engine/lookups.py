@@ -43,7 +43,7 @@ def limits_of(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> list[Limit
             )
         if source.rows.name:  # rows of the batch, whose number varies
             continue
-        origin, column, added = _origin(index)
+        origin, column, added = origin_of(index)
         stop = source.rows.size - added
         for argument, own in zip(arguments, limits, strict=True):
             if origin is values_of(argument):
@@ -71,7 +71,7 @@ def clamped(roots: Sequence[Tensor], arguments: Sequence[Any]) -> list[Tensor]:
     return rewrite(roots, rule, only=lookups)
 
 
-def _origin(index: Tensor) -> tuple[Tensor, int, int]:
+def origin_of(index: Tensor) -> tuple[Tensor, int, int]:
     """The tensor that an index is a column of, that column, and the constant that was added to it."""
     column = added = 0
     while True:

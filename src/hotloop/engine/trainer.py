@@ -402,6 +402,17 @@ class Trainer:
         training = asdict(self._cadence) | {"frozen": self._frozen}
         SavedTrainer(parts, *sizes, self.seed, self.parameters(), training, self._objective.settings()).write(path)
 
+    def export(self, path: str | os.PathLike[str], *, outputs: str | Iterable[str] | None = None) -> str:
+        """Writes what `predict` computes as an ONNX file at `path`, and returns a line that says what it wrote.
+
+        Inputs and outputs keep their names. Sequences are padded arrays, with their lengths in `NAME_lengths`.
+
+        outputs: the names of the outputs to write, by default all. The file takes only the inputs that they depend on.
+        """
+        from hotloop.engine.exporting.onnx_file import export_network  # onnx is slow to import
+
+        return export_network(self._built(), self.parameters(), path, outputs)
+
     def __reduce__(self) -> NoReturn:
         """Its buffers are views of one another, which a copy would part: it would then learn nothing."""
         raise InputError("A Trainer cannot be copied or pickled. Use save and hl.load, or parameters().")

@@ -1,7 +1,7 @@
-"""Writing an op graph as ONNX. Every value stays a matrix, and a batch's rows become an axis of any length."""
+"""An ONNX graph under construction, and its file."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,39 +10,42 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 import hotloop
-from hotloop.compiler.simplify import simplify
 from hotloop.errors import InputError
-from hotloop.ir import DType, Rows, Value, ordered
-from hotloop.ops import Tensor
-from hotloop.ops.constants import fixed_array
-from hotloop.ops.memory import name_of
-from hotloop.ops.oracle import evaluate
+from hotloop.ir import DType, Rows
 from hotloop.storage.atomic import PathLike, replacing
 
 TYPES = {DType.REAL: np.float32, DType.INT: np.int64, DType.BOOL: np.bool_}
 _OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
+_MOST_BYTES = 1_990_000_000  # of constants. A file is one protobuf message, and its nodes need room within 2 GB too
 
 Shape: TypeAlias = Sequence[int | str]  # a name stands for any length
-Rule: TypeAlias = Callable[..., str]  # (graph, value, *names of the value's inputs) to the name of its result
 
 
 class OnnxGraph:
-    """A graph under construction. Its methods take and return the names of ONNX values."""
+    """Its methods take and return the names of ONNX values. What no output depends on is left out of the file.
+
+    row_counts: for each kind of a batch's rows, the scalar that says how many there are. All of them are live.
+    """
 
     def __init__(self, name: str) -> None:
-        self._graph = helper.make_graph([], name, [], [])
+        self.row_counts: dict[Rows, str] = {}
+        self._name = name
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[str, NDArray[Any]] = {}
         self._names = (f"hotloop/{number}" for number in itertools.count())
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
-        self._graph.input.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+        self._inputs.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
         return name
 
     def output(self, name: str, source: str, dtype: DTypeLike, shape: Shape) -> None:
-        self._graph.node.append(helper.make_node("Identity", [source], [name], next(self._names)))
-        self._graph.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+        self._nodes.append(helper.make_node("Identity", [source], [name], next(self._names)))
+        self._outputs.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name := next(self._names)))
+        self._constants[name := next(self._names)] = np.asarray(values, dtype)
         return name
 
     def node(self, op: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
@@ -50,99 +53,59 @@ class OnnxGraph:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         name = next(self._names)
         # ONNX Runtime 1.20 names the nodes that it fuses after the old ones, and refuses two of one name.
-        self._graph.node.append(helper.make_node(op, names, [name], name=name, domain=domain, **attributes))
+        self._nodes.append(helper.make_node(op, names, [name], name=name, domain=domain, **attributes))
         return name
 
     def cast(self, source: str, dtype: DTypeLike) -> str:
         return self.node("Cast", source, to=_element_type(dtype))
 
-    def convert(
-        self,
-        roots: Sequence[Tensor],
-        sources: Mapping[str, str],
-        parameters: Mapping[str, NDArray[Any]],
-        rules: Mapping[str, Rule] | None = None,
-    ) -> list[str]:
-        """Adds a traced graph, and returns its roots.
+    def size(self, source: str, axis: int) -> str:
+        """The length of an axis, as a scalar."""
+        return self.node("Gather", self.node("Shape", source), axis)
 
-        sources: for the name of each buffer that is no parameter, the matrix that it is here, in one of `TYPES`.
-        rules: for ops besides the pointwise ones, products, lookups and reductions.
-        """
-        roots, known = simplify(roots), {**_RULES, **(rules or {})}
-        values = ordered(roots)
-        names: dict[Value, str] = {x: sources[name_of(x)] for x in values if x.op == "buffer" and name_of(x) in sources}
-        batches = {value.rows: name for value, name in names.items() if value.rows.name}
-        for value in values:
-            if value in names:
-                continue
-            if value.op == "buffer" and fixed_array(value) is None:
-                weights = parameters[name_of(value).removeprefix("parameter/")]
-                names[value] = self.constant(weights.reshape(value.shape), np.float32)
-            elif value.op == "row_index" and value.rows.name:
-                names[value] = self._row_numbers(value.rows, batches)
-            elif not value.inputs:
-                names[value] = self.constant(evaluate([value], {})[0], TYPES[value.dtype])
-            elif value.op in known:
-                names[value] = known[value.op](self, value, *(names[x] for x in value.inputs))
-            else:
-                raise InputError(f"The model uses the op {value.op!r}, which cannot be written as ONNX.")
-        return [names[root] for root in roots]
+    def ends(self) -> str:
+        """The names of the inputs and the outputs, in words."""
+        ends = {"input": self._inputs, "output": self._outputs}
+        return "; ".join(f"{end}{'s' * (len(xs) > 1)} {', '.join(x.name for x in xs)}" for end, xs in ends.items())
+
+    def serialized(self, metadata: Mapping[str, str] | None = None) -> bytes:
+        nodes, constants = self._used()
+        if (size := sum(array.nbytes for array in constants.values())) > _MOST_BYTES:
+            raise InputError(
+                f"An ONNX file holds less than 2 GB, and this model's weights take {size / 1e9:.2f} GB. "
+                "Export fewer of its outputs, or keep it as a model file with save."
+            )
+        opsets = [helper.make_opsetid(*x) for x in _OPSETS.items() if x[0] in {node.domain for node in nodes}]
+        producer: dict[str, Any] = {"producer_name": "hotloop", "producer_version": hotloop.__version__}
+        graph = helper.make_graph(nodes, self._name, self._inputs, self._outputs)
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, **producer)
+        model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in constants.items())
+        helper.set_model_props(model, dict(metadata or {}))
+        contents = model.SerializeToString()
+        onnx.checker.check_model(contents, full_check=True)
+        return contents
 
     def save(self, path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
-        used = {"", *(node.domain for node in self._graph.node)}
-        opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in used]
-        producer: dict[str, Any] = {"producer_name": "hotloop", "producer_version": hotloop.__version__}
-        model = helper.make_model(self._graph, opset_imports=opsets, ir_version=_IR_VERSION, **producer)
-        helper.set_model_props(model, dict(metadata or {}))
-        onnx.checker.check_model(model, full_check=True)
         with replacing(path) as draft:
-            draft.write_bytes(model.SerializeToString())
+            draft.write_bytes(self.serialized(metadata))
 
-    def _row_numbers(self, rows: Rows, batches: Mapping[Rows, str]) -> str:
-        count = self.node("Squeeze", self.node("Shape", batches[rows], end=1))
-        return self.node("Unsqueeze", self.node("Range", 0, count, 1), [1])
+    def _used(self) -> tuple[list[onnx.NodeProto], dict[str, NDArray[Any]]]:
+        """The nodes and the constants that the outputs depend on."""
+        needed = {output.name for output in self._outputs}
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+        nodes = [node for node in self._nodes if node.output[0] in needed]
+        return nodes, {name: array for name, array in self._constants.items() if name in needed}
+
+
+def free_name(wanted: str, taken: set[str]) -> str:
+    """Takes that name, with `_` added until it is free. ONNX has one set of names for inputs and outputs."""
+    while not wanted or wanted in taken:
+        wanted += "_"
+    taken.add(wanted)
+    return wanted
 
 
 def _element_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def _product(graph: OnnxGraph, value: Value, a: str, b: str) -> str:
-    a = graph.node("Transpose", a) if value.attributes["transpose_a"] else a
-    b = graph.node("Transpose", b) if value.attributes["transpose_b"] else b
-    return graph.node("MatMul", a, b)
-
-
-def _columns(graph: OnnxGraph, value: Value, x: str) -> str:
-    return graph.node("Slice", x, [value.attributes["start"]], [value.attributes["stop"]], [-1])
-
-
-def _same(op: str) -> Rule:
-    return lambda graph, value, *inputs: graph.node(op, *inputs)
-
-
-_EQUIVALENTS = {
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "quotient": "Div",
-    "negate": "Neg",
-    "maximum": "Max",
-    "minimum": "Min",
-    "at_least": "GreaterOrEqual",
-    "absolute": "Abs",
-    **{op: op.title() for op in ("add", "greater", "equal", "where")},
-    **{op: op.title() for op in ("exp", "log", "sqrt", "sin", "cos", "erf", "tanh", "relu", "sigmoid", "softplus")},
-}
-_RULES: dict[str, Rule] = {op: _same(equivalent) for op, equivalent in _EQUIVALENTS.items()} | {
-    "to_real": lambda graph, value, x: graph.cast(x, np.float32),
-    "spread": lambda graph, value, x, at: graph.node("Expand", x, graph.node("Shape", at)),
-    "expm1": lambda graph, value, x: graph.node("Sub", graph.node("Exp", x), np.float32(1)),
-    "rsqrt": lambda graph, value, x: graph.node("Reciprocal", graph.node("Sqrt", x)),
-    "columns": _columns,
-    "concat": lambda graph, value, *parts: graph.node("Concat", *parts, axis=-1),
-    "matmul": _product,
-    "take": lambda graph, value, source, index: graph.node("Gather", source, graph.node("Squeeze", index, [1])),
-    "row_sum": lambda graph, value, x: graph.node("ReduceSum", x, [1]),
-    "row_max": lambda graph, value, x: graph.node("ReduceMax", x, [1]),
-}

@@ -36,7 +36,7 @@ class Op:
     exact: its inputs must not be rounded for storage.
 
     How each target writes an op is in that target's table: `backends/cuda/generator/expressions.py` and
-    `backends/cuda/lowering/own_kernels.py` for a GPU, and `export/onnx_graph.py` for ONNX.
+    `backends/cuda/lowering/own_kernels.py` for a GPU, and `export/forms.py` for ONNX.
     """
 
     kind: Kind

@@ -119,6 +119,12 @@ class Perceptron(Settings):
         header, tensors = self.fitted_.saved()
         write_model(path, self._kind, header | {"settings": saved_settings(self)}, tensors)
 
+    def export(self, path: PathLike) -> str:
+        """Writes the model as ONNX, with its preparation inside, and returns a line that says what it wrote."""
+        from hotloop.tables.exporting import export_estimator  # onnx is slow to import
+
+        return export_estimator(self.fitted_, path)
+
     @property
     def fitted_(self) -> Fitted:
         """All that `fit` has learned. Its fields may change in a later release."""

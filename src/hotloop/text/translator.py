@@ -207,6 +207,15 @@ class Translator:
         file = self._as_file()
         write_model(path, file.kind, file.header, file.tensors)
 
+    def export(self, path: PathLike) -> str:
+        """Writes the model as ONNX, and returns a line that says what it wrote.
+
+        path: `NAME.onnx` stands for `NAME-encoder.onnx`, `NAME-decoder.onnx` and `NAME-tokenizer.json`.
+        """
+        from hotloop.text.exporting import export_translator  # onnx is slow to import
+
+        return export_translator(self.fitted_, path)
+
     @property
     def fitted_(self) -> Fitted:
         """All that `fit` has learned. Its fields may change in a later release."""

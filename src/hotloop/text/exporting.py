@@ -4,6 +4,7 @@ Both graphs come from the model's own trace. Its matrices have a row for each pl
 """
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +13,31 @@ from tokenizers import Regex, Tokenizer, normalizers
 
 from hotloop import nn
 from hotloop.engine.inference.cut import cut_at_source
+from hotloop.export.forms import convert
 from hotloop.export.onnx_graph import OnnxGraph
+from hotloop.export.tokens import attend
 from hotloop.ir import DType, Rows, Value
 from hotloop.ops import Tensor
 from hotloop.ops.memory import buffer, name_of
 from hotloop.ops.tokens.pattern import Pattern
-from hotloop.storage.atomic import replacing
+from hotloop.storage.atomic import PathLike, replacing, require_writable
 from hotloop.text.subwords import normalizing_steps
 from hotloop.text.translation import Fitted
 
 _SOURCE, _TARGET = Rows(4, "source"), Rows(2, "target")
 
 
-def translator_paths(out: Path) -> dict[str, Path]:
-    """The files that stand for `out`."""
+def translator_paths(path: PathLike) -> dict[str, Path]:
+    """The files that stand for `path`."""
+    out = Path(path)
     stem = out.name.removesuffix(".onnx")
     endings = {"encoder": "encoder.onnx", "decoder": "decoder.onnx", "tokenizer": "tokenizer.json"}
     return {part: out.parent / f"{stem}-{ending}" for part, ending in endings.items()}
 
 
-def export_translator(fitted: Fitted, paths: dict[str, Path]) -> None:
+def export_translator(fitted: Fitted, path: PathLike) -> str:
+    """Writes the three files, of which none is replaced until all are written, and returns their names in words."""
+    require_writable(path)
     logits, memories = cut_at_source(_traced(fitted.trainer.model))
     weights = fitted.trainer.parameters()
     metadata = {
@@ -39,11 +45,17 @@ def export_translator(fitted: Fitted, paths: dict[str, Path]) -> None:
         "slack": str(fitted.slack),
         "max_length": str(fitted.max_length),
     }
-    _encoder(list(memories.values()), weights).save(paths["encoder"], metadata)
     transitions = json.dumps(fitted.subwords.transitions.tolist(), separators=(",", ":"))
-    _decoder(logits, list(memories), weights).save(paths["decoder"], metadata | {"transitions": transitions})
-    with replacing(paths["tokenizer"]) as draft:
-        draft.write_text(_source_tokenizer(fitted).to_str(), "utf-8")
+    contents = {
+        "encoder": _encoder(list(memories.values()), weights).serialized(metadata),
+        "decoder": _decoder(logits, list(memories), weights).serialized(metadata | {"transitions": transitions}),
+        "tokenizer": _source_tokenizer(fitted).to_str().encode(),
+    }
+    paths = translator_paths(path)
+    with ExitStack() as drafts:
+        for part, written in contents.items():
+            drafts.enter_context(replacing(paths[part])).write_bytes(written)
+    return ", ".join(map(str, paths.values()))
 
 
 def _source_tokenizer(fitted: Fitted) -> Tokenizer:
@@ -79,7 +91,7 @@ def _encoder(memories: list[Tensor], weights: dict[str, Any]) -> OnnxGraph:
     def attention(graph: OnnxGraph, value: Value, *inputs: str) -> str:
         return _attend(graph, value.attributes["pattern"], [stacked(x, value.width) for x in inputs[:3]], mask)
 
-    results = graph.convert(memories, sources, weights, {"attention": attention})
+    results = convert(graph, memories, sources, weights, {"attention": attention})
     memory = stacked(graph.node("Concat", *results, axis=1), width)
     graph.output("memory", memory, np.float32, ["batch", "source_length", width])
     return graph
@@ -109,17 +121,17 @@ def _decoder(logits: Tensor, memories: list[Tensor], weights: dict[str, Any]) ->
             caches.append(graph.node("Concat", earlier, graph.node("Unsqueeze", latest, [1]), axis=1))
         return _attend(graph, pattern, [q, *caches[-2:]], None)
 
-    (result,) = graph.convert([logits], sources, weights, {"attention": attention})
+    (result,) = convert(graph, [logits], sources, weights, {"attention": attention})
     graph.output("logits", result, np.float32, ["batch", logits.width])
     graph.output("next_cache", graph.node("Concat", *caches, axis=2), np.float32, ["batch", "next_position", width])
     return graph
 
 
 def _places_and_mask(graph: OnnxGraph, padded: str) -> tuple[str, str]:
-    """Adds the input `source_lengths`. Returns 0, 1, 2... along a source, and what hides the padding from attention."""
+    """Adds the input `source_lengths`. Returns 0, 1, 2... along a source, and which of them attention sees."""
     lengths = graph.node("Unsqueeze", graph.input("source_lengths", np.int64, ["batch"]), [1, 2, 3])
-    places = graph.node("Range", 0, graph.node("Squeeze", graph.node("Shape", padded, start=1, end=2)), 1)
-    return places, graph.node("Where", graph.node("Less", places, lengths), np.float32(0), np.float32(-1e30))
+    places = graph.node("Range", 0, graph.size(padded, 1), 1)
+    return places, graph.node("Less", places, lengths)
 
 
 def _columns(graph: OnnxGraph, stacked: str, first: int, count: int) -> str:
@@ -128,11 +140,4 @@ def _columns(graph: OnnxGraph, stacked: str, first: int, count: int) -> str:
 
 def _attend(graph: OnnxGraph, pattern: Pattern, operands: list[str], mask: str | None) -> str:
     """From the queries, keys and values as (sentence, place, column), to a row for each query."""
-    q, k, v = (
-        graph.node("Transpose", graph.node("Reshape", x, [0, 0, pattern.heads, pattern.head_size]), perm=order)
-        for x, order in zip(operands, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True)
-    )
-    scores = graph.node("Mul", graph.node("MatMul", q, k), np.float32(pattern.scale))
-    chances = graph.node("Softmax", scores if mask is None else graph.node("Add", scores, mask))
-    mixed = graph.node("MatMul", chances, v)
-    return graph.node("Reshape", graph.node("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, pattern.width])
+    return graph.node("Reshape", attend(graph, pattern, operands, mask), [-1, pattern.width])

@@ -1,15 +1,14 @@
-"""A model of rows as ONNX: a Trainer's network, or an estimator with the preparation of its columns inside."""
+"""An estimator as ONNX, with the preparation of its columns inside."""
 
 import json
+import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hotloop import nn
-from hotloop.engine.trainer import Trainer
-from hotloop.errors import InputError
-from hotloop.export.onnx_graph import OnnxGraph
+from hotloop.export.forms import convert
+from hotloop.export.onnx_graph import OnnxGraph, free_name
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
 from hotloop.storage.atomic import PathLike
@@ -23,24 +22,8 @@ from hotloop.tables.targets import Classes
 _ROWS = "rows"
 
 
-def export_trainer(trainer: Trainer, path: PathLike) -> str:
-    """Writes the network from `X` to `outputs`, and returns those in words."""
-    network = trainer._built()
-    if network.signature.is_named or None not in network.outputs:
-        raise InputError("A Trainer with named inputs or outputs cannot be exported.")
-    if trainer.input_width is None:
-        raise InputError("Of sequence models, only a Translator can be exported, and this is a Trainer.")
-    graph = OnnxGraph("network")
-    width = trainer.input_width
-    X = graph.input("X", np.float32, [_ROWS, width])
-    outputs, count = _network(graph, trainer.model, trainer.parameters(), X, width)
-    graph.output("outputs", outputs, np.float32, [_ROWS, count])
-    graph.save(path)
-    return f"input X, float32 rows of {width:,}; output outputs"
-
-
 def export_estimator(fitted: Fitted, path: PathLike) -> str:
-    """Writes the model from its columns to its predictions, and returns the inputs and outputs in words."""
+    """Writes the model from its columns to its predictions, and returns what was written in words."""
     graph = OnnxGraph("table")
     preparation, target = fitted.preparation, fitted.target
     used = [preparation.columns[index] for index in preparation.used]
@@ -53,7 +36,7 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
         inputs = f"an input for each of {len(used):,} columns, string for categories and float64 for the others"
     parts = _standardized(graph, graph.node("Concat", *numbers, axis=1), preparation) if numbers else []
     matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts + codes), axis=1)
-    outputs, count = _network(graph, fitted.network, fitted.weights, matrix, preparation.width)
+    outputs, count = _network(graph, fitted, matrix)
 
     metadata: dict[str, Any] = {"columns": {column.name: column.kind for column in used}}
     if zones := {column.name: column.zone for column in used if isinstance(column, DateColumn) and column.zone}:
@@ -68,25 +51,25 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
         else:
             graph.output("prediction", values, np.float64, [_ROWS, count])
     graph.save(path, {key: json.dumps(value) for key, value in metadata.items()})
-    return f"{inputs}; output prediction" + (" and probabilities" if isinstance(target, Classes) else "")
+    return f"{os.fspath(path)}: {inputs}; output prediction" + (
+        " and probabilities" if isinstance(target, Classes) else ""
+    )
 
 
-def _network(
-    graph: OnnxGraph, model: nn.Layer, weights: dict[str, NDArray[Any]], X: str, width: int
-) -> tuple[str, int]:
-    outputs = model.forward(nn.Scope(training=False), buffer("X", Rows(2, _ROWS), width))
-    return graph.convert([outputs], {"X": X}, weights)[0], outputs.width
+def _network(graph: OnnxGraph, fitted: Fitted, matrix: str) -> tuple[str, int]:
+    """The outputs for the prepared rows, and their width."""
+    X = buffer("X", Rows(2, _ROWS), fitted.preparation.width)
+    graph.row_counts[X.rows] = graph.size(matrix, 0)
+    outputs = fitted.network.forward(nn.Scope(training=False), X)
+    return convert(graph, [outputs], {"X": matrix}, fitted.weights)[0], outputs.width
 
 
 def _separate_inputs(graph: OnnxGraph, columns: list[Column], preparation: Preparation) -> tuple[list[str], list[str]]:
     """Adds an input for each column, and returns all their numbers and all their codes."""
     numbers, codes = [], []
-    taken = {"prediction", "probabilities", ""}
+    taken = {"prediction", "probabilities"}
     for column in columns:
-        name = column.name
-        while name in taken:  # ONNX has one set of names for inputs and outputs
-            name += "_"
-        taken.add(name)
+        name = free_name(column.name, taken)
         cells = graph.node("Unsqueeze", graph.input(name, column.onnx_type, [_ROWS]), [1])
         own_numbers, own_codes = column.to_onnx(graph, cells, preparation.missing, preparation.legacy)
         numbers += own_numbers

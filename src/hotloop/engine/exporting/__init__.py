@@ -1,0 +1,1 @@
+"""A Trainer's model as ONNX."""
