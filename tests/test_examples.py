@@ -54,10 +54,15 @@ def test_the_recommender_learns_both_the_ids_and_the_features(run):
     assert run("recommender.py")["main"]() < 0.1
 
 
-def test_the_towers_find_the_documents_of_new_queries(run):
-    assert run("contrastive.py")["recall"] > 0.9
+def test_the_towers_find_the_documents_of_new_queries(run, tmp_path):
+    names = run("contrastive.py")
+    assert names["recall"] > 0.9
+    X = {"query": names["queries"][:50], "document": names["documents"][:50]}
+    assert_exports(names["trainer"], X, tmp_path, outputs=["query", "document"])
 
 
-def test_the_forecaster_comes_near_the_noise_of_its_series(run):
+def test_the_forecaster_comes_near_the_noise_of_its_series(run, tmp_path):
     """The noise alone has a variance of 0.0025."""
-    assert run("forecaster.py")["error"] < 0.015
+    names = run("forecaster.py")
+    assert names["error"] < 0.015
+    assert_exports(names["trainer"], {"series": names["past"][:20]}, tmp_path)

@@ -3,6 +3,7 @@
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,12 @@ import pytest
 import hotloop as hl
 from hotloop import nn, ops
 from hotloop.errors import FileError, InputError
+from hotloop.ir import Rows, ordered
+from hotloop.ops.memory import buffer
 from tests.support.exported import assert_exports, assert_predicts, feed, session_of
 from tests.support.models import Traced, TwoTables
 from tests.support.named import Shop, Tagger
-from tests.support.random_models import random_problem
+from tests.support.random_models import random_problem, random_sequence_layers
 from tests.support.text import ROOT
 
 VOCABULARY, WIDTH = 11, 24
@@ -164,7 +167,26 @@ def test_ids_in_several_columns_and_names_that_are_taken(tmp_path):
 def test_a_random_model(seed, tmp_path):
     problem = random_problem(seed)
     trainer = hl.Trainer(problem.model, seed=seed, device="cpu").build(problem.X.shape[1])
-    assert_predicts(session_of(trainer, tmp_path), trainer, problem.X)
+    traced = problem.model.forward(nn.Scope(training=False), buffer("X", Rows(2, "rows"), problem.X.shape[1]))
+    is_pairwise = any(value.op == "live_rows" for value in ordered([traced]))
+    with pytest.raises(InputError, match="pairwise") if is_pairwise else nullcontext():
+        assert_predicts(session_of(trainer, tmp_path), trainer, problem.X)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_model_of_sequences_of_numbers(seed, tmp_path):
+    width, layers = random_sequence_layers(seed)
+
+    class Model(nn.Layer):
+        def forward(self, scope, series):
+            x = series.values
+            for number, layer in enumerate(layers):
+                x = scope.apply(str(number), layer, x, series)
+            return x
+
+    X = {"series": [np.random.default_rng(length).standard_normal((length, width)) for length in LENGTHS[0]]}
+    trainer = built(Model(), X)
+    assert_predicts(session_of(trainer, tmp_path), trainer, X)
 
 
 def test_the_recommender_exports_the_average_of_its_sparse_tables(native_default_setting, tmp_path):

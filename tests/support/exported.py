@@ -36,15 +36,15 @@ def feed(session, X, spare=2):
 def assert_predicts(session, trainer, X, spare=2):
     """Each output of the file is what `predict` gives, with zeros in its padding."""
     for given, actual in zip(session.get_outputs(), session.run(None, feed(session, X, spare)), strict=True):
-        expected = trainer.predict(X, output=None if given.name == "outputs" else given.name)
+        expected = trainer.predict(X, output=None if given.name == "outputs" else given.name.removesuffix("_"))
         if actual.ndim == 3:
             assert actual.shape[1] == max(map(len, expected)) + spare
             expected = np.stack([np.pad(x, ((0, actual.shape[1] - len(x)), (0, 0))) for x in expected])
         assert_close({given.name: actual}, {given.name: expected}, BOUNDS["ieee"]["model"])
 
 
-def assert_exports(trainer, X, folder):
+def assert_exports(trainer, X, folder, **options):
     """Wherever it was trained, its file predicts as it does on a CPU."""
     trainer.save(folder / "model")
     on_cpu = hl.load(folder / "model", device="cpu", precision="fp32", model=trainer.model)
-    assert_predicts(session_of(trainer, folder), on_cpu, X)
+    assert_predicts(session_of(trainer, folder, **options), on_cpu, X)
