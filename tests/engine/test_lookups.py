@@ -7,11 +7,8 @@ import pytest
 
 import hotloop as hl
 from hotloop import nn, ops
-from hotloop.data import arrays
-from hotloop.engine.lookups import limits_of
 from hotloop.errors import InputError
-from hotloop.ir import DType, Rows
-from hotloop.ops.memory import buffer, take
+from hotloop.ops.memory import take
 from tests.support.named import IDS, Shop, Tagger
 
 
@@ -60,18 +57,16 @@ def test_a_constant_that_is_added_moves_the_range():
         trainer.predict({"ids": [1, 0]})
 
 
-def test_each_column_has_the_range_of_its_own_table():
-    ids = buffer("ids", Rows(2, "rows"), 4, DType.INT)
+class TwoColumns(nn.Layer):
+    def forward(self, scope, ids):
+        return take(numbered(scope, "small", 3), ids[:, 0]) + 10 * take(numbered(scope, "large", 7), ids[:, 1:][:, 1])
 
-    def columns(x, start, width):
-        return ops.Tensor("columns", (x,), x.rows, width, x.dtype, {"start": start})
 
-    indices = {3: columns(ids, 0, 1), 7: columns(columns(ids, 1, 3), 1, 1)}
-    (limits,) = limits_of([ids], [take(buffer("table", Rows(count)), index) for count, index in indices.items()])
-    allowed = [limits.of_column(column) for column in range(4)]
-    arrays.as_ids(np.array([[2, -9, 6, 99]]), "X", allowed, "an id")
-    with pytest.raises(InputError, match="Column 2 of X must hold an id from 0 to 6, got 7 at row 1"):
-        arrays.as_ids(np.array([[0, 0, 0, 0], [0, 0, 7, 0]]), "X", allowed, "an id")
+def test_each_column_has_the_range_of_its_own_table(default_setting):
+    trainer = default_setting.trainer(TwoColumns())
+    assert trainer.predict({"ids": np.array([[2, -9, 6, 99]])}).item() == 62
+    with pytest.raises(InputError, match=r"Column 2 of X\['ids'\] must hold an id from 0 to 6, got 7 at row 1"):
+        trainer.predict({"ids": np.array([[0, 0, 0, 0], [0, 0, 7, 0]])})
 
 
 def test_a_computed_index_reads_the_nearest_row(default_setting):

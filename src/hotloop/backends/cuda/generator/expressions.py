@@ -32,7 +32,7 @@ POINTWISE = {
     "erf": "tl.erf({0})",
     "tanh": "tanh({0})",
     "relu": "larger({0}, 0.0)",
-    "sigmoid": "1 / (1 + tl.exp(-{0}))",
+    "sigmoid": "sigmoid({0})",
     "softplus": "larger({0}, 0.0) + tl.log(1 + tl.exp(-tl.abs({0})))",
     "stop_gradient": "{0}",
     "mix": "mix({0}, {1})",

@@ -37,6 +37,13 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    """In five instructions. `tl.exp` and a division take twice as many, to care for subnormal numbers."""
+    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
+    return root * root
+
+
+@triton.jit
 def rotate(x: tl.tensor, positions: tl.tensor, turns: tl.tensor) -> tl.tensor:
     """`ops.tokens.rotation.rotate` of a tile, by a column of positions and a row of turns.
 
