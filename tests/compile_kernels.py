@@ -81,6 +81,17 @@ def text_job(precision):
         trainer.generate(lines[:4], start_id=0, end_id=0, max_length=4, **search)
 
 
+def prompt_job(precision):
+    """Prompts through grouped, rotary and windowed attention and through a convolution, with beams and with scores."""
+    prompts = [[1] * (1 + 20 * number) for number in range(4)]
+    mixers = nn.Attention(4, causal=True, kv_heads=2, rotary=nn.Rotary(), window=48), nn.CausalConv(128)
+    searches = {"beam": 4, "end_id": [0, 2]}, {"temperature": 1.0, "top_p": 0.9}
+    for mixer, search in zip(mixers, searches, strict=True):
+        model = nn.Decoder(5000, 128, 2, nn.Block(mixer, nn.SwiGLU(256)), nn.LearnedPositions(100))
+        trainer = hl.Trainer(model, "cross_entropy", device="cuda", precision=precision)
+        trainer.generate(prompts, max_length=4, return_scores=True, **search)
+
+
 def long_sequence_job(precision):
     """The widest heads, which need the most shared memory."""
     ids = np.ones((1, 512), np.int32)
@@ -127,6 +138,7 @@ JOBS = {
     "named": named_job,
     "sparse": sparse_job,
     "text": text_job,
+    "prompts": prompt_job,
     "long": long_sequence_job,
     "relu": table_job(
         nn.Sequential(nn.Dense(1024, "relu"), nn.Dense(1024, "relu"), nn.Dense(1)), "binary_cross_entropy", 28, 7000

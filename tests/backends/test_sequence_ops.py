@@ -127,27 +127,29 @@ def test_attention_gradient_against_finite_differences(name):
         assert_close((gradient * direction).sum(), slope, BOUNDS["float64"]["finite differences"])
 
 
-def cached_graph(position, head_size=9, heads=2, window=None):
-    """With two heads of keys and values."""
-    rows, length, width = Rows(3, "rows"), 20, (heads + 4) * head_size
-    arrays = {"merged": sixteenths(3, width), "cache": sixteenths(3 * length, 4 * head_size)}
-    arrays |= {"ancestry": np.random.default_rng(0).integers(3, size=(3, length)), "position": np.array([[position]])}
-    merged, cache = buffer("merged", rows, width), buffer("cache", Rows(3 * length, "cache"), 4 * head_size)
+def cached_graph(step, head_size=9, heads=2, window=None):
+    """With two heads of keys and values, and rows at different positions. Slots from 60 on hold prompts."""
+    rows, positions, width = Rows(3, "rows"), 40, (heads + 4) * head_size
+    arrays = {"merged": sixteenths(3, width), "cache": sixteenths(80, 4 * head_size)}
+    arrays["ancestry"] = np.random.default_rng(0).choice(np.r_[: 3 * step, 60:80], (3, positions))
+    arrays |= {"start": np.array([[2], [0], [20]]), "step": np.array([[step]])}
+    merged, cache = buffer("merged", rows, width), buffer("cache", Rows(80, "cache"), 4 * head_size)
     q, k, v = merged[:, : -4 * head_size], merged[:, -4 * head_size : -2 * head_size], merged[:, -2 * head_size :]
     traced = ops.attention(
         q, k, v, Sequences(row_index(rows), row_index(rows), 3, 1), heads, causal=True, window=window
     )
-    return [cached_attention(traced, cache, whole("ancestry", rows, length), whole("position"))], arrays
+    places = whole("ancestry", rows, positions), whole("start", rows), whole("step")
+    return [cached_attention(traced, cache, *places)], arrays
 
 
 @pytest.mark.parametrize(
-    ("position", "head_size", "heads", "window"), [(0, 9, 2, None), (19, 9, 6, None), (19, 128, 2, None), (19, 9, 4, 3)]
+    ("step", "head_size", "heads", "window"), [(0, 9, 2, None), (19, 9, 6, None), (19, 128, 2, None), (1, 9, 4, 3)]
 )
-def test_cached_attention_reads_its_ancestors_and_adds_to_the_cache(position, head_size, heads, window, exact_setting):
-    values, arrays = cached_graph(position, head_size, heads, window)
+def test_cached_attention_reads_its_ancestors_and_adds_to_the_cache(step, head_size, heads, window, exact_setting):
+    values, arrays = cached_graph(step, head_size, heads, window)
     (actual,), after = run_graph(exact_setting.backend(), values, arrays)
     assert_close(actual, evaluate(values, arrays)[0], bound(exact_setting))
-    arrays["cache"][3 * position : 3 * position + 3] = arrays["merged"][:, -4 * head_size :]
+    arrays["cache"][3 * step : 3 * step + 3] = arrays["merged"][:, -4 * head_size :]
     assert_close(after["cache"], arrays["cache"], 0)
 
 

@@ -16,7 +16,6 @@ from hotloop.backends import choose_backend
 from hotloop.backends.protocol import Memory, Program, Timing
 from hotloop.data.arrays import as_matrix
 from hotloop.data.mapped import as_bytes
-from hotloop.data.sequences import flatten
 from hotloop.distributed import world
 from hotloop.engine.early_parameters import EarlyParameters
 from hotloop.engine.feeds.choice import Feeding
@@ -24,9 +23,10 @@ from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.inputs import as_declarations, declared_signature, read_inputs, signature_of
 from hotloop.engine.feeds.streaming import StreamedExamples
 from hotloop.engine.groups import as_patterns
-from hotloop.engine.inference.generation import Generator, Search
+from hotloop.engine.inference.generation import Generator
 from hotloop.engine.inference.mean_loss import MeanLoss
 from hotloop.engine.inference.predictors import Predictors
+from hotloop.engine.inference.search import Search, as_end_ids
 from hotloop.engine.network import Network
 from hotloop.engine.objective import Objective
 from hotloop.engine.parameters import ParameterStore
@@ -295,8 +295,8 @@ class Trainer:
         self,
         sources: Any,
         *,
-        start_id: int,
-        end_id: int,
+        start_id: int | None = None,
+        end_id: int | Iterable[int] | None = None,
         max_length: Any,
         beam: int = 1,
         length_penalty: float = 1.0,
@@ -306,28 +306,41 @@ class Trainer:
         seed: int | None = None,
         first_place: int = 0,
         transitions: Any = None,
-    ) -> list[NDArray[np.int32]]:
-        """An encoder-decoder model's target for each source: the ids after `start_id` and before `end_id`.
+        output: str | None = None,
+        return_scores: bool = False,
+    ) -> Any:
+        """An array of ids for each of `sources`: a language model's continuation, or an encoder-decoder's target.
 
-        sources: an array of token ids of shape (sequences, length), or a list of sequences of any lengths.
-        start_id, end_id: the token that the decoder reads first, and the one with which it ends a target.
-        max_length: the most ids in a target, as one number or one for each source.
+        It holds neither the prompt, nor `start_id`, nor the end token.
+
+        sources: the prompts or the sources, as an array of shape (sequences, length) or a list of any lengths.
+        start_id: the token that the decoder reads first. An encoder-decoder needs it. It goes before every prompt,
+            which may then be empty.
+        end_id: the token that ends an output, or several, of which any does. With none, it runs to `max_length`.
+        max_length: the most ids in an output, as one number or one for each source.
         beam: the hypotheses kept. They are ranked by log probability over `length ** length_penalty`. 1 is greedy.
         temperature: above 0, samples from the softmax of the logits over it.
         top_k, top_p: sample only from so many best tokens, and of those from the fewest with this share.
         seed: with a source's place in the list, decides its sample. None draws one.
         first_place: the place of the first source, if these are a later part of a longer list.
-        transitions: an automaton that limits the targets, as integers of shape (states, vocabulary): the state that
-            each token leads to, or -1 where it may not come. A target starts in state 0, and its limit ends it in any.
+        transitions: an automaton that limits the outputs, as integers of shape (states, vocabulary): the state that
+            each token leads to, or -1 where it may not come. An output starts in state 0, and its limit ends it in any.
+        output: the name of the one that holds the logits, if the model returns several.
+        return_scores: returns `(outputs, scores)`. A score is the model's summed log probability of an output and its
+            end token. A continuation that `max_length` cuts off has no end token, and a target always has one.
         """
-        search = Search(start_id, end_id, beam, length_penalty, temperature, top_k, top_p)
+        choosing = beam, length_penalty, temperature, top_k, top_p
+        search = Search(start_id, as_end_ids(end_id), *choosing, bool(return_scores))
         if seed is not None:
             require_integer("seed", seed, least=0)
         require_integer("first_place", first_place, least=0)
         seed = secrets.randbits(31) if seed is None else int(seed)
         with self._turn:
-            self._generator = self._generator or Generator(self.build()._built())
-            return self._generator(flatten(sources, "sources"), search, max_length, transitions, seed, int(first_place))
+            if self._network is None:
+                self.build(sources if isinstance(sources, Mapping) else None)
+            self._generator = self._generator or Generator(self._built())
+            outputs, scores = self._generator(sources, output, search, max_length, transitions, seed, int(first_place))
+        return (outputs, scores) if return_scores else outputs
 
     @_on_own_device
     def to_device(self, X: Any) -> Any:

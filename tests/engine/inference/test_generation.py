@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache, reduce
-from itertools import product
+from itertools import product, takewhile
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import log_softmax, softmax
 
 import hotloop as hl
-from hotloop import nn
-from hotloop.engine.inference import generation
+from hotloop import nn, ops
+from hotloop.engine.inference import decoder, generation
 from hotloop.errors import InputError
 from tests.support.sequences import random_sequences, small_transformer
 
@@ -215,8 +215,8 @@ def test_generation_follows_new_weights(native_default_setting):
 
 def test_many_counts_and_lengths_of_sources_need_few_programs(monkeypatch):
     trainer, shapes = hl.Trainer(nn.Transformer(WORDS, 4, 1, 1, 4), "cross_entropy", seed=0), []
-    graphs_of = generation.decoding_graphs
-    monkeypatch.setattr(generation, "decoding_graphs", lambda *given: shapes.append(given[1]) or graphs_of(*given))
+    graphs_of = decoder.decoding_graphs
+    monkeypatch.setattr(decoder, "decoding_graphs", lambda *given: shapes.append(given[2]) or graphs_of(*given))
     for size in range(1, 200, 3):
         generated(trainer, [[2] * size], max_length=0)
         generated(trainer, [[2]] * size, max_length=0)
@@ -236,6 +236,7 @@ def test_many_counts_and_lengths_of_sources_need_few_programs(monkeypatch):
         ({"temperature": 1, "top_k": 0}, "top_k must be a positive integer"),
         ({"length_penalty": float("nan")}, "length_penalty must be a number"),
         ({"end_id": WORDS}, "must be in the vocabulary"),
+        ({"start_id": None}, "needs start_id"),
         ({"max_length": -1}, "max_length must hold a length from 0"),
         ({"max_length": [1, 2, 3]}, "one for each of the 2 sources"),
         ({"sources": [[WORDS]]}, "token id from 0 to 4, got 5"),
@@ -260,3 +261,34 @@ def test_a_model_that_sees_ahead_cannot_generate():
 
     with pytest.raises(InputError, match="must be causal"):
         generated(hl.Trainer(Peeking(), "cross_entropy"), [[1]], max_length=3)
+
+
+@pytest.mark.parametrize("options", [{"beam": 3}, {"temperature": 1.5, "seed": 0}], ids=["beam", "sampled"])
+def test_a_score_counts_the_end_token_even_at_the_limit(options, trainer):
+    outputs, scores = trainer.generate(SOURCES, **IDS, max_length=3, return_scores=True, **options)
+    rows = log_probabilities(trainer, list(zip(SOURCES, outputs, strict=True)))
+    expected = [x[np.arange(len(x)), [*ids, END]].sum() for x, ids in zip(rows, outputs, strict=True)]
+    np.testing.assert_allclose(scores, expected, 1e-5, 1e-6)
+    assert min(map(len, outputs)) < max(map(len, outputs)) == 3
+
+
+def test_a_target_stops_at_any_end_token_and_with_none_runs_to_the_limit(trainer):
+    endless = trainer.generate(SOURCES, start_id=START, max_length=8)
+    assert set(map(len, endless)) == {8}
+    expected = [list(takewhile(lambda token: token not in (END, 3), ids)) for ids in endless]
+    assert list(map(list, trainer.generate(SOURCES, start_id=START, end_id=[END, 3], max_length=8))) == expected
+
+
+class ConvolvingDecoder(nn.Layer):
+    def forward(self, scope, source, target):
+        memory, x = (scope.apply("embedding", nn.Embedding(WORDS, 8), side) for side in (source, target))
+        memory = memory + ops.shift(memory, source, -1)  # the source may look ahead
+        x = x + scope.apply("cross", nn.Attention(2), x, target, memory, source)
+        return scope.apply("output", nn.CausalConv(WORDS), x, target)
+
+
+def test_a_decoder_may_convolve_what_it_reads_of_the_source(native_exact_setting):
+    trainer = native_exact_setting.trainer(ConvolvingDecoder(), "cross_entropy")
+    trainer.set_parameters({"output.bias": -2 * np.eye(WORDS)[END]})
+    outputs = generated(trainer, SOURCES, max_length=6, beam=3)
+    assert outputs == beam_search(trainer, SOURCES, 3, 6, 1.0) and len(set(outputs)) > 1

@@ -84,14 +84,14 @@ def require_settings(heads: int, scale: float | None, window: int | None) -> Non
         require_integer("window", window)
 
 
-def cached_attention(traced: Tensor, cache: Tensor, ancestry: Tensor, position: Tensor) -> Tensor:
+def cached_attention(traced: Tensor, cache: Tensor, ancestry: Tensor, start: Tensor, step: Tensor) -> Tensor:
     """A causal `attention`, for one new token in each row. It also writes that token's key and value to the cache.
 
-    Row `p * rows + r` of the buffer `cache` is the key and then the value that row r wrote at position p, and
-    `ancestry[r, p]` is the row that wrote position p of the sequence now in row r. So beams change places without
-    moving the cache.
+    A row of the buffer `cache` is a token's key and then its value. The new token of row r has the position
+    `start[r] + step`, and goes to row `step * rows + r` there. For each earlier position p, `ancestry[r, p]` is the
+    row that holds it. So beams share a prompt, and change places, without moving the cache.
     """
-    inputs = *traced.inputs[:3], cache, ancestry, position
+    inputs = *traced.inputs[:3], cache, ancestry, start, step
     return Tensor("cached_attention", inputs, traced.rows, traced.width, DType.REAL, traced.attributes)
 
 

@@ -106,13 +106,16 @@ def backward(
 
 
 def cached(
-    q: Matrix, k: Matrix, v: Matrix, cache: Matrix, ancestry: Matrix, position: Matrix, pattern: Pattern
+    q: Matrix, k: Matrix, v: Matrix, cache: Matrix, ancestry: Matrix, start: Matrix, step: Matrix, pattern: Pattern
 ) -> tuple[Matrix]:
-    rows, now = len(q), position.item()
-    cache[now * rows : (now + 1) * rows] = np.c_[k, v]
-    first = max(0, now + 1 - pattern.window) if pattern.window else 0
-    writers = np.c_[ancestry[:, first:now], np.arange(rows)] + np.arange(first, now + 1) * rows
-    keys, values = cache[writers].reshape(*writers.shape, 2, pattern.key_heads, -1).transpose(2, 0, 3, 1, 4)
+    rows, now = len(q), start + step
+    new_slots = step * rows + np.c_[:rows]
+    cache[new_slots[:, 0]] = np.c_[k, v]
+    seen = min(int(now.max()) + 1, pattern.window or ancestry.shape[1])
+    places = now + np.arange(1 - seen, 1)  # up to each row's own, and negative where it has fewer
+    slots = np.where((places >= 0) & (places < now), np.take_along_axis(ancestry, places.clip(0), 1), new_slots)
+    keys, values = cache[slots].reshape(*slots.shape, 2, pattern.key_heads, -1).transpose(2, 0, 3, 1, 4)
     scores = q.reshape(rows, pattern.key_heads, pattern.group, -1) @ keys.swapaxes(2, 3) * pattern.scale
+    scores = np.where(places[:, None, None, :] >= 0, scores, -np.inf)
     weights = np.exp(scores - scores.max(3, keepdims=True))
     return ((weights / weights.sum(3, keepdims=True) @ values).reshape(q.shape),)

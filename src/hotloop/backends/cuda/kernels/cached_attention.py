@@ -11,7 +11,8 @@ def cached_attention(
     values: tl.tensor,
     cache: tl.tensor,
     ancestry: tl.tensor,
-    position: tl.tensor,
+    start: tl.tensor,
+    step: tl.tensor,
     result: tl.tensor,
     rows: tl.constexpr,
     heads: tl.constexpr,
@@ -30,8 +31,8 @@ def cached_attention(
 ) -> None:
     """`ops.tokens.attention.cached_attention`, for heads of `size` columns.
 
-    queries and result[rows, width], keys and values[rows, key width], cache[positions * rows, 2 key width] and
-    ancestry[rows, positions]. The first head of each group writes the cache.
+    queries and result[rows, width], keys and values[rows, key width], cache[slots, 2 key width],
+    ancestry[rows, positions] and start[rows]. The first head of each group writes the cache.
 
     A single query gives tensor cores nothing to do, so a program takes one head of one row, and several positions at a
     time. Each such lane has a softmax of its own, and they are joined at the end. All tiles have one shape, so that
@@ -44,11 +45,12 @@ def cached_attention(
     row, head = (tl.program_id(0) // heads).to(tl.int64), tl.program_id(0) % heads
     lane, offset = tl.broadcast(tl.arange(0, lanes)[:, None], tl.arange(0, tile)[None, :])
     column, key_column, inside = head * size + offset, head // group * size + offset, offset < size
-    now = tl.load(position)
+    steps_done = tl.load(step)
+    now = tl.load(start + row) + steps_done
     query = tl.load(queries + row * queries_pitch + column, inside, 0).to(tl.float32) * scale
     key = tl.load(keys + row * keys_pitch + key_column, inside, 0)
     value = tl.load(values + row * values_pitch + key_column, inside, 0)
-    slot = cache + (now * rows + row) * cache_pitch + key_column
+    slot = cache + (steps_done * rows + row) * cache_pitch + key_column
     writes = inside & (lane == 0) & (head % group == 0)
     tl.store(slot, key, writes)
     tl.store(slot + key_width, value, writes)
@@ -57,10 +59,10 @@ def cached_attention(
     top = tl.sum(query * key.to(tl.float32), 1, keep_dims=True)
     total = tl.full((lanes, 1), 1 / lanes, tl.float32)
     mixed = value.to(tl.float32) * (1 / lanes)
-    for start in range(tl.maximum(now + 1 - window, 0) if window else 0, now, lanes):
-        place = start + tl.arange(0, lanes)[:, None]
-        writer = tl.load(ancestry + row * ancestry_pitch + place, place < now, 0)
-        slots = cache + (place * rows + writer).to(tl.int64) * cache_pitch + key_column
+    for first in range(tl.maximum(now + 1 - window, 0) if window else 0, now, lanes):
+        place = first + tl.arange(0, lanes)[:, None]
+        held_in = tl.load(ancestry + row * ancestry_pitch + place, place < now, 0)
+        slots = cache + held_in.to(tl.int64) * cache_pitch + key_column
         old_keys = tl.load(slots, (place < now) & inside, 0).to(tl.float32)
         old_values = tl.load(slots + key_width, (place < now) & inside, 0).to(tl.float32)
         scores = tl.where(place < now, tl.sum(old_keys * query, 1, keep_dims=True), float("-inf"))

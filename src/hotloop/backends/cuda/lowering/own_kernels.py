@@ -18,12 +18,12 @@ def _only(launch: KernelLaunch) -> dict[str, Plan]:
 
 def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
     (value,) = region.members
-    names = "queries", "keys", "values", "cache", "ancestry", "position", "result"
+    names = "queries", "keys", "values", "cache", "ancestry", "start", "step", "result"
     buffers = dict(zip(names, map(layout.buffer, (*value.inputs, value)), strict=True))
     pattern, rows = value.attributes["pattern"], value.rows.size
     sizes = {"rows": rows, "heads": pattern.heads, "group": pattern.group, "size": pattern.head_size}
     sizes |= {"tile": next_power_of_two(pattern.head_size), "scale": pattern.scale, "window": pattern.window}
-    sizes |= {f"{name}_pitch": x.pitch for name, x in buffers.items() if name != "position"}
+    sizes |= {f"{name}_pitch": x.pitch for name, x in buffers.items() if name not in ("start", "step")}
     sizes["result_columns"] = buffers["result"].columns
     function, overlaps = "cached_attention.cached_attention", layout.target.card.overlaps_launches
     return _only(written_launch(function, rows * pattern.heads, buffers, "cache result", overlaps, warps=1, **sizes))
