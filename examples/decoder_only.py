@@ -19,9 +19,6 @@ lines = [list(f"{word}>{word[::-1]}.".encode()) for word in words if word != "fa
 trainer = hl.Trainer(LanguageModel(), "cross_entropy", hl.optim.Adam(1e-2, schedule="linear"), batch_size=32, seed=0)
 trainer.fit(([line[:-1] for line in lines],), [line[1:] for line in lines], epochs=4, verbose=True)
 
-text = list(b"face>")
-while text[-1] != ord(".") and len(text) < 16:
-    (logits,) = trainer.predict(([text],))
-    text.append(logits[-1].argmax())
-completion = bytes(text).decode()
+(continuation,) = trainer.generate([list(b"face>")], max_length=5)
+completion = "face>" + "".join(map(chr, continuation))
 print(completion)

@@ -18,6 +18,7 @@ from tests.support.tables import hotloop  # noqa: F401
 ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
+    "docs/sequence-models.md",
     *(
         f"docs/{name}.md"
         for name in ("tables", "command-line", "precision", "own-models", "inputs", "onnx", "performance")

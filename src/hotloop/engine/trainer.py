@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
@@ -296,7 +296,7 @@ class Trainer:
         sources: Any,
         *,
         start_id: int | None = None,
-        end_id: int | Iterable[int] | None = None,
+        end_id: int | Collection[int] | None = None,
         max_length: Any,
         beam: int = 1,
         length_penalty: float = 1.0,

@@ -140,7 +140,7 @@ def test_long_samples_have_the_scores_of_the_whole_model_in_every_precision(name
     assert_close(scores, expected, max(SCORES, bound(native_setting)))
 
 
-@pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 0.0), (4, 1.0)])
+@pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 0.9), (4, 1.0)])
 def test_any_of_several_end_tokens_stops_a_continuation(beam, penalty, trainer):
     outputs = assert_searches_as_without_a_cache(trainer, PROMPTS, beam, 6, (1, 4), penalty)
     assert len(set(map(len, outputs))) > 1
