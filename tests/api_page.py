@@ -14,7 +14,12 @@ Every public name, with `import hotloop as hl`. `make api-page` writes this page
 also have the methods that scikit-learn gives any estimator, such as `score` and `get_params`.
 """
 # What the engine calls on these classes, and a user has no need of.
-_INTERNAL = {"Scope.random_key", *(f"Sequences.{x}" for x in ("width", "one_each", "offsets_input"))}
+_INTERNAL = {
+    "Scope.random_key",
+    "Scope.adapted",
+    "LoRA.forward",
+    *(f"Sequences.{x}" for x in ("width", "one_each", "offsets_input")),
+}
 _INTERNAL |= {f"Optimizer.{x}" for x in ("of_group", "for_others_than_weights", "at_rate", "settings", "update")}
 _ARGUMENT = re.compile(r"\w+(, \w+)*: ")
 

@@ -6,7 +6,7 @@ import pytest
 import hotloop as hl
 from hotloop import nn, ops
 from hotloop.errors import InputError
-from tests.support.bounds import assert_identical
+from tests.support.bounds import BOUNDS, assert_close, assert_identical
 from tests.support.models import Traced
 
 IDS = ([[1, 2, 3], [4]],)
@@ -90,3 +90,17 @@ def test_mistake_in_a_model(function, message):
 def test_pairwise_scores_are_neither_an_output_nor_a_layers_input(last, message):
     with pytest.raises(InputError, match=message):
         hl.Trainer(nn.Sequential(nn.Dense(2), Traced(lambda _, x: ops.pairwise(x, x)), last)).predict(np.ones((5, 3)))
+
+
+def test_lora_around_a_whole_model_trains_only_its_own_factors_and_merges_into_the_weights():
+    plain = hl.Trainer(nn.Decoder(9, 8, 1, BLOCK, tie_embeddings=False), "cross_entropy", seed=0).build()
+    lora, before = nn.LoRA(plain.model, rank=2, alpha=6), plain.parameters()
+    adapted = hl.Trainer(lora, "cross_entropy", hl.optim.Adam(0.01), seed=1)
+    adapted.set_parameters(before)
+    assert adapted.fit(IDS, *IDS, epochs=5)[-1].loss < 0.9 * plain.mean_loss(IDS, *IDS)
+    after = adapted.parameters()
+    assert_identical({name: after[name] for name in before}, before)
+    products = [name.removesuffix("weight") for name in before if name.endswith("weight") and "embedding" not in name]
+    assert after.keys() - before.keys() == {path + factor for path in products for factor in ("down", "up")}
+    plain.set_parameters(lora.merged(after))
+    assert_close(*(np.vstack(x.predict(IDS)) for x in (plain, adapted)), BOUNDS["ieee"]["model"])

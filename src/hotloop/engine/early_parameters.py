@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.data.deferred import Deferred
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
 
@@ -20,16 +21,17 @@ class EarlyParameters:
     def update(self, parameters: Mapping[str, Any]) -> None:
         """An unknown name cannot be mended by setting it again, so any later call drops it."""
         kept = {name: x for name, x in self._values.items() if name not in self._unknown}
-        self._values = kept | {name: np.array(values) for name, values in parameters.items()}
+        self._values = kept | {name: x if isinstance(x, Deferred) else np.array(x) for name, x in parameters.items()}
 
-    def hand_over(self, network: Network) -> None:
+    def hand_over(self, network: Network, seed: int) -> None:
+        """Gives a new network its first weights: these, and random ones for the rest."""
         names = network.store.parameters.keys()
         self._unknown = (self._unknown | self._values.keys()) - names
-        if self._values:
-            try:
-                network.store.write(self._values)
-            except InputError as error:
-                raise InputError(f"{error} Call set_parameters again with the right ones.") from None
+        try:
+            given = network.store.checked(self._values)
+        except InputError as error:
+            raise InputError(f"{error} Call set_parameters again with the right ones.") from None
+        network.store.initialize(seed, given)
         if self._unknown and (unset := sorted(names - self._values.keys())):
             warnings.warn(
                 f"{min(self._unknown)!r} was refused, and parameters such as {unset[0]!r} have not been set since. "

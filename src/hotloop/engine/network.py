@@ -54,7 +54,6 @@ class Network:
         scored = (column_sum(row_sum(x.within(trained))) for x in objective.scored(self.training_outputs))
         self.groups = trained_groups(scope.parameters, reduce(add, scored), optimizer, frozen)
         self.store = ParameterStore(scope.parameters, [group.names for group in self.groups], outputs, backend)
-        self.store.initialize(seed)
         self.buffers: dict[str, Array] = self.store.buffers
         self.for_prediction: Callable[[list[Tensor]], list[Tensor]] = list
         self.weight_buffers = set(map(name_of, self.store.stored.values()))

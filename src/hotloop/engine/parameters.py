@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hotloop.backends.protocol import Array, Backend
 from hotloop.compiler.simplify import rewrite
 from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.deferred import Deferred
 from hotloop.data.threads import in_threads
 from hotloop.errors import InputError
 from hotloop.ir import DType, Rows, consumers, ordered
@@ -22,7 +23,8 @@ from hotloop.ops.memory import buffer, name_of
 from hotloop.sizes import ceil_div
 
 FLAT_WIDTH = 256  # the flat buffers are matrices of this width, and each parameter starts a new row
-_ELEMENTS_IN_A_PIECE = 1 << 22  # of a sparse table, on its way to or from the device
+_ELEMENTS_IN_A_PIECE = 1 << 22  # of a large matrix, on its way to or from the device
+_ROWS_AT_ONCE = (1 << 26) // FLAT_WIDTH  # of smaller ones: 256 MiB
 
 
 def rows_in_a_piece(width: int) -> int:
@@ -153,31 +155,36 @@ class ParameterStore:
         arrays = {name: x for segment in segments for name, x in self._read(segment, family).items()}
         return {name: arrays[name] for name in self.names(family) if name in arrays}
 
-    def initialize(self, seed: int) -> None:
-        in_order = {name: x.draw(seed) for name, x in self.parameters.items() if not x.draws_independently}
+    def initialize(self, seed: int, given: Mapping[str, Deferred]) -> None:
+        """given: from `checked`. The other parameters are drawn."""
+        drawn = {name: x for name, x in self.parameters.items() if name not in given}
+        in_order = {name: x.draw(seed) for name, x in drawn.items() if not x.draws_independently}
 
-        def draw(name: str) -> NDArray[Any]:
-            return in_order.pop(name) if name in in_order else self.parameters[name].draw(seed)
+        def values_of(name: str) -> NDArray[Any]:
+            if name in given:
+                return given[name].read()
+            return in_order.pop(name) if name in in_order else drawn[name].draw(seed)
 
-        for segment in self._segments["parameter"]:
-            self._replace(segment, "parameter", draw)
+        self._replace("parameter", self.parameters, values_of)
 
-    def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
-        """Sets the named parameters, and none of them if any is wrong. Those that the family lacks are passed over."""
+    def checked(self, values: Mapping[str, Any]) -> dict[str, Deferred]:
+        """Requires that each names a parameter and has its shape."""
         arrays = {}
         for name, given in values.items():
             if name not in self.parameters:
                 raise InputError(f"The model has no parameter {name!r}. It has {', '.join(self.parameters)}.")
-            array = as_array(given, f"Parameter {name}")
-            shape = self.parameters[name].shape
-            if array.shape != shape:
-                raise InputError(f"Parameter {name} has shape {shape}, got {array.shape}.")
-            arrays[name] = array.get() if is_on_gpu(array) else array
-        for segment in self._segments[family]:
-            kept = segment.heights.keys() - arrays.keys()
-            if len(kept) < len(segment.heights):
-                earlier = self._read(segment, family) if kept else {}
-                self._replace(segment, family, (earlier | arrays).__getitem__)
+            if not isinstance(given, Deferred):
+                array = as_array(given, f"Parameter {name}")
+                given = Deferred.of(array.get() if is_on_gpu(array) else array)
+            if given.shape != self.parameters[name].shape:
+                raise InputError(f"Parameter {name} has shape {self.parameters[name].shape}, got {given.shape}.")
+            arrays[name] = given
+        return arrays
+
+    def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
+        """Sets the named parameters, and none of them if any is wrong. Those that the family lacks are passed over."""
+        arrays = self.checked(values)
+        self._replace(family, arrays, lambda name: arrays[name].read())
 
     def _read(self, segment: Segment, family: str) -> dict[str, NDArray[np.float32]]:
         if segment.sparse:  # it may take much of the memory, so it is copied only once if it has no padding
@@ -185,37 +192,48 @@ class ParameterStore:
             padded = self._backend.read(self._table_rows(name, family))
             return {name: np.ascontiguousarray(padded[:, : self.stored[name].width])}
         flat = self._backend.read(self.buffers[segment.own(family)])
-        views = self._plain_views(flat, segment)
+        views = {name: self._plain_view(flat[span], name) for name, span in _side_by_side(segment.heights).items()}
         return dict(zip(views, in_threads(np.ndarray.copy, list(views.values()), flat.size), strict=True))
 
-    def _replace(self, segment: Segment, family: str, values_of: Callable[[str], NDArray[Any]]) -> None:
+    def _replace(self, family: str, names: Collection[str], values_of: Callable[[str], NDArray[Any]]) -> None:
         """Padding starts from zeros again, since a run that diverged leaves NaN there too."""
-        if segment.sparse:
-            (name,) = segment.heights
-            self._replace_table(self._table_rows(name, family), values_of(name))
-            return
-        families = [family, "mirror"] if family == "parameter" and "mirror" in self.families else [family]
-        targets = [self.buffers[segment.own(x)] for x in families]
+        for segment in self._segments[family]:
+            has_mirror = family == "parameter" and "mirror" in self.families and not segment.sparse
+            families = [family, "mirror"] if has_mirror else [family]
+            for run in _runs(segment.heights, names):
+                if segment.sparse or segment.heights[run[0]] > _ROWS_AT_ONCE:
+                    self._replace_in_pieces(families, run[0], values_of(run[0]))
+                else:
+                    self._replace_together(families, segment, run, values_of)
+
+    def _replace_together(
+        self, families: list[str], segment: Segment, names: list[str], values_of: Callable[[str], NDArray[Any]]
+    ) -> None:
+        """Neighbours in a segment, which are made on several threads and sent in one piece."""
+        in_segment, spans = _side_by_side(segment.heights), _side_by_side({x: segment.heights[x] for x in names})
+        rows = slice(in_segment[names[0]].start, in_segment[names[-1]].stop)
+        targets = [self.buffers[segment.own(x)][rows] for x in families]
         flat, *mirrors = (np.zeros(x.shape, x.dtype) for x in targets)
-        spans, views = _side_by_side(segment.heights), self._plain_views(flat, segment)
 
         def place(name: str) -> None:
-            views[name][...] = values_of(name)
+            self._plain_view(flat[spans[name]], name)[...] = values_of(name)
             for mirror in mirrors:
                 mirror[spans[name]] = flat[spans[name]]
 
-        in_threads(place, list(views), flat.size)
+        in_threads(place, names, flat.size)
         for target, values in zip(targets, (flat, *mirrors), strict=True):
             self._backend.write(target, values)
 
-    def _replace_table(self, target: Array, values: NDArray[Any]) -> None:
-        """Piece by piece, so that the host needs no second copy."""
-        height = rows_in_a_piece(target.shape[1])
-        for start in range(0, len(values), height):
-            piece = values[start : start + height]
-            padded = np.zeros((len(piece), target.shape[1]), np.float32)
-            padded[:, : piece.shape[1]] = piece
-            self._backend.write(target[start : start + height], padded)
+    def _replace_in_pieces(self, families: list[str], name: str, values: NDArray[Any]) -> None:
+        """A large matrix, of which the host then needs no second copy."""
+        stored = values.T if name in self._transposed else np.atleast_2d(values)
+        for target in (self.buffers[f"{family}/{name}"] for family in families):
+            height = rows_in_a_piece(target.shape[1])
+            for start in range(0, len(target), height):
+                piece, part = stored[start : start + height], target[start : start + height]
+                padded = np.zeros(part.shape, part.dtype)
+                padded[: len(piece), : piece.shape[1]] = piece
+                self._backend.write(part, padded)
 
     def _table_rows(self, name: str, family: str) -> Array:
         return self.buffers[f"{family}/{name}"][: self.stored[name].rows.size]
@@ -235,17 +253,29 @@ class ParameterStore:
         shape = self._padded(name)
         return flat_rows.reshape(-1)[: math.prod(shape)].reshape(shape)
 
-    def _plain_views(self, flat: NDArray[Any], segment: Segment) -> dict[str, NDArray[Any]]:
-        """Each parameter in a host copy of a segment, in the shape that its layer declared."""
-        views = {}
-        for name, span in _side_by_side(segment.heights).items():
-            height, width = self.stored[name].shape
-            matrix = self._view(flat[span], name)[:height, :width]
-            if len(self.parameters[name].shape) == 1:
-                views[name] = matrix[0]
-            else:
-                views[name] = matrix.T if name in self._transposed else matrix
-        return views
+    def _plain_view(self, flat_rows: NDArray[Any], name: str) -> NDArray[Any]:
+        """A parameter in a host copy of its rows, in the shape that its layer declared."""
+        height, width = self.stored[name].shape
+        matrix = self._view(flat_rows, name)[:height, :width]
+        if len(self.parameters[name].shape) == 1:
+            return matrix[0]
+        return matrix.T if name in self._transposed else matrix
+
+
+def _runs(heights: Mapping[str, int], wanted: Collection[str]) -> list[list[str]]:
+    """The wanted names in runs of neighbours, each of at most `_ROWS_AT_ONCE` unless it is a single one."""
+    runs: list[list[str]] = []
+    room = 0
+    for name, height in heights.items():
+        if name not in wanted:
+            room = 0
+            continue
+        if height > room:
+            runs.append([])
+            room = _ROWS_AT_ONCE
+        runs[-1].append(name)
+        room -= height
+    return runs
 
 
 def _side_by_side(heights: Mapping[str, int]) -> dict[str, slice]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hotloop.backends import choose_backend
 from hotloop.backends.protocol import Memory, Program, Timing
 from hotloop.data.arrays import as_matrix
+from hotloop.data.deferred import Deferred
 from hotloop.data.mapped import as_bytes
 from hotloop.distributed import world
 from hotloop.engine.early_parameters import EarlyParameters
@@ -435,7 +436,7 @@ class Trainer:
         saved = SavedTrainer.read(file, given)
         batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
         trainer = cls(**saved.parts, **batches, **saved.training, seed=saved.seed, **placement)
-        trainer.set_parameters(saved.weights)
+        trainer.set_parameters({name: Deferred.of(x) for name, x in saved.weights.items()})
         return trainer._build(saved.signature)
 
     @_on_own_device
@@ -443,7 +444,7 @@ class Trainer:
         if self._network is None:
             settings = self._backend, self.seed, self._optimizer, self._frozen
             network = Network(self.model, signature, self._objective, *settings)
-            self._early_parameters.hand_over(network)
+            self._early_parameters.hand_over(network, self.seed)
             self._network, self.input_width = network, signature.matrix_width
         elif signature != self._network.signature:
             given = signature.matrix_width or "sequences"

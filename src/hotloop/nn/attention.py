@@ -14,8 +14,7 @@ from hotloop.ops.tokens.pattern import require_heads
 
 def project(scope: Scope, name: str, x: Tensor, width: int, bias: bool = True) -> Tensor:
     """A dense layer as Transformers start it: with Glorot's weights and no offset."""
-    y = x @ scope.parameter(f"{name}.weight", (x.width, width), uniform(math.sqrt(6 / (x.width + width))))
-    return y + scope.parameter(f"{name}.bias", (width,), 0.0) if bias else y
+    return scope.inside(name).linear(x, width, uniform(math.sqrt(6 / (x.width + width))), 0.0 if bias else None)
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Attention(Layer):
     kv_heads: fewer heads of keys and values, each of which serves several of the queries'. It divides `heads`.
     rotary: an `nn.Rotary`, which turns the queries and the keys by their positions.
     window, scale: as in `ops.attention`.
-    bias: whether its products have one.
+    bias: whether its products have one. `output_bias` says otherwise for the last.
     """
 
     heads: int
@@ -38,6 +37,7 @@ class Attention(Layer):
     window: int | None = None
     scale: float | None = None
     bias: bool = True
+    output_bias: bool | None = None
 
     def __post_init__(self) -> None:
         require_settings(self.heads, self.scale, self.window)
@@ -76,4 +76,4 @@ class Attention(Layer):
         rate = self.dropout if scope.training else 0.0
         options = self.causal, self.scale, self.window, memory_sequences, rate, scope.random_key() if rate else None
         mixed = attention_with_dropout(q, k, v, sequences, self.heads, *options)
-        return project(scope, "output", mixed, x.width, self.bias)
+        return project(scope, "output", mixed, x.width, self.bias if self.output_bias is None else self.output_bias)

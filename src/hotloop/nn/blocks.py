@@ -82,7 +82,8 @@ class Block(Layer):
 class Decoder(Layer):
     """A language model. `forward(tokens)` gives each token the logits of the next, through `layers` of `block`.
 
-    The block's attention must be causal. If its norm comes first, that norm also follows the last block.
+    The block's attention must be causal. If its norm comes first, that norm also follows the last block. Its dropout
+    also follows the embedding.
 
     positions: a layer such as `nn.LearnedPositions`, which follows the embedding. Rotary ones are the attention's.
     tie_embeddings: the embedding's matrix also gives the logits.
@@ -105,16 +106,19 @@ class Decoder(Layer):
         if self.positions is not None:
             require_layer("positions", self.positions)
 
-    def forward(self, scope: Scope, tokens: Sequences) -> Tensor:
+    def states(self, scope: Scope, tokens: Sequences) -> Tensor:
+        """Each token's row of `width` numbers, from which its logits follow."""
         require_sequences("Decoder", tokens)
-        embedding = Lookup(self.vocab_size, self.width)
-        x = scope.apply("embedding", embedding, tokens)
+        x = scope.apply("embedding", Lookup(self.vocab_size, self.width), tokens)
         if self.positions is not None:
             x = scope.apply("positions", self.positions, x, tokens)
+        x = scope.dropout(x, self.block.dropout)
         for number in range(self.layers):
             x = scope.apply(f"blocks.{number}", self.block, x, tokens)
-        if self.block.norm_first:
-            x = scope.apply("norm", self.block.norm, x)
-        if self.tie_embeddings:
-            return ops.matmul(x, embedding.weight(scope.inside("embedding")), transpose_b=True)
-        return project(scope, "output", x, self.vocab_size, bias=False)
+        return scope.apply("norm", self.block.norm, x) if self.block.norm_first else x
+
+    def forward(self, scope: Scope, tokens: Sequences) -> Tensor:
+        x = self.states(scope, tokens)
+        if not self.tie_embeddings:
+            return project(scope, "output", x, self.vocab_size, bias=False)
+        return ops.matmul(x, Lookup(self.vocab_size, self.width).weight(scope.inside("embedding")), transpose_b=True)

@@ -1,12 +1,16 @@
 """The layers of dense networks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hotloop import ops
 from hotloop.errors import InputError, require_choice, require_integer, require_number
-from hotloop.nn.scope import Layer, Scope, uniform
+from hotloop.nn.scope import Layer, Scope, require_layer, uniform
 from hotloop.ops import Tensor
 from hotloop.ops.activations import ACTIVATIONS
 
@@ -45,37 +49,54 @@ class Dense(Layer):
 
     def forward(self, scope: Scope, x: Tensor) -> Tensor:
         initial = uniform(x.width**-0.5)
-        y = x @ scope.parameter("weight", (x.width, self.width), initial)
-        if self.bias:
-            y = y + scope.parameter("bias", (self.width,), initial)
-        return _activated(self.activation, y)
+        return _activated(self.activation, scope.linear(x, self.width, initial, initial if self.bias else None))
 
 
 @dataclass(frozen=True)
 class LoRA(Layer):
-    """A frozen `Dense` layer whose weight gains `down @ up * alpha / rank`, which is all that is trained.
+    """A frozen layer, in which each dense weight gains `down @ up * alpha / rank`. Only those two are trained.
 
-    The dense layer's parameters keep their names, so a trained model's can be set. `down` is (inputs, rank), and `up`
-    is (rank, width) and starts at zero. `alpha` is the rank by default.
+    The layer may be a `Dense`, or a whole model with the products of its attention and its feed-forward layers. Its
+    parameters keep their names, so a trained model's can be set. Beside each `weight`, `down` is (inputs, rank), and
+    `up` is (rank, width) and starts at zero. `alpha` is the rank by default.
     """
 
-    layer: Dense
+    layer: Layer
     rank: int = 8
     alpha: float | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.layer, Dense):
-            raise InputError(f"LoRA takes an hl.nn.Dense, got {self.layer!r}.")
+        require_layer("What LoRA adapts", self.layer)
         require_integer("rank", self.rank)
         if self.alpha is not None:
             require_number("alpha", self.alpha, positive=True)
 
-    def forward(self, scope: Scope, x: Tensor) -> Tensor:
-        fixed = replace(self.layer, activation="identity").forward(scope.frozen(), x)
+    @property
+    def forward(self) -> Callable[..., Any]:  # type: ignore[override]
+        """It takes what its layer takes."""
+
+        @wraps(self.layer.forward)
+        def forward(scope: Scope, *inputs: Any, **options: Any) -> Any:
+            return self.layer.forward(scope.adapted(self._changed), *inputs, **options)
+
+        return forward
+
+    def merged(self, parameters: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.float32]]:
+        """From the parameters of a model that has this layer, those with which the plain layer does the same."""
+        merged = dict(parameters)
+        for name in parameters:
+            path = name.removesuffix("weight")
+            if name.endswith("weight") and f"{path}down" in parameters and f"{path}up" in parameters:
+                merged[name] = merged[name] + merged.pop(f"{path}down") @ merged.pop(f"{path}up") * self._scale
+        return merged
+
+    @property
+    def _scale(self) -> float:
+        return float((self.alpha or self.rank) / self.rank)
+
+    def _changed(self, scope: Scope, x: Tensor, y: Tensor) -> Tensor:
         down = scope.parameter("down", (x.width, self.rank), uniform(x.width**-0.5))
-        up = scope.parameter("up", (self.rank, self.layer.width), 0.0)
-        change = (x @ down * ((self.alpha or self.rank) / self.rank)) @ up
-        return _activated(self.layer.activation, fixed + change)
+        return y + (x @ down * self._scale) @ scope.parameter("up", (self.rank, y.width), 0.0)
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,7 @@ class Scope:
     parameters: dict[str, Parameter] = field(default_factory=dict)
     _random_sites: list[str] = field(default_factory=list)
     _frozen: bool = False
+    _adapter: "Callable[[Scope, Tensor, Tensor], Tensor] | None" = None  # see `linear`
 
     def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
         """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
@@ -113,7 +114,7 @@ class Scope:
 
     def frozen(self) -> "Scope":
         """The same place in the model, where the parameters that are made are never trained."""
-        return replace(self, _frozen=True)
+        return replace(self, _frozen=True, _adapter=None)
 
     def parameter(
         self, name: str, shape: tuple[int, ...], initial: Initializer | ArrayLike, *, sparse: bool = False
@@ -142,6 +143,17 @@ class Scope:
         if known.sparse != sparse:
             raise InputError(f"Parameter {name} is used with sparse=True and without. Give each use the same.")
         return known.tensor
+
+    def linear(self, x: Tensor, width: int, weight: Initializer, bias: Initializer | float | None) -> Tensor:
+        """`x @ weight + bias`, from the initial values of the two. An `nn.LoRA` around this layer adds to it."""
+        y = x @ self.parameter("weight", (x.width, width), weight)
+        if bias is not None:
+            y = y + self.parameter("bias", (width,), bias)
+        return y if self._adapter is None else self._adapter(replace(self, _frozen=False, _adapter=None), x, y)
+
+    def adapted(self, adapter: "Callable[[Scope, Tensor, Tensor], Tensor]") -> "Scope":
+        """As `frozen`, where the result `y` of each `linear` of `x` gives way to `adapter(scope, x, y)`."""
+        return replace(self, _frozen=True, _adapter=adapter)
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         """In training, zeroes a fresh random share `rate` of the elements at each step and scales the rest up."""

@@ -1,0 +1,1 @@
+"""Published Transformers, from the Hugging Face Hub or from a folder. `model.py` is the way in."""
