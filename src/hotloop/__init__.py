@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hotloop.engine.trainer import Trainer
     from hotloop.loading import load
     from hotloop.tables.estimators import MLPClassifier, MLPRegressor
-    from hotloop.text.translator import Translator
+    from hotloop.text.translation.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translator", "load", "nn", "ops", "optim"]
@@ -22,7 +22,7 @@ _HOMES = {
     "MLPClassifier": "hotloop.tables.estimators",
     "MLPRegressor": "hotloop.tables.estimators",
     "Trainer": "hotloop.engine.trainer",
-    "Translator": "hotloop.text.translator",
+    "Translator": "hotloop.text.translation.translator",
     "load": "hotloop.loading",
 }
 

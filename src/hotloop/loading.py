@@ -15,7 +15,7 @@ _LOADERS = {
     "trainer": "hotloop.engine.trainer:Trainer._from_file",
     "classifier": "hotloop.tables.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
-    "translator": "hotloop.text.translator:Translator._from_file",
+    "translator": "hotloop.text.translation.translator:Translator._from_file",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.text.translator import Translator
+from hotloop.text.translation.translator import Translator
 
 _FORMS = ("{0.day} {0:%B %Y}", "{0:%B} {0.day}, {0:%Y}", "{0:%A}, {0.day} {0:%b %Y}", "{0:%d.%m.%Y}")
 _PAIRS, _TEST_PAIRS, _SHOWN = 3000, 200, 4

@@ -35,7 +35,7 @@ def evaluate(
     from hotloop.storage.model_file import kind_of
 
     if kind_of(model) == "translator":
-        from hotloop.text import commands
+        from hotloop.text.translation import commands
 
         reading = {"encoding": encoding or "utf-8", "header": header}
         metrics = commands.evaluate(

@@ -15,7 +15,7 @@ def export(model: Model, out: Annotated[Path, Option(metavar="FILE.onnx", help="
     from hotloop.optim import SGD
     from hotloop.storage.atomic import require_writable
     from hotloop.storage.model_file import read_model
-    from hotloop.text.exporting import translator_paths
+    from hotloop.text.translation.exporting import translator_paths
 
     require_writable(out, model)
     kind = read_model(model).kind

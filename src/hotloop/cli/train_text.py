@@ -54,7 +54,7 @@ def train_text(
     as_json: Json = False,
 ) -> None:
     """Train a translator on sentence pairs, save it, and score it."""
-    from hotloop.text import commands
+    from hotloop.text.translation import commands
 
     first = pairs or source
     if first is None or (pairs and (source or target)) or (source and not target):

@@ -32,7 +32,7 @@ def translate(
     precision: Precision = "auto",
 ) -> None:
     """Translate text, with a line of UTF-8 out for each line in. A pipe's lines are answered as they come."""
-    from hotloop.text import commands
+    from hotloop.text.translation import commands
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     search = {"beam": beam, "length_penalty": length_penalty, **sampling}

@@ -1,1 +1,1 @@
-"""Models of text: `hl.Translator`, its files and its subwords."""
+"""Models of text, with a package for each, and what they share: files, subwords and pretrained weights."""

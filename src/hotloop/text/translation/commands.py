@@ -10,9 +10,9 @@ from hotloop.errors import InputError
 from hotloop.loading import load
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.text.files import Pairs, arriving_sentences, read_pairs
-from hotloop.text.scores import bleu_metric, tokenizer_for
-from hotloop.text.translation import Translation
-from hotloop.text.translator import Translator
+from hotloop.text.translation.lines import Translation
+from hotloop.text.translation.scores import bleu_metric, tokenizer_for
+from hotloop.text.translation.translator import Translator
 
 PairFiles = tuple[PathLike, PathLike | None]  # a file of pairs and None, or a file of sources and one of targets
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hotloop.errors import InputError, require_choice
-from hotloop.text.spacing import Spacing
+from hotloop.text.translation.spacing import Spacing
 
 # sacreBLEU's own, without those that download a model.
 BLEU_TOKENIZERS = ("13a", "zh", "char", "intl", "none", "ja-mecab", "ko-mecab")

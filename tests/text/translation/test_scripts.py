@@ -10,11 +10,11 @@ import sacrebleu
 import hotloop as hl
 from hotloop.errors import InputError
 from hotloop.text import utf8
-from hotloop.text.corpus import learn_subwords
 from hotloop.text.files import Pairs
-from hotloop.text.recipe import Settings
-from hotloop.text.scores import bleu_metric, score, tokenizer_for
 from hotloop.text.subwords import Subwords
+from hotloop.text.translation.corpus import learn_subwords
+from hotloop.text.translation.recipe import Settings
+from hotloop.text.translation.scores import bleu_metric, score, tokenizer_for
 from tests.support.text import ROOT, TINY, hotloop, write_pairs  # noqa: F401
 
 PEOPLE = {"I": "我", "you": "你", "they": "他们"}

@@ -3,35 +3,31 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hotloop import nn
-from hotloop.backends import choose_backend
 from hotloop.engine.saving import check_weights, read_part
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
-from hotloop.engine.training.progress import Epoch, report
+from hotloop.engine.training.progress import Epoch
 from hotloop.errors import InputError, require_integer
 from hotloop.nn.description import describe
 from hotloop.storage.atomic import PathLike, require_writable
-from hotloop.storage.model_file import ModelFile, grouped, interpreting, write_model
-from hotloop.text.corpus import as_pairs, corpus_of, filled, learn_subwords, respaced
-from hotloop.text.recipe import LONGEST_LINE, Settings, recipe_for
-from hotloop.text.scores import USUAL_TOKENIZER, bleu_metric, score, tokenizer_for
-from hotloop.text.spacing import Spacing
+from hotloop.storage.model_file import ModelFile, grouped, interpreting
+from hotloop.text.model import NotFittedError, TextModel
 from hotloop.text.subwords import Subwords, as_lines
-from hotloop.text.training import began_in_format_1, train
-from hotloop.text.translation import Fitted, Translation
+from hotloop.text.translation.corpus import as_pairs, corpus_of, filled, learn_subwords, respaced
+from hotloop.text.translation.lines import Fitted, Translation
+from hotloop.text.translation.recipe import LONGEST_LINE, Settings, recipe_for
+from hotloop.text.translation.scores import USUAL_TOKENIZER, bleu_metric, score, tokenizer_for
+from hotloop.text.translation.spacing import Spacing
+from hotloop.text.translation.training import began_in_format_1, train_on_pairs
 
 
-class NotFittedError(InputError, AttributeError):
-    """A translator was used before `fit`."""
-
-
-class Translator:
+class Translator(TextModel):
     """Learns to turn one line of text into another. A setting that is None follows the size of the corpus.
 
     width, heads, layers, feed_forward: the shape of the Transformer. The encoder and the decoder each have `layers`.
@@ -68,16 +64,7 @@ class Translator:
     ) -> None:
         shape = width, heads, layers, feed_forward, vocab_size
         self._settings = Settings(*shape, dropout, epochs, batch_tokens, learning_rate, max_length)
-        if random_state is not None:
-            require_integer("random_state", random_state, least=0)
-        self._seed, self._verbose = random_state, verbose
-        backend = choose_backend(device, precision)
-        self.device, self.precision = backend.device, backend.precision
-        self._placement: dict[str, Any] = {
-            "device": self.device,
-            "precision": self.precision,
-            "deterministic": deterministic,
-        }
+        super().__init__(random_state, verbose, device, precision, deterministic)
         self._fitted: Fitted | None = None
 
     def fit(
@@ -144,7 +131,7 @@ class Translator:
         with unchanged_by_failure(self):
             if on_epoch is not None:
                 adopt({})
-            adopt(train(trainer, corpus, validation_corpus, recipe.epochs, **options))
+            adopt(train_on_pairs(trainer, corpus, validation_corpus, recipe.epochs, **options))
         return self
 
     def translate(
@@ -202,17 +189,12 @@ class Translator:
         translations = self.translate(pairs.sources, beam=beam, length_penalty=length_penalty)
         return score([translations[place] for place in scored], references, bleu)
 
-    def save(self, path: PathLike) -> None:
-        """Writes the vocabulary, the settings and the weights to one file at `path`, which `hl.load` opens."""
-        file = self._as_file()
-        write_model(path, file.kind, file.header, file.tensors)
-
     def export(self, path: PathLike) -> str:
         """Writes the model as ONNX, and returns a line that says what it wrote.
 
         path: `NAME.onnx` stands for `NAME-encoder.onnx`, `NAME-decoder.onnx` and `NAME-tokenizer.json`.
         """
-        from hotloop.text.exporting import export_translator  # onnx is slow to import
+        from hotloop.text.translation.exporting import export_translator  # onnx is slow to import
 
         return export_translator(self.fitted_, path)
 
@@ -227,11 +209,8 @@ class Translator:
         given = {name: value for name, value in asdict(self._settings).items() if value != getattr(Settings, name)}
         return f"Translator({', '.join(f'{name}={value!r}' for name, value in given.items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds what a file would, and opens on whatever device is there."""
-        if self._fitted is None:
-            return object.__new__, (type(self),), self.__dict__
-        return type(self)._from_file, (self._as_file(), {}, {})
+    def _has_weights(self) -> bool:
+        return self._fitted is not None
 
     def _as_file(self) -> ModelFile:
         fitted = self.fitted_
@@ -248,9 +227,7 @@ class Translator:
         return ModelFile("The pickle", "translator", header, grouped("parameter", fitted.trainer.parameters()))
 
     @classmethod
-    def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Translator":
-        if given:
-            raise InputError(f"{file.path} holds a Translator, whose {' and '.join(given)} cannot be replaced.")
+    def _read(cls, file: ModelFile, placement: Mapping[str, Any]) -> Self:
         header, weights = file.header, file.group("parameter")
         with interpreting(file.path):
             settings = Settings(**header["settings"])
@@ -273,7 +250,3 @@ class Translator:
         )
         translator.summary_ = summary
         return translator
-
-    def _say(self, message: str) -> None:
-        if self._verbose:
-            report(message)

@@ -22,7 +22,7 @@ from hotloop.ops.memory import buffer, name_of
 from hotloop.ops.tokens.pattern import Pattern
 from hotloop.storage.atomic import PathLike, replacing, require_writable
 from hotloop.text.subwords import normalizing_steps
-from hotloop.text.translation import Fitted
+from hotloop.text.translation.lines import Fitted
 
 _SOURCE, _TARGET = Rows(4, "source"), Rows(2, "target")
 

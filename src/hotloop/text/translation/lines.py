@@ -8,9 +8,9 @@ import numpy as np
 
 from hotloop.data.sequences import Flat
 from hotloop.engine.trainer import Trainer
-from hotloop.text.corpus import characters_in, encode, line_numbers
-from hotloop.text.spacing import Spacing
 from hotloop.text.subwords import Subwords
+from hotloop.text.translation.corpus import characters_in, encode, line_numbers
+from hotloop.text.translation.spacing import Spacing
 
 _FAR_LONGER = 1.5  # two of the longest sentences on one line are past this, and a model tends to drop one
 _CALLER = 4  # the frames from a warning up to the line that called `Translator.translate`

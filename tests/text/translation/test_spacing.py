@@ -9,9 +9,9 @@ from unicodedata import normalize
 import pytest
 
 import hotloop as hl
-from hotloop.text import translator as translator_module
-from hotloop.text.spacing import Spacing
 from hotloop.text.subwords import Subwords
+from hotloop.text.translation import translator as translator_module
+from hotloop.text.translation.spacing import Spacing
 from tests.support.bounds import assert_identical
 from tests.support.text import DATES, ROOT, SAVED, TINY
 
@@ -78,7 +78,7 @@ def test_a_run_that_began_in_the_first_format_goes_on_with_its_own_tokens(tmp_pa
         """Leaves the spaces alone, and writes no note of that."""
         with monkeypatch.context() as patch:
             patch.setattr(translator_module, "respaced", lambda pairs, spacing: pairs)
-            patch.delattr("hotloop.text.training._BestEpochOfText.state_dict")
+            patch.delattr("hotloop.text.translation.training._BestEpochOfText.state_dict")
             return fit(checkpoint=path, on_epoch=lambda epoch: epoch.epoch == epochs)
 
     whole = as_format_1(None, 3)

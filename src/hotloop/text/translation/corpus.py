@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from hotloop.data.sequences import Flat
 from hotloop.errors import InputError
 from hotloop.text.files import Pairs
-from hotloop.text.recipe import Settings, vocabulary_size
-from hotloop.text.spacing import Spacing
 from hotloop.text.subwords import Subwords, as_lines, merges_to_spell
+from hotloop.text.translation.recipe import Settings, vocabulary_size
+from hotloop.text.translation.spacing import Spacing
 
 _MOST_PAIRS_FOR_VOCABULARY = 1_000_000
 # A line with more characters than this for each token allowed is cut before it is split: it is too long already.

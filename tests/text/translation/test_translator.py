@@ -12,7 +12,7 @@ import hotloop as hl
 from hotloop.cli.demo_translator import run_translator_demo, synthetic_dates
 from hotloop.errors import DivergedError, FileError, InputError
 from hotloop.storage.model_file import read_model, write_model
-from hotloop.text.recipe import Settings, recipe_for, vocabulary_size
+from hotloop.text.translation.recipe import Settings, recipe_for, vocabulary_size
 from tests.support.bounds import assert_identical
 from tests.support.text import DATES, SAVED, TINY, UNLIKE_DATES
 

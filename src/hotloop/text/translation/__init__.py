@@ -1,0 +1,1 @@
+"""`hl.Translator`: a Transformer that is trained on pairs of lines."""
