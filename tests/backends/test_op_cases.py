@@ -16,7 +16,7 @@ from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
 
 CPU = Setting("cpu", "fp32")
-STORAGE_OPS = {"copy", "in_bf16", "column_major"}  # added by a backend, and tested in cuda/test_rewrites.py
+STORAGE_OPS = {"copy", "in_bf16", "in_fp32", "column_major"}  # added by a backend, and tested in cuda/lowering/
 PLACEHOLDERS = {"live_rows"}  # replaced when a model is traced, and tested in ops/test_batch.py
 
 

@@ -128,6 +128,8 @@ class PinnedGraph:
     def _must_pin(self, value: Value, anchors: int) -> bool:
         if kind_of(value) is not Kind.POINTWISE:
             return kind_of(value) is not Kind.LEAF
+        if value.op == "in_fp32":
+            return True
         users = self.consumers[value]
         if not self.rules.enabled or any(kind_of(x) is Kind.PRODUCT or value in self.read_whole(x) for x in users):
             return True

@@ -128,6 +128,6 @@ NOT_IN_PREDICTIONS = {
     "mix": "the random numbers of training and sampling",
     **dict.fromkeys(("column_sum", "scatter_add", "attention_gradient"), "losses and gradients"),
     **dict.fromkeys(("table", "assign", "add_to"), "the engine's own reading and writing of memory"),
-    **dict.fromkeys(("copy", "in_bf16", "column_major"), "a backend's choice of storage"),
+    **dict.fromkeys(("copy", "in_bf16", "in_fp32", "column_major"), "a backend's choice of storage"),
     **dict.fromkeys(("cached_attention", "best", "cutoff"), "the engine's own decoding"),
 }

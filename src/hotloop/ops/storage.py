@@ -5,6 +5,7 @@ from hotloop.ops.tensor import Tensor, broadcast, pointwise
 
 define("copy", lambda x: x, None)
 define("in_bf16", lambda x: x, None)
+define("in_fp32", lambda x: x, None)
 define("column_major", lambda x: x, None)
 
 
@@ -14,6 +15,11 @@ def copy(x: Tensor) -> Tensor:
 
 def in_bf16(x: Tensor) -> Tensor:
     return pointwise("in_bf16", x)
+
+
+def in_fp32(x: Tensor) -> Tensor:
+    """It is computed by one kernel and not rounded, so all that read it see the same numbers."""
+    return pointwise("in_fp32", x)
 
 
 def column_major(x: Tensor) -> Tensor:

@@ -45,12 +45,26 @@ def _is_rounded(value: Value) -> bool:
     return value.op == "in_bf16" or (value.op == "concat" and all(map(_is_rounded, value.inputs)))
 
 
+def _needed_exactly(graph: PinnedGraph) -> set[Value]:
+    """The inputs of `exact` ops and, for one that is pointwise, what its input follows from element by element.
+
+    That stops short of a product's result, whose digits were lost with those of its operands.
+    """
+    followed: set[Value] = set()
+    for value in reversed(graph.values):
+        if kind_of(value) in (Kind.POINTWISE, Kind.VIEW) and (OPS[value.op].exact or value in followed):
+            followed.update(x for x in value.inputs if kind_of(x) is not Kind.PRODUCT)
+    direct = {x for value in graph.values if OPS[value.op].exact for x in value.inputs}
+    return {graph.place(x).base for x in followed | direct}
+
+
 class Layout:
     def __init__(self, graph: PinnedGraph, target: Target) -> None:
         self.graph, self.target = graph, target
         self._buffers: dict[Value | str, Buffer] = {}
         # A graph with no product, such as the optimizer's, has no activations to keep in bf16.
         self._halves = target.precision.halves and any(kind_of(x) is Kind.PRODUCT for x in graph.pinned)
+        self._exact = _needed_exactly(graph)
 
     def buffer(self, value: Value) -> Buffer:
         """The memory of a leaf, of a pinned value, or of a store's target."""
@@ -99,7 +113,7 @@ class Layout:
         users = [user for x in graph.neighbours(value) for user in graph.consumers[x]]
         if any(graph.role(x) is Role.PRODUCT for x in users):
             return True
-        if any(OPS[x.op].exact for x in users):
+        if value.op == "in_fp32" or value in self._exact:
             return False
         stays_exact = is_data(value) and all(kind_of(x) is not Kind.PRODUCT for x in graph.consumers[value])
         return bool(value.rows.name) and value.width > graph.rules.contracted and not stays_exact

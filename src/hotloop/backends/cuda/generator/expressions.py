@@ -39,6 +39,7 @@ POINTWISE = {
     "rotate": "rotate({0}, {1}, {2})",
     "copy": "{0}",
     "in_bf16": "{0}",
+    "in_fp32": "{0}",
     "column_major": "to_tf32({0})",
 }
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from hotloop.backends.cuda.lowering.casts import with_casts
+from hotloop.backends.cuda.lowering.maxima import with_comparable_maxima
 from hotloop.backends.cuda.lowering.rotations import with_rotations_in_passing
 from hotloop.backends.cuda.lowering.views import reaches
 from hotloop.backends.cuda.target import Target
@@ -28,6 +29,8 @@ def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list
     roots = with_rotations_in_passing(roots)
     if target.precision.uses_tensor_cores and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
+    if target.precision.halves:
+        roots = with_comparable_maxima(roots)
     roots = with_casts(roots, target.precision, rules)
     if target.precision.rounds_to_tf32 and target.card.architecture == 90:
         roots = _with_contiguous_sums(roots, rules)
