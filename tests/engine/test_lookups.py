@@ -57,6 +57,32 @@ def test_a_constant_that_is_added_moves_the_range():
         trainer.predict({"ids": [1, 0]})
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda ids: (ids + ops.constant([0, 3]))[:, 1],
+        lambda ids: (ops.constant([0, 3]) + ids[:, 1])[:, 1],
+        lambda ids: (ops.concat([ids[:, 0], ids]) - ops.constant(-3))[:, 2],
+    ],
+)
+def test_an_offset_for_each_column_moves_its_range(index):
+    trainer = hl.Trainer(Looks(index))
+    assert trainer.predict({"ids": np.array([[9, 1]])}).item() == 4
+    with pytest.raises(InputError, match=r"Column 1 .* from -3 to 1, got 2 at row 0"):
+        trainer.predict({"ids": np.array([[9, 2]])})
+
+
+def test_an_examples_id_that_is_looked_up_for_each_token():
+    class Model(nn.Layer):
+        def forward(self, scope, words, speaker):
+            return take(numbered(scope, "table", 5), words.for_each_token(speaker))
+
+    trainer = hl.Trainer(Model())
+    assert trainer.predict({"words": [[0, 0]], "speaker": [4]})[0].ravel().tolist() == [4, 4]
+    with pytest.raises(InputError, match=r"X\['speaker'\] must hold an id from 0 to 4, got 5 at row 0"):
+        trainer.predict({"words": [[0, 0]], "speaker": [5]})
+
+
 class TwoColumns(nn.Layer):
     def forward(self, scope, ids):
         return take(numbered(scope, "small", 3), ids[:, 0]) + 10 * take(numbered(scope, "large", 7), ids[:, 1:][:, 1])

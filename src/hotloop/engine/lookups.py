@@ -11,9 +11,11 @@ from typing import Any
 from hotloop.compiler.simplify import rewrite
 from hotloop.engine.signature import values_of
 from hotloop.errors import InputError
-from hotloop.ir import DType, ordered
+from hotloop.ir import ONE, DType, ordered
 from hotloop.nn import Sequences
 from hotloop.ops import Tensor, maximum, minimum
+from hotloop.ops.constants import fixed_array
+from hotloop.ops.tensor import parts_of
 
 _INT32 = range(-(2**31), 2**31)
 
@@ -75,15 +77,31 @@ def origin_of(index: Tensor) -> tuple[Tensor, int, int]:
     """The tensor that an index is a column of, that column, and the constant that was added to it."""
     column = added = 0
     while True:
+        numbers = [_constant_in(x, column) for x in index.inputs]
         if index.op == "columns":
             column += index.attributes["start"]
             index = index.inputs[0]
-        elif index.op in ("add", "subtract") and index.inputs[1].op == "constant":
-            number = index.inputs[1].attributes["number"]
-            added += number if index.op == "add" else -number
+        elif index.op == "concat":
+            index, first = next((part, first) for part, first in reversed(parts_of(index)) if first <= column)
+            column -= first
+        elif index.op == "take" and index.inputs[0].rows.name:  # an example's row, for each of its tokens
             index = index.inputs[0]
-        elif index.op == "add" and index.inputs[0].op == "constant":
-            added += index.inputs[0].attributes["number"]
+        elif index.op in ("add", "subtract") and numbers[1] is not None:
+            added += numbers[1] if index.op == "add" else -numbers[1]
+            index = index.inputs[0]
+        elif index.op == "add" and numbers[0] is not None:
+            added += numbers[0]
             index = index.inputs[1]
         else:
             return index, column, added
+        column = min(column, index.width - 1)  # a single column broadcasts
+
+
+def _constant_in(value: Tensor, column: int) -> int | None:
+    """What a column holds, if the value is an integer constant or one row of them."""
+    if value.dtype is not DType.INT or value.rows != ONE:
+        return None
+    if value.op == "constant":
+        return value.attributes["number"]
+    array = fixed_array(value)
+    return None if array is None else int(array[0, min(column, value.width - 1)])
