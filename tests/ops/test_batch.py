@@ -1,9 +1,13 @@
 """A graph is told how many of its rows are live."""
 
-import numpy as np
+from dataclasses import dataclass
 
-from hotloop import nn
+import numpy as np
+import pytest
+
+from hotloop import nn, ops
 from hotloop.ops.batch import live_rows
+from tests.support.bounds import assert_close, bound
 
 
 class Counts(nn.Layer):
@@ -37,3 +41,23 @@ def test_tokens_and_sequences_are_counted_apart(default_setting):
     ids = [[0, 0, 0], [0, 0]]
     assert (np.concatenate(trainer.predict((ids,))) == 205).all()
     np.testing.assert_allclose(trainer.mean_loss((ids,), ids), 210, 1e-6)
+
+
+@dataclass(frozen=True)
+class UnitLength(nn.Layer):
+    """It makes NaN of a row of zeros."""
+
+    kind: str
+
+    def forward(self, scope, tokens):
+        x = ops.pool(scope.apply("table", nn.Lookup(5, 4), tokens), tokens, self.kind)
+        x = scope.apply("projection", nn.Dense(3, bias=False), x)
+        return x / ops.sqrt(ops.row_sum(x * x))
+
+
+@pytest.mark.parametrize("kind", ["mean", "last"])
+def test_pooling_leaves_no_zeros_in_the_dead_rows_of_a_short_batch(kind, exact_setting):
+    ids, y = [[1, 2, 3], [4], [0, 2]], np.eye(3)
+    full, short = (exact_setting.trainer(UnitLength(kind), **x) for x in ({"batch_size": 3}, {"batch_tokens": 64}))
+    (loss, gradients), (expected_loss, expected) = (x.gradients((ids,), y) for x in (short, full))
+    assert_close(gradients | {"loss": loss}, expected | {"loss": expected_loss}, bound(exact_setting))

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from hotloop.errors import InputError, require_choice
 from hotloop.ir import DType
+from hotloop.ops.batch import live_rows
 from hotloop.ops.lookups import row_shift
 from hotloop.ops.memory import take
-from hotloop.ops.pointwise import equal, maximum, minimum, quotient, where
+from hotloop.ops.pointwise import equal, maximum, minimum, quotient, stop_gradient, where
 from hotloop.ops.registry import OPS, Kind, Op
 from hotloop.ops.sequences import Sequences, require_tokens, search, sequence_rows
 from hotloop.ops.tensor import Tensor, real, row_index
@@ -37,15 +38,33 @@ def pool(x: Tensor, sequences: Sequences, kind: str = "mean") -> Tensor:
     require_tokens("pool", x, sequences)
     require_choice("kind", kind, POOLINGS)
     if kind == "mean":
-        return _sum_by_sequence(real(x), sequences) / maximum(_lengths(sequences), 1)
+        return _pooled(real(x), sequences) / maximum(_lengths(sequences), 1)
     wanted = 0 if kind == "first" else _length_at_each_token(sequences) - 1
-    return _sum_by_sequence(where(equal(sequences.positions, wanted), real(x), 0), sequences)
+    return _pooled(where(equal(sequences.positions, wanted), real(x), 0), sequences)
+
+
+def _pooled(x: Tensor, sequences: Sequences) -> Tensor:
+    """Each sequence's sum. A dead one repeats a live one, as its inputs do.
+
+    Its own sum is zeros, of which a model may make NaN, as by dividing by their norm. No weight of 0 would undo that.
+    """
+    sums = _sum_by_sequence(x, sequences)
+    if sequences.offsets is None:
+        return sums
+    live = live_rows(sums.rows)
+    repeated = where(live > 0, stop_gradient(take(sums, _nearest_live(sequences))), 1)  # a rank may have none
+    return where(row_index(sums.rows) < live, sums, repeated)
+
+
+def _nearest_live(sequences: Sequences) -> Tensor:
+    rows = sequence_rows(sequences.count)
+    return maximum(minimum(row_index(rows), live_rows(rows) - 1), 0)
 
 
 def _lengths(sequences: Sequences) -> Tensor:
-    number = row_index(sequence_rows(sequences.count))
     if sequences.offsets is None:
-        return number * 0 + sequences.longest
+        return row_index(sequence_rows(sequences.count)) * 0 + sequences.longest
+    number = _nearest_live(sequences)
     return take(sequences.offsets, number + 1) - take(sequences.offsets, number)
 
 
