@@ -84,12 +84,23 @@ def test_mistake_in_a_model(function, message):
         hl.Trainer(Tokens(function)).predict(IDS)
 
 
-@pytest.mark.parametrize(
-    ("last", "message"), [(nn.Sequential(), "width of the output changes with the batch"), (nn.Dense(1), "two shapes")]
-)
-def test_pairwise_scores_are_neither_an_output_nor_a_layers_input(last, message):
-    with pytest.raises(InputError, match=message):
-        hl.Trainer(nn.Sequential(nn.Dense(2), Traced(lambda _, x: ops.pairwise(x, x)), last)).predict(np.ones((5, 3)))
+@pytest.mark.parametrize("rows", [2, 5])
+@pytest.mark.parametrize(("last", "what"), [(nn.Sequential(), "the output"), (nn.Dense(9), "parameter 2.weight")])
+def test_pairwise_scores_are_neither_an_output_nor_a_layers_input(last, what, rows):
+    model = nn.Sequential(nn.Dense(2), Traced(lambda _, x: ops.pairwise(x, x)), last)
+    with pytest.raises(InputError, match=f"of {what} changes with the batch"):
+        hl.Trainer(model, "cross_entropy").fit(np.ones((rows, 3)), np.arange(rows))
+
+
+def test_the_norm_of_large_integers():
+    np.testing.assert_allclose(hl.Trainer(nn.RMSNorm()).predict({"x": np.full((1, 2), 100_000)}), 1, 1e-2)
+
+
+@pytest.mark.parametrize("layer", [nn.Dense(2), nn.RMSNorm(), nn.SwiGLU(4)])
+@pytest.mark.parametrize(("before", "got"), [(lambda _, x: None, "NoneType"), (lambda _, x: {"x": x}, "dict")])
+def test_a_layer_that_gets_no_tensor(layer, before, got):
+    with pytest.raises(InputError, match=f"takes a tensor, got {got}|take tensors and numbers, got {got}"):
+        hl.Trainer(nn.Sequential(Traced(before), layer)).predict(np.ones((5, 3)))
 
 
 def test_lora_around_a_whole_model_trains_only_its_own_factors_and_merges_into_the_weights():

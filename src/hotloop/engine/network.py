@@ -16,13 +16,16 @@ from hotloop.engine.objective import Objective
 from hotloop.engine.parameters import ParameterStore
 from hotloop.engine.signature import Output, Returned, Signature, in_words, label, tensors_of
 from hotloop.errors import InputError
-from hotloop.ir import DType, Rows
+from hotloop.ir import DType, Rows, ordered
 from hotloop.nn import Layer, Scope
+from hotloop.nn.scope import Parameter
 from hotloop.ops import Tensor, row_sum
 from hotloop.ops.memory import name_of
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import constant
 from hotloop.optim import Optimizer
+
+_REDUCE_PAIRS = 'Reduce what ops.pairwise gives to a loss for each row, and return that with the loss "mean"'
 
 
 class Network:
@@ -50,6 +53,8 @@ class Network:
         predicted = signature.forward(model, Scope(training=False, parameters=scope.parameters), sample)
         self.training_outputs, self.outputs = (signature.outputs_of(x, sample) for x in (trained, predicted))
         outputs = [*tensors_of(trained).values(), *tensors_of(predicted).values()]
+        if any(x.op == "live_rows" for x in ordered(outputs)):  # it looks across the batch
+            self._require_fixed_widths(scope.parameters)
         self.limits = limits_of(sample, outputs)
         scored = (column_sum(row_sum(x.within(trained))) for x in objective.scored(self.training_outputs))
         self.groups = trained_groups(scope.parameters, reduce(add, scored), optimizer, frozen)
@@ -98,10 +103,7 @@ class Network:
             return live[rows] if rows in live else constant(rows.size, DType.INT)
 
         returned = self.signature.forward(self.model, Scope(training, parameters=dict(self.store.parameters)), inputs)
-        for name, output in (self.training_outputs if training else self.outputs).items():
-            if output.within(returned).width != output.width:
-                advice = "Reduce what ops.pairwise gives to a loss for each row, and return that"
-                raise InputError(f"The width of {label('the output', name)} changes with the batch. {advice}.")
+        _require_widths(returned, self.training_outputs if training else self.outputs)
         graph = self.store.in_stored_layout(rewrite(clamped(finish(returned), inputs), counted))
         return graph if training else self.for_prediction(graph)
 
@@ -112,3 +114,17 @@ class Network:
         if self._scalars.get(name) != number:
             self.backend.fill(self.buffers[name], number)
             self._scalars[name] = number
+
+    def _require_fixed_widths(self, parameters: Mapping[str, Parameter]) -> None:
+        """By a trace for another size of batch, before any data is checked against the widths of the first."""
+        scope = Scope(training=True)
+        _require_widths(self.signature.forward(self.model, scope, self.signature.sample(3)), self.training_outputs)
+        for name, parameter in scope.parameters.items():
+            if name in parameters and parameter.shape != parameters[name].shape:
+                raise InputError(f"The shape of parameter {name} changes with the batch. {_REDUCE_PAIRS}.")
+
+
+def _require_widths(returned: Returned, outputs: Mapping[str | None, Output]) -> None:
+    for name, output in outputs.items():
+        if output.within(returned).width != output.width:
+            raise InputError(f"The width of {label('the output', name)} changes with the batch. {_REDUCE_PAIRS}.")

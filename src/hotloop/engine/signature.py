@@ -121,15 +121,15 @@ class Signature:
             return f"a dict of {', '.join(map(repr, self.inputs))}"
         return "a tuple of sequences" if self.matrix_width is None else f"{self.matrix_width} columns"
 
-    def sample(self) -> list[Any]:
-        """Arguments for the model, from which the shapes of its parameters and outputs follow."""
-        examples = sequence_rows(2) if self.sides else Rows(2, "rows")
-        positions = [row_index(token_rows(side, 4)) for side in range(len(self.sides))]
+    def sample(self, count: int = 2) -> list[Any]:
+        """Arguments of so many examples, from which the shapes of the model's parameters and outputs follow."""
+        examples = sequence_rows(count) if self.sides else Rows(count, "rows")
+        positions = [row_index(token_rows(side, 2 * count)) for side in range(len(self.sides))]
         arguments: list[Any] = []
         for field in self.fields:
             rows = examples if field.side is None else positions[field.side].rows
             values = buffer("sample", rows, field.width, field.dtype)
-            arguments.append(values if field.side is None else Sequences(values, positions[field.side], 2, 2))
+            arguments.append(values if field.side is None else Sequences(values, positions[field.side], count, 2))
         return arguments
 
     def forward(self, model: Layer, scope: Scope, arguments: Sequence[Any], is_first: bool = False) -> Returned:

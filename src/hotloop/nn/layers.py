@@ -13,6 +13,7 @@ from hotloop.errors import InputError, require_choice, require_integer, require_
 from hotloop.nn.scope import Layer, Scope, require_layer, uniform
 from hotloop.ops import Tensor
 from hotloop.ops.activations import ACTIVATIONS
+from hotloop.ops.tensor import real
 
 Function: TypeAlias = str | Callable[[Tensor], Tensor]
 
@@ -150,6 +151,7 @@ class RMSNorm(Layer):
         require_number("epsilon", self.epsilon, positive=True)
 
     def forward(self, scope: Scope, x: Tensor) -> Tensor:
+        x = real(x)  # the squares of integers may overflow
         return x * ops.rsqrt(ops.row_mean(x * x) + self.epsilon) * scope.parameter("gain", (x.width,), 1.0)
 
 

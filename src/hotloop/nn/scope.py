@@ -106,7 +106,13 @@ class Scope:
             place = f"{type(layer).__name__}.forward does not suit its inputs at {self.path}{name} ({error})"
             advice = "Sequential passes on one, so apply a layer that needs more from a layer of your own"
             raise InputError(f"{place}. {advice}.") from None
-        return layer.forward(self.inside(name), *inputs, **options)
+        try:
+            return layer.forward(self.inside(name), *inputs, **options)
+        except AttributeError as error:
+            if error.name != "width" or all(error.obj is not x for x in inputs):
+                raise
+            place = f"{type(layer).__name__} at {self.path}{name}"
+            raise InputError(f"{place} takes a tensor, got {type(error.obj).__name__}.") from None
 
     def inside(self, name: str) -> "Scope":
         """The scope of the layer that is applied under `name`."""

@@ -23,8 +23,9 @@ def live_rows(rows: Rows) -> Tensor:
 def pairwise(a: Tensor, b: Tensor) -> Tensor:
     """`a @ bᵀ` across the batch: for each row of `a`, a column for each row of `b`, with their dot product.
 
-    In a short batch, the columns that stand for no row hold -1e9, which a softmax passes over. The width is the batch's
-    capacity, so the result goes into a loss, and is neither an output nor the input of a layer with weights.
+    In a short batch, the columns that stand for no row hold -1e9, which a softmax passes over. In any other sum or
+    mean along a row, count only the columns where `scores > -1e8`. The width is the batch's capacity, so the result
+    goes into a loss, and is neither an output nor the input of a layer with weights.
     """
     if not all(require_tensor("pairwise", x).rows.name for x in (a, b)):
         raise InputError("pairwise takes two tensors with the batch's rows. For a parameter, use ops.matmul.")

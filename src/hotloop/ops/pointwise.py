@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hotloop.errors import InputError
 from hotloop.ir import ONE, DType, Rows
 from hotloop.ops.registry import OPS, Kind, Op
-from hotloop.ops.tensor import Operand, Tensor, broadcast, column_index, pointwise, real, row_index
+from hotloop.ops.tensor import COMPARISONS, Operand, Tensor, broadcast, column_index, pointwise, real, row_index
 
 
 def define(name: str, meaning: Callable[..., Any], rule: Callable[..., Sequence[Any]] | None, **traits: Any) -> None:
@@ -168,7 +168,7 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     """
     if not isinstance(condition, Tensor):
         kind = type(condition).__name__
-        raise InputError(f"The condition of where must be a tensor, got {kind}. Tensors compare with < <= > and >=.")
+        raise InputError(f"The condition of where must be a tensor, got {kind}. Tensors compare with {COMPARISONS}.")
     choices = pointwise("add", a, b)  # only for the type that the two have in common
     if not any(isinstance(x, Tensor) for x in (a, b)):
         choices = pointwise("add", real(a), real(b))

@@ -61,7 +61,8 @@ class Sequences:
 
 def require_sequences(user: str, sequences: object) -> None:
     if not isinstance(sequences, Sequences):
-        raise InputError(f"{user} needs sequences. Give X as a tuple with the token ids of each input, as in (ids,).")
+        advice = "They come from an input of sequences in a dict X, or from a tuple of token ids, as in (ids,)"
+        raise InputError(f"{user} needs sequences, got {sequences!r}. {advice}.")
 
 
 def require_tokens(user: str, x: object, sequences: Sequences) -> None:

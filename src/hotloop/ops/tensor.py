@@ -10,6 +10,7 @@ from hotloop.ir import ONE, DType, Rows, Value
 from hotloop.ops.registry import OPS, Kind, Op
 
 Operand: TypeAlias = "Tensor | float"
+COMPARISONS = "< <= > >= and ops.equal, not == or !="
 
 
 class Tensor(Value):
@@ -110,7 +111,7 @@ def require_tensor(op: str, x: Any) -> Tensor:
 def real(x: Any) -> Tensor:
     """A number, or a tensor of any type, as a real tensor."""
     if isinstance(x, bool):
-        raise InputError(f"Ops take tensors and numbers, got {x}. Tensors compare with < <= > and >=, not == or !=.")
+        raise InputError(f"Ops take tensors and numbers, got {x}. Tensors compare with {COMPARISONS}.")
     if not isinstance(x, Tensor):
         if not isinstance(x, int | float | np.number):
             ways = "scope.parameter or ops.constant"
