@@ -309,6 +309,7 @@ class Trainer:
         transitions: Any = None,
         output: str | None = None,
         return_scores: bool = False,
+        n_best: int | None = None,
     ) -> Any:
         """An array of ids for each of `sources`: a language model's continuation, or an encoder-decoder's target.
 
@@ -329,9 +330,11 @@ class Trainer:
         output: the name of the one that holds the logits, if the model returns several.
         return_scores: returns `(outputs, scores)`. A score is the model's summed log probability of an output and its
             end token. A continuation that `max_length` cuts off has no end token, and a target always has one.
+        n_best: gives each source a list of so many outputs, best first, and a row of scores. It is at most `beam`.
+            Where fewer outputs are possible, the rest score `-inf`.
         """
         choosing = beam, length_penalty, temperature, top_k, top_p
-        search = Search(start_id, as_end_ids(end_id), *choosing, bool(return_scores))
+        search = Search(start_id, as_end_ids(end_id), *choosing, bool(return_scores), 1 if n_best is None else n_best)
         if seed is not None:
             require_integer("seed", seed, least=0)
         require_integer("first_place", first_place, least=0)
@@ -341,7 +344,8 @@ class Trainer:
                 self.build(sources if isinstance(sources, Mapping) else None)
             self._generator = self._generator or Generator(self._built())
             outputs, scores = self._generator(sources, output, search, max_length, transitions, seed, int(first_place))
-        return (outputs, scores) if return_scores else outputs
+        found = (outputs, scores) if n_best else ([beams[0] for beams in outputs], scores[:, 0])
+        return found if return_scores else found[0]
 
     @_on_own_device
     def to_device(self, X: Any) -> Any:

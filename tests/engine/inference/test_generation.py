@@ -106,6 +106,17 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(penalty, trainer):
     assert generated(trainer, sources, max_length=3, beam=len(every), length_penalty=penalty) == expected
 
 
+def test_the_n_best_of_a_wide_beam_are_those_of_exhaustive_search(trainer):
+    every = [tokens for length in range(3) for tokens in product(range(1, WORDS), repeat=length)]
+    search = {"max_length": 2, "beam": 24, "n_best": 24, "length_penalty": 0, "return_scores": True}
+    outputs, scores = trainer.generate(SOURCES[:3], **IDS, **search)
+    for source, beams, row in zip(SOURCES[:3], outputs, scores, strict=True):
+        logs = log_probabilities(trainer, [(source, tokens) for tokens in every])
+        expected = np.array([x[np.arange(len(x)), [*ids, END]].sum() for x, ids in zip(logs, every, strict=True)])
+        assert [tuple(ids) for ids in beams[:5]] == [every[place] for place in np.argsort(-expected)[:5]]
+        np.testing.assert_allclose(row, [*np.sort(expected)[::-1], *[-np.inf] * 3], 1e-4)
+
+
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_an_ended_beam_gains_no_tokens_and_its_score_stands(penalty, trainer):
     outputs = generated(trainer, SOURCES, max_length=10, beam=4, length_penalty=penalty)
@@ -230,6 +241,8 @@ def test_many_counts_and_lengths_of_sources_need_few_programs(monkeypatch):
         ({"beam": 0}, "beam must be a positive integer"),
         ({"beam": 1000}, "beam .*at most 256"),
         ({"beam": 2, "temperature": 1.0}, "needs beam=1"),
+        ({"beam": 2, "n_best": 3}, "n_best is at most beam"),
+        ({"n_best": 0}, "n_best must be a positive integer"),
         ({"top_k": 5}, "Give a temperature above 0"),
         ({"temperature": -1}, "temperature must be a number"),
         ({"temperature": 1, "top_p": 1.5}, "top_p .*at most 1"),

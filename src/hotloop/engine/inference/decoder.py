@@ -76,9 +76,9 @@ class Decoder:
         self._backend.write(self.buffers["transitions"], following.reshape(-1, 1))
 
     def run(
-        self, tables: Memory, scalars: Mapping[str, float], batch: Beginnings
-    ) -> tuple[list[NDArray[np.int32]], NDArray[np.float32]]:
-        """The tokens of each, and their scores."""
+        self, tables: Memory, scalars: Mapping[str, float], batch: Beginnings, n_best: int
+    ) -> tuple[list[list[NDArray[np.int32]]], NDArray[np.float32]]:
+        """The tokens of the best beams of each, best first, and their scores."""
         backend, shape = self._backend, self.shape
         for name, number in {**scalars, "step": 0, "length": 0, "count": 0}.items():
             if name in self.buffers:
@@ -94,11 +94,13 @@ class Decoder:
             self._replay(min(stride, steps - done))
             if (backend.read(self.buffers["state"]) == ENDED).all():
                 break
-        best_beams = slice(0, len(batch.start) * shape.beam, shape.beam)
-        history, counts, scores = (backend.read(self.buffers[x])[best_beams] for x in ("history", "count", "score"))
-        stops = batch.start + counts[:, 0]
-        tokens = [row[start:stop].copy() for row, start, stop in zip(history, batch.start, stops, strict=True)]
-        return tokens, np.where(scores > IMPOSSIBLE / 2, scores, -np.inf)[:, 0]
+        rows = np.arange(len(batch.start))[:, None] * shape.beam + np.arange(n_best)
+        history, counts, scores = (backend.read(self.buffers[x]) for x in ("history", "count", "score"))
+        tokens = [
+            [history[row, start : start + counts[row, 0]].copy() for row in beams]
+            for beams, start in zip(rows, batch.start, strict=True)
+        ]
+        return tokens, np.where(scores > IMPOSSIBLE / 2, scores, -np.inf)[rows, 0]
 
     def _first_state(self, batch: Beginnings) -> dict[str, NDArray[Any]]:
         shape = self.shape

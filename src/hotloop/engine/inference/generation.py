@@ -50,8 +50,8 @@ class Generator:
         transitions: Any,
         seed: int,
         first_place: int,
-    ) -> tuple[list[NDArray[np.int32]], NDArray[np.float32]]:
-        """The tokens for each source or prompt, and their scores, which are only right if the search asks for them."""
+    ) -> tuple[list[list[NDArray[np.int32]]], NDArray[np.float32]]:
+        """The n best outputs for each source or prompt, and their scores, which are right if the search wants them."""
         network, output = self._network, self._output(output_name)
         self._require_ids(search, output)
         sources = self._prompts(given, search.start_id) if self._has_prompts else flatten(given, "sources")
@@ -59,7 +59,7 @@ class Generator:
         limits = self._limits(max_length, sources.lengths if self._has_prompts else np.ones(count, np.int64))
         transitions = as_transitions(transitions, output.width)
         if count == 0:
-            return [], np.empty(0, np.float32)
+            return [], np.empty((0, search.n_best), np.float32)
         # Sources of like length share a batch, since their outputs end at about the same step.
         order = np.argsort(sources.lengths, kind="stable")
         ordered = sources.select(order)
@@ -81,10 +81,10 @@ class Generator:
             "top_k": min(search.top_k or output.width, output.width),
             "top_p": search.top_p,
         }
-        batch, outputs, scores = decoder.shape.source, [], np.empty(count, np.float32)
+        batch, outputs, scores = decoder.shape.source, [], np.empty((count, search.n_best), np.float32)
         for first, stop in pairwise(pack([ordered.offsets], batch.rows, batch.count).tolist()):
-            bounds = {"first": first, "stop": stop}
-            found, scores[order[first:stop]] = decoder.run(tables, scalars | bounds, beginnings.part(first, stop))
+            bounds, part = {"first": first, "stop": stop}, beginnings.part(first, stop)
+            found, scores[order[first:stop]] = decoder.run(tables, scalars | bounds, part, search.n_best)
             outputs += found
         return [outputs[place] for place in np.argsort(order)], scores
 

@@ -24,6 +24,7 @@ class Search:
     top_k: int | None = None
     top_p: float = 1.0
     return_scores: bool = False
+    n_best: int = 1
 
     def __post_init__(self) -> None:
         if self.start_id is not None:
@@ -38,6 +39,9 @@ class Search:
             require_integer("top_k", self.top_k)
         if self.top_p > 1 or self.beam > WIDEST_BEAM:
             raise InputError(f"top_p is at most 1 and beam at most {WIDEST_BEAM}, got {self.top_p} and {self.beam}.")
+        require_integer("n_best", self.n_best)
+        if self.n_best > self.beam:
+            raise InputError(f"n_best is at most beam, which is {self.beam}, got {self.n_best}.")
         if self.temperature and self.beam > 1:
             raise InputError(f"Sampling (a temperature above 0) needs beam=1, got {self.beam}.")
         if self.filtered and not self.temperature:
