@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import arrays
+from hotloop.data.splits import split_rows
 from hotloop.errors import InputError, require_number
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.copies import find_copies, sample_of_rows
 from hotloop.tables.settings import Settings, hints_of, is_auto
-from hotloop.tables.splits import split_rows
 from hotloop.tables.table import Selection, Table, listed, to_host
 from hotloop.tables.targets import Classes, Numbers, Target
 

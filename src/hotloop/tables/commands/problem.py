@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation
@@ -21,7 +22,6 @@ from hotloop.tables.files.target_column import infer_task, target_labels, target
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import Settings, hints_of, seed_of
-from hotloop.tables.splits import split_rows
 from hotloop.tables.table import Table, listed
 from hotloop.tables.targets import Classes
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hotloop.tables.splits import split_rows
+from hotloop.data.splits import split_rows
 
 
 @pytest.mark.parametrize("count", [5_000, 1_100_000])

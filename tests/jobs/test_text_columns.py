@@ -1,0 +1,48 @@
+"""Columns of text come out of a table file as they were written."""
+
+import csv
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from hotloop.errors import InputError
+from hotloop.jobs import text_columns
+from hotloop.jobs.text_columns import read_text_columns, text_column_pieces
+from hotloop.tables import large_tables
+from hotloop.tables.files.csv_reader import CsvOptions
+
+TEXTS = ['He said "no", twice.', "two\nlines", "", "NA", "007", "Ünï 猫; x"] * 100
+IDS = [str(number) for number in range(len(TEXTS))]
+
+
+def silent(message):
+    pass
+
+
+@pytest.fixture(params=["csv", "parquet"])
+def path(request, tmp_path):
+    path = tmp_path / f"rows.{request.param}"
+    if request.param == "parquet":
+        pyarrow.parquet.write_table(pa.table({"id": range(len(TEXTS)), "text": [x or None for x in TEXTS]}), path)
+        return path
+    with open(path, "w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([("id", "text"), *zip(IDS, TEXTS, strict=True)])
+    return path
+
+
+def test_whole(path):
+    assert read_text_columns(path, ["text", "first"], CsvOptions(), silent) == [TEXTS, IDS]
+
+
+def test_in_pieces(path, monkeypatch):
+    monkeypatch.setattr(text_columns, "_MOST_BYTES_AT_ONCE", 0)
+    monkeypatch.setattr(large_tables, "PIECE_CELLS", 1)
+    pieces = [texts for (texts,) in text_column_pieces(path, ["text"], CsvOptions(), silent)]
+    assert len(pieces) > 1
+    assert [text for piece in pieces for text in piece] == TEXTS
+
+
+def test_a_column_that_is_not_there(path):
+    with pytest.raises(InputError, match=r"lacks the column 'body'\. It has 'id', 'text'"):
+        read_text_columns(path, ["body"], CsvOptions(), silent)
