@@ -14,6 +14,8 @@ from hotloop.bench.engines.engine import ENGINES, EngineEntry
 from hotloop.bench.machine import cores
 from hotloop.errors import DeviceError, InputError, require_choice, require_integer, require_number
 
+_FILE_FLAGS = ("--train", "--validation", "--test", "--data")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -51,7 +53,7 @@ def typed_command(arguments: Sequence[str]) -> str:
     """As it was typed, less the folders of the results and of the data, which mean nothing on another machine."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     kept = [
-        Path(word).name if flag in ("--train", "--validation", "--test") else word
+        Path(word).name if flag in _FILE_FLAGS or (flag == "--pretrained" and os.path.isdir(word)) else word
         for flag, word in zip(["", *words], words, strict=False)
         if "--out" not in (flag, word)
     ]

@@ -34,6 +34,8 @@ _RESULT_KEYS = {"started", "command", "commit", "machine", "driver", "libraries"
 _MACHINE_KEYS = {"device", "gpu", "processor", "cores"}
 _WORKLOAD_KEYS = {"model", "parameters", "batch", "samples", "epochs", "training"}
 _CELL_KEYS = {"workload", "precision", "engine", "status", "reason", "step_us", "min_us", "max_us", "times_us"}
+_CONTEST_KEYS = {"name", "model", "work", "amount", "unit", "rows"}
+_ROW_KEYS = {"precision", "engine", "status", "reason", "times_s"}
 
 
 def begin(folder: Path, command: str, device: str, quick: bool) -> tuple[Result, Path]:
@@ -133,9 +135,18 @@ def _is_whole(result: Result) -> bool:
             and all(workload.keys() >= _WORKLOAD_KEYS for workload in result["workloads"].values())
             and all(cell.keys() >= _CELL_KEYS and cell["workload"] in result["workloads"] for cell in result["cells"])
             and all(0 < x["min_us"] <= x["step_us"] <= x["max_us"] for x in result["cells"] if x["status"] == "ok")
+            and ("contest" not in result or _is_whole_contest(result["contest"]))
         )
     except (AttributeError, TypeError):
         return False
+
+
+def _is_whole_contest(contest: dict[str, Any]) -> bool:
+    return (
+        contest.keys() >= _CONTEST_KEYS
+        and all(row.keys() >= _ROW_KEYS and row["status"] in STATUS_WORDS for row in contest["rows"])
+        and all(min(row["times_s"], default=0) > 0 for row in contest["rows"] if row["status"] == "ok")
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -58,7 +58,7 @@ def everything(
     from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    _execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
+    execute(Run(select(STANDARD, workloads, runs, quick), options), as_json)
 
 
 @app.command()
@@ -99,7 +99,7 @@ def higgs(
     quality = Quality(runs, min_auc, max_loss, target_auc)
     workload = experiments.higgs(network, rows, epochs, batch, shuffle, quality, quick)
     workload, data = experiments.on_files(workload, train, test, target)
-    _execute(Run([workload], options, data), as_json)
+    execute(Run([workload], options, data), as_json)
 
 
 @app.command()
@@ -134,7 +134,7 @@ def transformer(
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     network = TransformerNetwork(vocab_size, width, heads, layers, feed_forward, length)
     workload = experiments.transformer(network, samples, epochs, batch, Quality(runs, max_loss=max_loss), quick)
-    _execute(Run([workload], options), as_json)
+    execute(Run([workload], options), as_json)
 
 
 @app.command()
@@ -159,7 +159,7 @@ def lm(
     from hotloop.bench.workloads.catalog import LANGUAGE_MODELS
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    _execute(Run(select(LANGUAGE_MODELS, None, runs, quick), options), as_json)
+    execute(Run(select(LANGUAGE_MODELS, None, runs, quick), options), as_json)
 
 
 @app.command()
@@ -183,7 +183,7 @@ def sweep(
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
     options = replace(options, strict="bf16" in options.precisions)
-    _execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
+    execute(Run(experiments.sweep(workloads, modes, runs, quick), options), as_json)
 
 
 @app.command()
@@ -209,7 +209,7 @@ def shapes(
     from hotloop.bench.workloads.catalog import SHAPES
 
     options = from_flags(engines, precision, device, quick, out, jobs, timeout)
-    _execute(Run(select(SHAPES, workloads, runs, quick), options), as_json)
+    execute(Run(select(SHAPES, workloads, runs, quick), options), as_json)
 
 
 @app.command()
@@ -230,7 +230,7 @@ def startup(
     from hotloop.bench.workloads.catalog import STANDARD
 
     options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
-    _execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
+    execute(Startup(select(STANDARD, workloads, None, quick), options, estimator), as_json)
 
 
 @app.command()
@@ -251,7 +251,7 @@ def multi30k(
     from hotloop.bench.options import from_flags
 
     options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
-    _execute(Translation({"train": train, "validation": validation, "test": test}, runs, options), as_json)
+    execute(Translation({"train": train, "validation": validation, "test": test}, runs, options), as_json)
 
 
 @app.command()
@@ -295,7 +295,7 @@ def compare(a: Annotated[Path, Argument(metavar="A")], b: Annotated[Path, Argume
     print(report.compare(report.load(a), report.load(b)))
 
 
-def _execute(run: "Recording", as_json: bool) -> None:
+def execute(run: "Recording", as_json: bool) -> None:
     from hotloop.bench import results
     from hotloop.bench.reporting import report
 

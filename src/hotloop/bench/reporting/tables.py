@@ -68,6 +68,9 @@ def sections(result: Result, details: bool = True) -> dict[str, str]:
         "`MLPClassifier` on synthetic host rows": _estimator(result),
         "The default translator: median (minimum to maximum) over seeds": _translation(result),
     }
+    if contest := result.get("contest"):
+        title = f"{contest['work']}, with {contest['model']}. Seconds: median (minimum to maximum)"
+        tables[title] = _contest(contest)
     if details:
         tables["What was tried"] = markdown(["Engine", "How it runs"], result.get("engines", {}).items())
         tables["bf16 over fp32"] = _sweep(result)
@@ -216,6 +219,35 @@ def _translation(result: Result) -> str:
         for key, runs in groups.items()
     ]
     return markdown(["Precision", "Work", "Seeds", *columns], rows, words=2)
+
+
+def _contest(contest: dict[str, Any]) -> str:
+    own = {x["precision"]: x["times_s"] for x in contest["rows"] if x["engine"] == "hotloop" and x["status"] == "ok"}
+    checks = list(dict.fromkeys(name for row in contest["rows"] for name in row.get("errors", {})))
+    rows = []
+    for row in contest["rows"]:
+        times, ours = row["times_s"], own.get(row["precision"])
+        figures = [f"{STATUS_WORDS[row['status']]}: {row['reason']}", NOTHING, NOTHING]
+        if row["status"] == "ok":
+            ratio = _ratio(ours, times) if ours and row["engine"] != "hotloop" else NOTHING
+            figures = [_spread(times, ".3f"), f"{contest['amount'] / statistics.median(times):,.0f}", ratio]
+        errors = [_number(row.get("errors", {}).get(name), ".2g") for name in checks]
+        rows.append([row["precision"], row["engine"], row.get("way") or NOTHING, *figures, *errors])
+    header = [
+        "Precision",
+        "Engine",
+        "Best setting",
+        "Seconds",
+        f"{contest['unit'].capitalize()}/s",
+        "hotloop against it",
+    ]
+    return markdown([*header, *map(str.capitalize, checks)], rows)
+
+
+def _ratio(ours: list[float], theirs: list[float]) -> str:
+    ratio = statistics.median(theirs) / statistics.median(ours)
+    is_level = min(ours) <= max(theirs) and min(theirs) <= max(ours)
+    return f"**{ratio:.2f}x**, {'level' if is_level else 'faster' if ratio > 1 else 'SLOWER'}"
 
 
 def _workloads(result: Result) -> str:
