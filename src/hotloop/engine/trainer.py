@@ -310,6 +310,7 @@ class Trainer:
         output: str | None = None,
         return_scores: bool = False,
         n_best: int | None = None,
+        on_tokens: Callable[[int, NDArray[np.int32]], object] | None = None,
     ) -> Any:
         """An array of ids for each of `sources`: a language model's continuation, or an encoder-decoder's target.
 
@@ -332,6 +333,8 @@ class Trainer:
             end token. A continuation that `max_length` cuts off has no end token, and a target always has one.
         n_best: gives each source a list of so many outputs, best first, and a row of scores. It is at most `beam`.
             Where fewer outputs are possible, the rest score `-inf`.
+        on_tokens: gets an output's place in the list and its new ids as they are made, one or a few at a time. It ends
+            that output by returning True, and must not call `generate` itself. It needs `beam=1`.
         """
         choosing = beam, length_penalty, temperature, top_k, top_p
         search = Search(start_id, as_end_ids(end_id), *choosing, bool(return_scores), 1 if n_best is None else n_best)
@@ -343,7 +346,8 @@ class Trainer:
             if self._network is None:
                 self.build(sources if isinstance(sources, Mapping) else None)
             self._generator = self._generator or Generator(self._built())
-            outputs, scores = self._generator(sources, output, search, max_length, transitions, seed, int(first_place))
+            options = max_length, transitions, seed, int(first_place), on_tokens
+            outputs, scores = self._generator(sources, output, search, *options)
         found = (outputs, scores) if n_best else ([beams[0] for beams in outputs], scores[:, 0])
         return found if return_scores else found[0]
 

@@ -259,6 +259,22 @@ def test_a_mistake_is_named(options, message):
         hl.Trainer(MODELS["window"], "cross_entropy").generate(**({"sources": [[1], [2]], "max_length": 3} | options))
 
 
+def test_on_tokens_sees_each_token_once_and_can_end_an_output(trainer, monkeypatch):
+    monkeypatch.setattr(generation, "_MOST_ROWS", {"cpu": 4, "cuda": 4})
+    options = {"max_length": 20, "temperature": 1.0, "seed": 0}
+    seen = [[] for _ in PROMPTS]
+
+    def watch(place, ids):
+        seen[place] += ids.tolist()
+        return place == 3
+
+    expected, outputs = generated(trainer, PROMPTS, **options), generated(trainer, PROMPTS, on_tokens=watch, **options)
+    expected[3] = expected[3][: 1 if trainer.device == "cpu" else 8]
+    assert outputs == expected == list(map(tuple, seen))
+    with pytest.raises(InputError, match="Only beam=1 can stream"):
+        trainer.generate(PROMPTS, max_length=3, beam=2, on_tokens=watch)
+
+
 def test_a_prompt_and_its_output_may_fill_the_positions():
     trainer = hl.Trainer(MODELS["window"], "cross_entropy", seed=0)
     assert_searches_as_without_a_cache(trainer, random_sequences([87, 2], vocabulary=WORDS), 1, 3)

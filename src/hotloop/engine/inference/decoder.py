@@ -1,6 +1,6 @@
 """Decoding one batch: its state on the device, and the programs that are replayed over it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -18,6 +18,8 @@ from hotloop.ir import DType
 
 _STEPS_PER_LOOK = {"cpu": 1, "cuda": 8}  # between two checks of whether every row has ended
 _TYPES = {DType.REAL: np.float32, DType.INT: np.int32, DType.BF16: ml_dtypes.bfloat16}
+
+Watcher = Callable[[int, NDArray[np.int32]], object]  # gets an output's place and its new tokens. True ends it.
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Decoder:
         self._backend.write(self.buffers["transitions"], following.reshape(-1, 1))
 
     def run(
-        self, tables: Memory, scalars: Mapping[str, float], batch: Beginnings, n_best: int
+        self, tables: Memory, scalars: Mapping[str, float], batch: Beginnings, n_best: int, watch: Watcher | None
     ) -> tuple[list[list[NDArray[np.int32]]], NDArray[np.float32]]:
         """The tokens of the best beams of each, best first, and their scores."""
         backend, shape = self._backend, self.shape
@@ -90,8 +92,11 @@ class Decoder:
             self._encode.run(tables)
         steps = int(batch.limit.max()) + shape.must_end
         stride = _STEPS_PER_LOOK[backend.device]
+        shown = np.zeros(len(batch.start), np.int32)
         for done in range(0, steps, stride):
             self._replay(min(stride, steps - done))
+            if watch:
+                self._show(watch, batch.start, shown)
             if (backend.read(self.buffers["state"]) == ENDED).all():
                 break
         rows = np.arange(len(batch.start))[:, None] * shape.beam + np.arange(n_best)
@@ -101,6 +106,18 @@ class Decoder:
             for beams, start in zip(rows, batch.start, strict=True)
         ]
         return tokens, np.where(scores > IMPOSSIBLE / 2, scores, -np.inf)[rows, 0]
+
+    def _show(self, watch: Watcher, starts: NDArray[Any], shown: NDArray[Any]) -> None:
+        """`shown` counts the tokens that `watch` has had of each row. There is one beam, so none is taken back."""
+        history, counts, states = (self._backend.read(self.buffers[x]) for x in ("history", "count", "state"))
+        counts, ended = counts[: len(shown), 0], []
+        for row in np.flatnonzero(counts > shown).tolist():
+            if watch(row, history[row, starts[row] + shown[row] : starts[row] + counts[row]].copy()):
+                ended.append(row)
+        shown[:] = counts
+        if ended:
+            states[ended] = ENDED
+            self._backend.write(self.buffers["state"], states)
 
     def _first_state(self, batch: Beginnings) -> dict[str, NDArray[Any]]:
         shape = self.shape

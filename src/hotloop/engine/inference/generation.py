@@ -12,7 +12,7 @@ from hotloop.data.arrays import as_indices, on_host
 from hotloop.data.sequences import Flat, flatten, holds_sequences, pack
 from hotloop.engine.feeds.corpus import BatchShape, resident_tables
 from hotloop.engine.feeds.inputs import as_table, read_inputs
-from hotloop.engine.inference.decoder import Beginnings, Decoder
+from hotloop.engine.inference.decoder import Beginnings, Decoder, Watcher
 from hotloop.engine.inference.decoding import DecodingShape
 from hotloop.engine.inference.memory import LargestThatFits, Recent, halvings
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT
@@ -50,10 +50,12 @@ class Generator:
         transitions: Any,
         seed: int,
         first_place: int,
+        on_tokens: Watcher | None,
     ) -> tuple[list[list[NDArray[np.int32]]], NDArray[np.float32]]:
         """The n best outputs for each source or prompt, and their scores, which are right if the search wants them."""
         network, output = self._network, self._output(output_name)
         self._require_ids(search, output)
+        _require_watchable(on_tokens, search)
         sources = self._prompts(given, search.start_id) if self._has_prompts else flatten(given, "sources")
         count = len(sources.lengths)
         limits = self._limits(max_length, sources.lengths if self._has_prompts else np.ones(count, np.int64))
@@ -84,7 +86,8 @@ class Generator:
         batch, outputs, scores = decoder.shape.source, [], np.empty((count, search.n_best), np.float32)
         for first, stop in pairwise(pack([ordered.offsets], batch.rows, batch.count).tolist()):
             bounds, part = {"first": first, "stop": stop}, beginnings.part(first, stop)
-            found, scores[order[first:stop]] = decoder.run(tables, scalars | bounds, part, search.n_best)
+            watch = None if on_tokens is None else partial(_watch_by_place, on_tokens, order[first:stop])
+            found, scores[order[first:stop]] = decoder.run(tables, scalars | bounds, part, search.n_best, watch)
             outputs += found
         return [outputs[place] for place in np.argsort(order)], scores
 
@@ -168,6 +171,17 @@ class Generator:
         }
         batches = [BatchShape(x, (max(longest, each * x),), (longest,)) for x in halvings(count)]
         return [DecodingShape(batch, beam, length, states, **options) for batch in batches]
+
+
+def _require_watchable(on_tokens: object, search: Search) -> None:
+    if on_tokens is not None and not callable(on_tokens):
+        raise InputError(f"on_tokens must be a function of an output's place and its new ids, got {on_tokens!r}.")
+    if on_tokens is not None and search.beam > 1:
+        raise InputError(f"Only beam=1 can stream, since a wider search takes tokens back, got {search.beam}.")
+
+
+def _watch_by_place(on_tokens: Watcher, places: NDArray[Any], row: int, tokens: NDArray[np.int32]) -> object:
+    return on_tokens(int(places[row]), tokens)
 
 
 def _next_power_of_four(size: int) -> int:
