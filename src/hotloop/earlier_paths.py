@@ -20,7 +20,7 @@ MOVED = {
     "hotloop.models.fitted.TargetColumn": "hotloop.tables.fitted:TargetColumn",
     "hotloop.models.loading.load": "hotloop.loading:load",
     "hotloop.models.perceptron.NotFittedError": "hotloop.tables.perceptron:NotFittedError",
-    "hotloop.models.targets.Classes": "hotloop.tables.targets:Classes",
+    "hotloop.models.targets.Classes": "hotloop.scoring.classes:Classes",
     "hotloop.models.targets.Numbers": "hotloop.tables.targets:Numbers",
     "hotloop.models.translator.Translator": "hotloop.text.translation.translator:Translator",
     "hotloop.models.translator_recipe.Settings": "hotloop.text.translation.recipe:Settings",

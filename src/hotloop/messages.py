@@ -1,7 +1,9 @@
-"""Progress and other messages on standard error. They are never worth a run, so one that cannot be shown is dropped."""
+"""Messages on standard error, and their wording. None is worth a run, so one that cannot be shown is dropped."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 # What a full disk, a reader that has left or a terminal that has hung up raises, and what a closed stream does.
 _STREAM_ERRORS = (OSError, ValueError)
@@ -28,3 +30,13 @@ def drop_unshown() -> None:
     except _STREAM_ERRORS:
         with suppress(*_STREAM_ERRORS):
             sys.stderr.close()
+
+
+def listed(names: Sequence[Any], most: int = 12) -> str:
+    """Names for a message: quoted, with control characters escaped, and neither too many nor too long."""
+    shown = (f"{name[:60]}..." if isinstance(name, str) and len(name) > 63 else name for name in names[:most])
+    return ", ".join(map(repr, shown)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hotloop import nn
 from hotloop.engine.trainer import Trainer
-from hotloop.tables.targets import Classes
+from hotloop.scoring.classes import Classes
 
 _COLUMNS = 28
 _TEST_ROWS = 10_000

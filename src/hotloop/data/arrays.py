@@ -24,6 +24,20 @@ def on_host(array: Any) -> Any:
     return array.get() if is_on_gpu(array) else array
 
 
+def to_host(values: Any) -> Any:
+    """Any library's GPU array as a NumPy one, and anything else as it is."""
+    return as_array(values, "An array").get() if is_on_gpu(values) else values
+
+
+def is_missing(cell: Any) -> bool:
+    try:
+        return cell is None or bool(cell != cell)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself
+        return True
+    except ValueError:  # a cell that holds an array
+        return False
+
+
 def as_array(values: Any, name: str) -> Any:
     """Numbers as a NumPy array, or as a CuPy array if they are on a GPU. Their type is kept."""
     if is_on_gpu(values):

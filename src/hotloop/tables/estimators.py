@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from hotloop.errors import InputError
+from hotloop.messages import listed
+from hotloop.scoring.classes import Classes
 from hotloop.tables.perceptron import Perceptron
-from hotloop.tables.table import listed
-from hotloop.tables.targets import Classes, Numbers
+from hotloop.tables.targets import Numbers
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -11,13 +11,13 @@ from hotloop.export.forms import convert
 from hotloop.export.onnx_graph import OnnxGraph, free_name
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
+from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.column import Column
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.fitted import Fitted
-from hotloop.tables.targets import Classes
 
 _ROWS = "rows"
 

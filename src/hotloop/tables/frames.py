@@ -15,21 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.arrays import as_array, is_missing, is_on_gpu
 from hotloop.data.mapped import memory_limit
 from hotloop.errors import InputError
 from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
 
 _SHARE_FOR_DENSE = 4  # of the memory: a sparse matrix is made dense, and then prepared into a copy
-
-
-def is_missing(cell: Any) -> bool:
-    try:
-        return cell is None or bool(cell != cell)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself
-        return True
-    except ValueError:  # a cell that holds an array
-        return False
 
 
 def as_table(X: Any, legacy: bool = False) -> Table:

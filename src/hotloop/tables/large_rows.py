@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import arrays, mapped
+from hotloop.data.arrays import to_host
 from hotloop.errors import InputError
+from hotloop.scoring.classes import Classes
 from hotloop.tables.files.spool import spooled
 from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pieces, numbers_of, warning_once_a_column
 from hotloop.tables.settings import Settings
-from hotloop.tables.table import Table, to_host
-from hotloop.tables.targets import Classes, Target
+from hotloop.tables.table import Table
+from hotloop.tables.targets import Target
 from hotloop.tables.training_rows import Part, TrainingRows, class_weights, warn_of_wild_targets
 
 Labelled: TypeAlias = tuple[Table, NDArray[Any], NDArray[Any] | None]  # X, y and sample_weight

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from hotloop.data import mapped
 from hotloop.distributed import world
 from hotloop.ops.random import mix_bits
-from hotloop.tables.table import MAX_CLASSES, Cells, Table, Text, numbered
+from hotloop.scoring.classes import MAX_CLASSES
+from hotloop.tables.table import Cells, Table, Text, numbered
 
 # Reads a table from its start. Each piece has its `row_numbers`, and all of its rows are chosen.
 Pieces: TypeAlias = Callable[[], Iterator[Table]]

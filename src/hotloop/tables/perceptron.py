@@ -18,6 +18,7 @@ from hotloop.engine.training.checkpoint import open_checkpoint, planned_epochs, 
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import DivergedError, InputError
+from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.registry import summary
@@ -36,7 +37,7 @@ from hotloop.tables.settings import (
     seed_of,
 )
 from hotloop.tables.table import Table
-from hotloop.tables.targets import Classes, Target, row_losses
+from hotloop.tables.targets import Target, row_losses
 from hotloop.tables.training_rows import Part, TrainingRows, prepare_rows
 
 

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from hotloop.data.arrays import to_host
 from hotloop.data.mapped import mapping_of
 from hotloop.engine.trainer import Trainer
+from hotloop.scoring.pieces import OutputPieces, Recomputed, in_pieces
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
-from hotloop.tables.scoring import OutputPieces, Recomputed, in_pieces
-from hotloop.tables.table import Table, to_host
+from hotloop.tables.table import Table
 
 _MOST_ROWS_IN_FLOAT64 = 256
 

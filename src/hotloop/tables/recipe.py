@@ -9,10 +9,10 @@ import numpy as np
 from hotloop import nn, optim
 from hotloop.engine.trainer import Trainer
 from hotloop.nn.losses import as_loss
+from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.settings import Settings, is_auto, widths_of
-from hotloop.tables.targets import Classes
 from hotloop.tables.training_rows import TrainingRows
 
 _DEPTH = 3

@@ -11,25 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotloop.data.arrays import as_array, is_on_gpu
+from hotloop.data.arrays import is_on_gpu, to_host
 from hotloop.errors import InputError
+from hotloop.messages import listed
 
 MAX_COLUMNS = 10_000  # of a file or a frame
-MAX_CLASSES = 65_536
 EXACT_IN_FLOAT = 2**53  # float64 holds every whole number below this
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 
 Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    """Names for a message: quoted, with control characters escaped, and neither too many nor too long."""
-    shown = (f"{name[:60]}..." if isinstance(name, str) and len(name) > 63 else name for name in names[:most])
-    return ", ".join(map(repr, shown)) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def normalized(text: str) -> str:
@@ -44,11 +34,6 @@ def folded(text: str) -> str:
 def name_key(name: str) -> str:
     """A folded name. A frame's name that is a date has a time, which its CSV file leaves out."""
     return folded(name).removesuffix(" 00:00:00")
-
-
-def to_host(values: Any) -> Any:
-    """A GPU array as a NumPy one, and anything else as it is."""
-    return as_array(values, "An array").get() if is_on_gpu(values) else values
 
 
 def library_of(matrix: Any) -> Any:

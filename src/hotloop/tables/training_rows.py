@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import arrays
+from hotloop.data.arrays import to_host
 from hotloop.data.splits import split_rows
 from hotloop.errors import InputError, require_number
+from hotloop.messages import listed
+from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.copies import find_copies, sample_of_rows
 from hotloop.tables.settings import Settings, hints_of, is_auto
-from hotloop.tables.table import Selection, Table, listed, to_host
-from hotloop.tables.targets import Classes, Numbers, Target
+from hotloop.tables.table import Selection, Table
+from hotloop.tables.targets import Numbers, Target
 
 _NOTABLE_SHARE = 0.2  # of the validation rows, which are copies
 _MOST_CELLS_SEARCHED = 1 << 22  # for copies. It would slow the start of a larger fit

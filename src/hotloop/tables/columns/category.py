@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hotloop.messages import listed
 from hotloop.nn.column_embedding import MAX_CODE
 from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
@@ -21,7 +22,7 @@ from hotloop.tables.columns.notation import read_numbers
 from hotloop.tables.columns.number import is_named_as_codes, why_not_quantities
 from hotloop.tables.spelling.codes import FEW_CODES, LEADING_ZEROS, loose_keys, word_key
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
-from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, listed, normalized
+from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, normalized
 
 MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names

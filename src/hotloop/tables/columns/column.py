@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.tables.table import Cells, Table, Text, listed
+from hotloop.messages import listed
+from hotloop.tables.table import Cells, Table, Text
 
 if TYPE_CHECKING:
     from hotloop.export.onnx_graph import OnnxGraph

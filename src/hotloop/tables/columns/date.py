@@ -8,13 +8,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotloop.errors import require_choice
+from hotloop.messages import listed
 from hotloop.tables.columns.column import Column, Graph, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling import dates, zones
 from hotloop.tables.spelling.dates import DAY, WrittenDates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
-from hotloop.tables.table import Text, is_categorical, is_dates, is_durations, listed
+from hotloop.tables.table import Text, is_categorical, is_dates, is_durations
 
 # Each of these parts is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
 _CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from hotloop.messages import listed
 from hotloop.tables.columns.column import Column, Hints, Series
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.spelling.codes import loose_keys
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
-from hotloop.tables.table import Table, listed
+from hotloop.tables.table import Table
 
 _ASKED = "as asked"
 _UNVARYING = ("constant", "empty")

@@ -6,10 +6,11 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.messages import listed
 from hotloop.tables.columns.column import Series
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import numeric_marks, parse_numbers
-from hotloop.tables.table import Text, listed
+from hotloop.tables.table import Text
 
 
 def read_categories(series: Series, known: Collection[str] = ()) -> tuple[Text, NDArray[np.bool_]]:

@@ -14,7 +14,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.arrays import to_host
 from hotloop.errors import InputError
+from hotloop.messages import listed
 from hotloop.tables.columns.column import Column, Hints, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
@@ -23,7 +25,7 @@ from hotloop.tables.columns.scaling import NotFiniteError, Scaler
 from hotloop.tables.columns.values import Stacked
 from hotloop.tables.columns.wild import FarCells
 from hotloop.tables.spelling.numbers import numeric_marks
-from hotloop.tables.table import Table, are_positions, library_of, listed, to_host
+from hotloop.tables.table import Table, are_positions, library_of
 
 _MOST_COLUMNS_NAMED = 8
 

@@ -6,12 +6,13 @@ from dataclasses import fields
 from typing import Any
 
 from hotloop.errors import InputError
+from hotloop.messages import listed
 from hotloop.tables.columns.category import CategoryColumn
 from hotloop.tables.columns.column import Column, Hints, Series
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
-from hotloop.tables.table import Table, listed
+from hotloop.tables.table import Table
 
 # The first of these that recognizes a column gets it.
 TYPES: dict[str, type[Column]] = {each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)}

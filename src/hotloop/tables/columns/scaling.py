@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.arrays import to_host
 from hotloop.data.threads import in_threads
 from hotloop.tables.columns.wild import TameRange, tame_range
-from hotloop.tables.table import Selection, library_of, to_host
+from hotloop.tables.table import Selection, library_of
 
 _HOST_BLOCK = 1 << 18  # elements: a block in float64 stays in a core's cache
 _GPU_BLOCK = 1 << 24

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.tables.table import library_of, to_host
+from hotloop.data.arrays import to_host
+from hotloop.tables.table import library_of
 
 _GAP = 10  # how many times wider than the upper or lower two thirds of the tame values a gap to a wild one is
 _GAP_TO_ALL = 3  # and than all of them, since those two thirds may be one value in several roundings

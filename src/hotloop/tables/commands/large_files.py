@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hotloop.messages import counted
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation, read_numbers
 from hotloop.tables.commands.predicting import labelled_rows
@@ -14,7 +15,7 @@ from hotloop.tables.files.reader import without_padding
 from hotloop.tables.files.target_column import read_labels
 from hotloop.tables.large_rows import Labelled, Sample
 from hotloop.tables.large_tables import beyond, draw_sample
-from hotloop.tables.table import Cells, Table, counted
+from hotloop.tables.table import Cells, Table
 
 
 class LargeFile:

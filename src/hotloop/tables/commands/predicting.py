@@ -1,6 +1,5 @@
 """A table model and a file: matching their columns, and the work of `predict` and `evaluate`."""
 
-import gzip
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +10,15 @@ from numpy.typing import NDArray
 
 from hotloop.errors import InputError
 from hotloop.loading import load
-from hotloop.storage.atomic import replacing
+from hotloop.messages import counted
+from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Column, Series
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.marked import keeping_advice
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.files.csv_writer import write_csv
+from hotloop.tables.files.csv_writer import write_predictions
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
@@ -27,8 +27,7 @@ from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.perceptron import Perceptron
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import placement_of
-from hotloop.tables.table import Table, counted
-from hotloop.tables.targets import Classes
+from hotloop.tables.table import Table
 
 _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
 _BY_POSITION = "Columns are matched by position unless both the model and the file name them."
@@ -52,18 +51,13 @@ def _with_order(column: Column, order: str) -> Column:
 
 def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
     """Writes a row of `out` for each row of `data`, and returns their number."""
-    if out.suffix.lower() in (".parquet", ".npy", ".xlsx", ".xls", ".json"):
-        raise InputError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
     fitted = estimator.fitted_
     predictor = Predictor.place(fitted, placement_of(estimator))
-    count = 0
-    opener: Callable[..., Any] = gzip.open if out.suffix == ".gz" else open
-    with warning_once_a_column(), replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as stream:
-        for piece in _pieces_for(fitted, data, options, say):
-            for outputs in predictor.pieces(_matched(fitted, piece, None)[0]):
-                write_csv(stream, _predicted_columns(fitted, outputs), header=count == 0)
-                count += len(outputs)
-    return count
+    tables = (_matched(fitted, piece, None)[0] for piece in _pieces_for(fitted, data, options, say))
+    with warning_once_a_column():
+        return write_predictions(
+            out, (_predicted_columns(fitted, x) for each in tables for x in predictor.pieces(each))
+        )
 
 
 def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[str], None]) -> Iterator[Table]:
@@ -79,15 +73,12 @@ def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[
 
 
 def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    if isinstance(fitted.target, Classes):
+        return fitted.target.columns(outputs)
     predictions = fitted.target.decode(outputs)
     if predictions.ndim == 1:
-        columns = {"prediction": predictions}
-    else:
-        columns = {f"prediction_{number}": values for number, values in enumerate(predictions.T, 1)}
-    if isinstance(fitted.target, Classes):
-        names = (f"probability_{label}" for label in fitted.target.labels.tolist())
-        columns |= dict(zip(names, fitted.target.probabilities(outputs).T, strict=True))
-    return columns
+        return {"prediction": predictions}
+    return {f"prediction_{number}": values for number, values in enumerate(predictions.T, 1)}
 
 
 def evaluate(

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
+from hotloop.messages import listed
+from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import learn_columns
@@ -22,8 +24,7 @@ from hotloop.tables.files.target_column import infer_task, target_labels, target
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import Settings, hints_of, seed_of
-from hotloop.tables.table import Table, listed
-from hotloop.tables.targets import Classes
+from hotloop.tables.table import Table
 
 _TEST_SHARE = 0.2
 

@@ -20,13 +20,14 @@ import numpy as np
 import pyarrow as pa
 
 from hotloop.errors import FileError, InputError
+from hotloop.messages import counted
 from hotloop.tables.files.csv_dialect import Dialect, find_dialect
 from hotloop.tables.files.csv_lines import TextFile, survey, tidy_copy, warn_of_swallowed_rows
 from hotloop.tables.files.csv_records import MOST_ROW_BYTES, SPACES
 from hotloop.tables.spelling.codes import FRACTION, has_few_values, may_be_codes
 from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS, is_marked, matches
 from hotloop.tables.spelling.numbers import decimal_votes, parse_numbers
-from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, counted, numbered
+from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered
 
 _START_BYTES = 1 << 24  # the guesses are made from these. In a longer file, plain numbers are never held as text
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: almost any bytes fit the last

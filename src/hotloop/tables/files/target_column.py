@@ -8,6 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
+from hotloop.messages import listed
+from hotloop.scoring.classes import MAX_CLASSES
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.columns.notation import Notation, are_small, read_numbers
@@ -15,7 +17,7 @@ from hotloop.tables.columns.number import has_leading_zeros, is_named_as_codes, 
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.spelling.marks import MISSING_MARKS, NO_NUMBER_MARKS
 from hotloop.tables.spelling.numbers import parse_numbers
-from hotloop.tables.table import MAX_CLASSES, Table, Text, folded, in_seconds, is_dates, listed
+from hotloop.tables.table import Table, Text, folded, in_seconds, is_dates
 
 _MOST_NUMBERED_CLASSES = 20
 _MOST_PADDED_CLASSES = 50  # more values with leading zeros are rather counts of a fixed width

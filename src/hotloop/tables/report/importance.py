@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.arrays import to_host
 from hotloop.tables.predictor import Predictor, predicted_pieces
-from hotloop.tables.table import Table, to_host
+from hotloop.tables.table import Table
 from hotloop.tables.targets import row_losses
 
 _MOST_ROWS = 5_000

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hotloop.messages import listed
 from hotloop.tables.spelling.dates import WrittenDates
 from hotloop.tables.spelling.durations import parse_durations
 from hotloop.tables.spelling.marks import matches
 from hotloop.tables.spelling.numbers import parse_numbers
-from hotloop.tables.table import EXACT_IN_FLOAT, folded, listed
+from hotloop.tables.table import EXACT_IN_FLOAT, folded
 
 LEADING_ZEROS = "leading zeros"
 FRACTION = r"\d[.,eE]\d"

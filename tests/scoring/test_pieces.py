@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import hotloop as hl
-from hotloop.tables import scoring
-from hotloop.tables.targets import Classes
+from hotloop.scoring import pieces as scoring
+from hotloop.scoring.classes import Classes
 from tests.support.tables import hotloop  # noqa: F401
 
 

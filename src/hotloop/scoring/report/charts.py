@@ -1,7 +1,7 @@
 """The report's charts, as SVG. No text of the user's enters them."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
@@ -12,8 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
-
-from hotloop.tables.fitted import History
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9731a", "#8a9099"
 _STYLE: Any = {
@@ -42,16 +40,15 @@ def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
 
 
 @_chart
-def learning_curves(axes: Axes, history: History, loss: str) -> None:
-    for name, losses, color in (
-        ("training", history.losses, _BLUE),
-        ("validation", history.validation_losses, _ORANGE),
-    ):
+def learning_curves(
+    axes: Axes, training: Sequence[float], validation: Sequence[float], kept_epoch: int, loss: str
+) -> None:
+    for name, losses, color in (("training", training, _BLUE), ("validation", validation, _ORANGE)):
         if losses:
             axes.plot(
                 range(1, len(losses) + 1), losses, color=color, label=name, marker="." if len(losses) < 30 else ""
             )
-    axes.axvline(history.kept_epoch, color=_GREY, linestyle=":", label=f"kept: epoch {history.kept_epoch}")
+    axes.axvline(kept_epoch, color=_GREY, linestyle=":", label=f"kept: epoch {kept_epoch}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel=loss)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

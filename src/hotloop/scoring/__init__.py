@@ -1,0 +1,1 @@
+"""What the models of tables and of text share in being judged: classes, their metrics, and the HTML report."""

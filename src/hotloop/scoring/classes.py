@@ -1,0 +1,151 @@
+"""A classifier's labels: their encoding, its loss, its metrics and their saved form."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_softmax, softmax
+from sklearn.exceptions import DataConversionWarning
+
+from hotloop.data.arrays import is_missing, to_host
+from hotloop.errors import InputError
+from hotloop.messages import listed
+from hotloop.scoring.pieces import OutputPieces, mean_auc, paired
+from hotloop.storage.model_file import ModelFile
+
+MAX_CLASSES = 65_536
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Labels of any type. Two classes take one output, the logit of the second, and more take one each."""
+
+    labels: NDArray[Any]
+    penalty_factor: ClassVar[float] = 1.0
+
+    @staticmethod
+    def read(y: Any) -> NDArray[Any]:
+        """One label a row, none of them missing."""
+        try:
+            labels = np.asarray(to_host(y))
+        except ValueError as error:
+            raise InputError(f"y must hold one label a row: {error}") from error
+        if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
+            advice = " Pass y.argmax(axis=1) if it is one-hot, or else use scikit-learn's MultiOutputClassifier."
+            message = f"y must hold one label a row, got shape {labels.shape}."
+            raise InputError(message + advice if labels.ndim == 2 else message)
+        if labels.ndim == 2:
+            message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
+            warnings.warn(message, DataConversionWarning, stacklevel=1)
+        cells = labels = labels.reshape(-1)
+        if labels.dtype.kind == "U" and isinstance(y, list | tuple):  # NumPy has spelled a NaN among words as "nan"
+            cells = np.array(y, object).reshape(-1)
+        if cells.dtype.kind == "f":
+            wrong = ~np.isfinite(cells) | (cells != np.floor(cells))
+        elif cells.dtype.kind == "O":
+            wrong = np.fromiter((is_missing(x) or (isinstance(x, float) and x % 1 != 0) for x in cells), bool)
+        else:
+            return labels
+        if wrong.any():
+            cell = cells[row := int(wrong.argmax())]
+            rule = "a label in every row" if is_missing(cell) else "class labels, not continuous values"
+            advice = "" if is_missing(cell) else " MLPRegressor predicts numbers."
+            raise InputError(f"y must hold {rule}, got {cell} at row {row} (counting from 0).{advice}")
+        return labels
+
+    @classmethod
+    def learn(cls, y: NDArray[Any]) -> Self:
+        """The labels that occur, sorted."""
+        try:  # with counts NumPy sorts, which on a few classes is several times faster than its hashing
+            labels = np.array(sorted(set(y)), object) if y.dtype.kind == "O" else np.unique(y, return_counts=True)[0]
+        except TypeError as error:
+            raise InputError(f"The labels in y must be all text or all numbers: {error}.") from error
+        if len(labels) == 1:
+            raise InputError(f"The labels are all of one class, {listed(labels.tolist())}. A classifier needs two.")
+        if len(labels) > MAX_CLASSES:
+            raise InputError(f"There are {len(labels):,} different labels, and the limit is {MAX_CLASSES:,} classes.")
+        return cls(labels)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if len(self.labels) == 2 else len(self.labels)
+
+    @property
+    def loss(self) -> str:
+        return "binary_cross_entropy" if self.outputs == 1 else "cross_entropy"
+
+    def encode(self, y: NDArray[Any]) -> NDArray[np.int32]:
+        """Each row's class number."""
+        are_numbers = y.dtype.kind in "biuf" and self.labels.dtype.kind in "biuf"
+        if are_numbers and len(self.labels) == 2:
+            second = y == self.labels[1]
+            codes = second.astype(np.int32)
+            unknown = ~second & (y != self.labels[0])
+        elif are_numbers:
+            codes = np.searchsorted(self.labels[:-1], y).astype(np.int32)
+            unknown = self.labels[codes] != y
+        else:
+            numbers = {label: number for number, label in enumerate(self.labels.tolist())}
+            codes = np.fromiter((numbers.get(label, -1) for label in y.tolist()), np.int32, len(y))
+            unknown = codes < 0
+        if unknown.any():
+            row = int(unknown.argmax())
+            raise InputError(
+                f"y holds {listed(y[row : row + 1].tolist())} at row {row} (counting from 0), and the model's classes "
+                f"are {listed(self.labels.tolist())}."
+            )
+        return codes
+
+    def decode(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return self.labels[self._choices(outputs)]
+
+    def probabilities(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        logits = outputs.astype(np.float64)
+        return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits, axis=1)
+
+    def columns(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Those that `hotloop predict` writes."""
+        names = (f"probability_{label}" for label in self.labels.tolist())
+        return {"prediction": self.decode(outputs), **dict(zip(names, self.probabilities(outputs).T, strict=True))}
+
+    def row_losses(self, outputs: NDArray[Any], codes: NDArray[Any]) -> NDArray[np.float64]:
+        logits = outputs.astype(np.float64)
+        if self.outputs == 1:
+            against = logits[:, 0] * (1 - 2 * codes)
+            return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))  # np.logaddexp is three times slower
+        return -log_softmax(logits, axis=1)[np.arange(len(codes)), codes]
+
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
+        codes = self.encode(y)
+        rows = [(self.row_losses(outputs, own), self._choices(outputs)) for outputs, own in paired(pieces, codes)]
+        losses, choices = map(np.concatenate, zip(*rows, strict=True))
+        if codes.min() == codes.max():
+            auc = math.nan
+        elif self.outputs == 1:
+            from sklearn.metrics import roc_auc_score  # it is slow to import
+
+            auc = roc_auc_score(codes, np.concatenate(list(pieces))[:, 0])
+        else:
+            auc = mean_auc(pieces, codes, losses)
+        return {"accuracy": float(np.mean(choices == codes)), "log_loss": float(losses.mean()), "auc": float(auc)}
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        dtype = self.labels.dtype
+        values = self.labels.astype(str) if dtype.kind in "SM" else self.labels
+        return {"labels": values.tolist(), "dtype": dtype.kind if dtype.kind in "OSU" else dtype.name}, {}
+
+    @classmethod
+    def restore(cls, file: ModelFile, outputs: int) -> Self:
+        saved = file.header["target"]
+        if np.dtype(saved["dtype"]).itemsize > 16:
+            raise InputError(f"its labels are of type {saved['dtype']!r}.")
+        classes = cls(np.array(saved["labels"], saved["dtype"]))
+        if classes.labels.ndim != 1 or len(classes.labels) < 2 or classes.outputs != outputs:
+            raise InputError(f"its labels do not match its {outputs:,} outputs.")
+        return classes
+
+    def _choices(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        return (outputs[:, 0] > 0).astype(np.intp) if self.outputs == 1 else outputs.argmax(axis=1)
