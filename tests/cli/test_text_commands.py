@@ -55,6 +55,29 @@ def test_one_file_and_two_files_train_the_same_model(run):
     assert (result["pairs"], result["device"], len(result["validation_loss"])) == (40, "cpu", 2)
 
 
+def test_a_warm_start_goes_on_from_a_model_and_leaves_its_file_alone(run):
+    status, output, _ = run("train-text", "pairs.tsv", "--warm-start", SAVED, "--epochs", 1, "--out", "more", "--json")
+    assert status == 0 and json.loads(output)["settings"]["vocab_size"] == hl.load(SAVED).fitted_.subwords.size
+    assert hl.load("more").translate(DATES) == list(DATES.values()) and not hl.load("more").warm_start
+    assert run("train-text", "pairs.tsv", "--warm-start", "more", "--out", "more")[0] == 2
+
+
+def test_n_best_lists_and_scores_have_a_line_for_each_line(run):
+    translator, sources = hl.load(SAVED), ["3 May 1999", "", "25.12.2004"]
+    status, output, _ = run("translate", SAVED, "--n-best", 2, stdin="\n".join(sources).encode())
+    expected = [
+        [{"text": x.text, "score": round(x.score, 6)} for x in found] for found in translator.n_best(sources, 2)
+    ]
+    assert status == 0 and list(map(json.loads, output.splitlines())) == expected
+    assert "no --temperature" in run("translate", SAVED, "--n-best", 2, "--temperature", 1)[2]
+
+    write_pairs("scored.tsv", ["source", *sources], ["target", "1999-05-03", "", "1999"])
+    status, output, _ = run("score", SAVED, "scored.tsv", "--length-penalty", 0)
+    good, bad = translator.score(sources[::2], ["1999-05-03", "1999"], length_penalty=0)
+    assert status == 0 and output.splitlines() == ["", f"{good:.6f}", "", f"{bad:.6f}"]
+    assert run("score", SAVED, "dates.de", "--target", "dates.en")[1] == run("score", SAVED, "dates.tsv")[1]
+
+
 def test_translate_unquotes_a_csv_file_and_warns_of_columns(run):
     Path("dates.csv").write_text("".join(f'"{line}"\r\n' for line in DATES))
     status, output, messages = run("translate", SAVED, "dates.csv")

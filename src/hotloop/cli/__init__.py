@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FOR_TABLES = train.train, predict.predict, evaluate.evaluate
-_FOR_TEXT = train_text.train_text, translate.translate
+_FOR_TEXT = train_text.train_text, translate.translate, translate.score
 for command in (*_FOR_TABLES, *_FOR_TEXT, export.export, info.info, demo.demo):
     app.command()(command)
 for command in bench_text.COMMANDS:

@@ -30,6 +30,9 @@ def train_text(
     validation_target: Annotated[Path | None, _file("The targets, if --validation holds sources alone.")] = None,
     test: Annotated[Path | None, _file("Pairs to score the model on.")] = None,
     test_target: Annotated[Path | None, _file("The targets, if --test holds sources alone.")] = None,
+    warm_start: Annotated[
+        Path | None, Option(metavar="MODEL", help="Go on from this translator's weights and vocabulary.")
+    ] = None,
     bleu_tokenizer: BleuTokenizer = None,
     encoding: Encoding = "utf-8",
     header: Header = None,
@@ -77,14 +80,19 @@ def train_text(
         "learning_rate": learning_rate,
         "max_length": max_length,
         "random_state": seed,
-        "device": device,
-        "precision": precision,
-        "deterministic": deterministic,
     }
     reading = {"encoding": encoding, "header": header}
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     result = commands.train(
-        files, out, reading=reading, settings=settings, run=run, bleu_tokenizer=bleu_tokenizer, say=say
+        files,
+        out,
+        warm_start=warm_start,
+        reading=reading,
+        settings=settings,
+        placement={"device": device, "precision": precision, "deterministic": deterministic},
+        run=run,
+        bleu_tokenizer=bleu_tokenizer,
+        say=say,
     )
     if as_json:
         print_json(result)

@@ -10,7 +10,7 @@ import pytest
 
 import hotloop as hl
 from hotloop.text.subwords import Subwords
-from hotloop.text.translation import translator as translator_module
+from hotloop.text.translation import training
 from hotloop.text.translation.spacing import Spacing
 from tests.support.bounds import assert_identical
 from tests.support.text import DATES, ROOT, SAVED, TINY
@@ -77,8 +77,8 @@ def test_a_run_that_began_in_the_first_format_goes_on_with_its_own_tokens(tmp_pa
     def as_format_1(path, epochs):
         """Leaves the spaces alone, and writes no note of that."""
         with monkeypatch.context() as patch:
-            patch.setattr(translator_module, "respaced", lambda pairs, spacing: pairs)
-            patch.delattr("hotloop.text.translation.training._BestEpochOfText.state_dict")
+            patch.setattr(training, "respaced", lambda pairs, spacing: pairs)
+            patch.delattr(training._BestEpochOfText, "state_dict")
             return fit(checkpoint=path, on_epoch=lambda epoch: epoch.epoch == epochs)
 
     whole = as_format_1(None, 3)

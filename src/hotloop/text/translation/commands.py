@@ -1,5 +1,7 @@
 """The work of the text commands: a translator trained on files, and run on them."""
 
+import json
+import math
 import os
 import time
 import warnings
@@ -10,7 +12,7 @@ from hotloop.errors import InputError
 from hotloop.loading import load
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.text.files import Pairs, arriving_sentences, read_pairs
-from hotloop.text.translation.lines import Translation
+from hotloop.text.translation.lines import Hypothesis, Translation, beam_for
 from hotloop.text.translation.scores import bleu_metric, tokenizer_for
 from hotloop.text.translation.translator import Translator
 
@@ -21,47 +23,79 @@ def train(
     files: Mapping[str, PairFiles],
     out: PathLike,
     *,
+    warm_start: PathLike | None,
     reading: Mapping[str, Any],
     settings: Mapping[str, Any],
+    placement: Mapping[str, Any],
     run: Mapping[str, Any],
     bleu_tokenizer: str | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
     """`files` has the "training" pairs, and may have "validation" and "test".
 
-    `reading` is for `read_pairs`, `settings` for the Translator, and `run` for its `fit`.
+    `reading` is for `read_pairs`, `settings` and `placement` for the Translator, and `run` for its `fit`.
     """
     began = time.perf_counter()
-    inputs = [path for paths in files.values() for path in paths]
+    inputs = [warm_start, *(path for paths in files.values() for path in paths)]
     require_writable(out, *inputs)
     if checkpoint := run["checkpoint"]:
         require_writable(checkpoint, *inputs)
         if os.path.realpath(checkpoint) == os.path.realpath(out):
             raise InputError("--out and --checkpoint must each name a file of its own.")
-    translator = Translator(**settings, verbose=True)
+    if warm_start is None:
+        translator = Translator(**settings, **placement, verbose=True)
+    else:
+        translator = _open(warm_start, **placement).set_params(**settings, warm_start=True, verbose=True)
     pairs = {purpose: _read(paths, reading) for purpose, paths in files.items()}
     training = pairs["training"]
     validation, test = pairs.get("validation"), pairs.get("test")
     held_out = (validation.sources, validation.targets) if validation else None
     bleu_tokenizer = _bleu_tokenizer(bleu_tokenizer, test) if test else None  # a wrong one is refused before training
-    translator.fit(training.sources, training.targets, validation=held_out, **run).save(out)
+    translator.fit(training.sources, training.targets, validation=held_out, **run)
+    translator.set_params(warm_start=False).save(out)
     summary = translator.summary_
     say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
-    metrics = _score(translator, test, say, bleu_tokenizer=bleu_tokenizer) if test else {}
+    metrics = _metrics(translator, test, say, bleu_tokenizer=bleu_tokenizer) if test else {}
     scores = {"test": metrics, "bleu_tokenizer": bleu_tokenizer}
-    placement = {"device": translator.device, "precision": translator.precision}
-    return {**summary, **placement, **scores, "whole_seconds": time.perf_counter() - began}
+    place = {"device": translator.device, "precision": translator.precision}
+    return {**summary, **place, **scores, "whole_seconds": time.perf_counter() - began}
 
 
 def translate(
-    model: PathLike, path: PathLike | None, *, encoding: str, search: Mapping[str, Any], device: str, precision: str
+    model: PathLike,
+    path: PathLike | None,
+    *,
+    encoding: str,
+    search: Mapping[str, Any],
+    n_best: int | None,
+    device: str,
+    precision: str,
 ) -> Iterator[list[str]]:
-    """The translations in parts, each as soon as its lines have come."""
-    fitted = _open(model, device, precision).fitted_
-    translation = Translation(fitted, **search)
+    """The lines to write, in parts, each as soon as its sources have come."""
+    if n_best is not None and search["temperature"]:
+        raise InputError("--n-best comes from a search, so it takes no --temperature.")
+    fitted = _open(model, device=device, precision=precision).fitted_
+    beam = search["beam"] if n_best is None else beam_for(n_best, search["beam"])
+    translation = Translation(fitted, **{**search, "beam": beam})
     translation([])  # a wrong option is refused before a pipe's first line is waited for
     parts = arriving_sentences(path, encoding)
-    return map(translation, parts if "\t" in fitted.spacing.kept else _warning_of_columns(parts))
+    parts = parts if "\t" in fitted.spacing.kept else _warning_of_columns(parts)
+    if n_best is None:
+        return map(translation, parts)
+    return (list(map(_as_json, translation.n_best(lines, n_best))) for lines in parts)
+
+
+def _as_json(hypotheses: list[Hypothesis]) -> str:
+    return json.dumps([{"text": text, "score": round(score, 6)} for text, score in hypotheses], ensure_ascii=False)
+
+
+def score(
+    model: PathLike, paths: PairFiles, *, reading: Mapping[str, Any], length_penalty: float, **placement: str
+) -> list[str]:
+    """A line for each line of the file, which is empty where that has no score."""
+    pairs = _read(paths, reading)
+    scores = _open(model, **placement).score(pairs.sources, pairs.targets, length_penalty=length_penalty)
+    return ["" if math.isnan(score) else f"{score:.6f}" for score in scores]
 
 
 def _warning_of_columns(parts: Iterator[list[str]]) -> Iterator[list[str]]:
@@ -88,7 +122,9 @@ def evaluate(
 ) -> dict[str, float]:
     pairs = _read(paths, reading)
     bleu_tokenizer = _bleu_tokenizer(bleu_tokenizer, pairs)
-    return _score(_open(model, device, precision), pairs, say, beam=beam, bleu_tokenizer=bleu_tokenizer)
+    return _metrics(
+        _open(model, device=device, precision=precision), pairs, say, beam=beam, bleu_tokenizer=bleu_tokenizer
+    )
 
 
 def _bleu_tokenizer(given: str | None, pairs: Pairs) -> str:
@@ -98,7 +134,7 @@ def _bleu_tokenizer(given: str | None, pairs: Pairs) -> str:
     return given
 
 
-def _score(translator: Translator, pairs: Pairs, say: Callable[[str], None], **options: Any) -> dict[str, float]:
+def _metrics(translator: Translator, pairs: Pairs, say: Callable[[str], None], **options: Any) -> dict[str, float]:
     metrics = translator.evaluate(pairs.sources, pairs.targets, **options)
     say(f"BLEU uses sacreBLEU's tokenizer {options['bleu_tokenizer']}")
     return metrics
@@ -111,8 +147,8 @@ def _read(paths: PairFiles, reading: Mapping[str, Any]) -> Pairs:
     return pairs
 
 
-def _open(path: PathLike, device: str, precision: str) -> Translator:
-    model = load(path, device=device, precision=precision)
+def _open(path: PathLike, **placement: Any) -> Translator:
+    model = load(path, **placement)
     if not isinstance(model, Translator):
         raise InputError(f"{path} holds a {type(model).__name__}, and not a translator from `hotloop train-text`.")
     return model

@@ -104,7 +104,7 @@ def filled(pairs: Pairs, purpose: str) -> tuple[NDArray[np.bool_], int]:
 def _report(skipped: NDArray[np.bool_], purpose: str, reason: str) -> None:
     if count := skipped.sum():
         pairs = f"{count:,} {purpose} {'pair' if count == 1 else 'pairs'}"
-        warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=4)
+        warnings.warn(f"Skipped {pairs} with {reason}: {line_numbers(skipped)}.", stacklevel=5)
 
 
 def line_numbers(marked: NDArray[np.bool_], lines_before: int = 0, most: int = 10) -> str:

@@ -22,6 +22,8 @@ _SIZES = (
 # From so many tokens up: the most tokens in a batch.
 _LARGEST_BATCHES = ((50_000_000, 16384), (10_000_000, 8192), (0, 4096))
 _STEPS_PER_EPOCH = 100
+_WARM_SHARE = 0.25  # of the usual epochs and rate, for a run that goes on from a trained model
+_SHAPE = ("width", "heads", "layers", "feed_forward")
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,12 @@ class Recipe:
     batch_tokens: int
 
     def chosen(self) -> dict[str, float]:
-        shape = ("width", "heads", "layers", "feed_forward", "vocab_size", "dropout")
         course = {
             "epochs": self.epochs,
             "batch_tokens": self.batch_tokens,
             "learning_rate": self.optimizer.learning_rate,
         }
-        return {name: getattr(self.model, name) for name in shape} | course
+        return {name: getattr(self.model, name) for name in (*_SHAPE, "vocab_size", "dropout")} | course
 
 
 def vocabulary_size(settings: Settings, characters: int, script_merges: int = 0) -> int:
@@ -89,8 +90,20 @@ def vocabulary_size(settings: Settings, characters: int, script_merges: int = 0)
     return for_words + for_script
 
 
-def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> Recipe:
-    """`tokens` counts the longer side of the corpus."""
+def in_shape_of(model: nn.Transformer, settings: Settings) -> Settings:
+    """The settings of a run that goes on from that model."""
+    shape = {name: getattr(model, name) for name in _SHAPE}
+    changed = [name for name in _SHAPE if getattr(settings, name) not in (None, shape[name])]
+    changed += ["vocab_size"] if model.vocab_size > (settings.vocab_size or math.inf) else []
+    for name in changed:
+        raise InputError(
+            f"A warm start keeps the model's {name} of {getattr(model, name):,}, got {getattr(settings, name):,}."
+        )
+    return replace(settings, **shape, dropout=model.dropout if settings.dropout is None else settings.dropout)
+
+
+def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int, warm: bool = False) -> Recipe:
+    """`tokens` counts the longer side of the corpus. A `warm` run goes on from a trained model."""
     _, width, layers, dropout = next(size for size in _SIZES if pairs >= size[0])
     width = settings.width or width
     fewest_heads = min(width, max(4, width // 64))
@@ -102,8 +115,9 @@ def recipe_for(settings: Settings, vocab_size: int, pairs: int, tokens: int) -> 
 
     largest = next(batch for least, batch in _LARGEST_BATCHES if tokens >= least)
     batch_tokens = settings.batch_tokens or min(largest, max(128, 2 ** round(math.log2(tokens / _STEPS_PER_EPOCH))))
-    epochs = settings.epochs or max(4, round(60 * min(1, 500_000 / tokens) ** 0.4))
-    rate = settings.learning_rate or min(3e-3, 2e-3 * 256 / width)
+    share = _WARM_SHARE if warm else 1
+    epochs = settings.epochs or max(4, round(share * 60 * min(1, 500_000 / tokens) ** 0.4))
+    rate = settings.learning_rate or share * min(3e-3, 2e-3 * 256 / width)
     optimizer = optim.AdamW(rate, betas=(0.9, 0.98), weight_decay=0.05, schedule="linear")
     warmup = min(4000, epochs * ceil_div(tokens, batch_tokens) // 12)
     return Recipe(model, nn.CrossEntropy(0.1), replace(optimizer, warmup_steps=warmup), epochs, batch_tokens)

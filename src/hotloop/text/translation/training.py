@@ -1,6 +1,7 @@
 """One run of a translator's training, which ends with the weights of its best epoch."""
 
 import zlib
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,24 +10,57 @@ from hotloop.engine.training.best_epoch import BestEpoch
 from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import interpreting
+from hotloop.text.files import Pairs
+from hotloop.text.subwords import Subwords
 from hotloop.text.training import train
-from hotloop.text.translation.corpus import Corpus
+from hotloop.text.translation.corpus import Corpus, corpus_of, learn_subwords, respaced
+from hotloop.text.translation.lines import Fitted
+from hotloop.text.translation.recipe import Settings
+from hotloop.text.translation.spacing import Spacing
 
 
-def began_in_format_1(checkpoint: PathLike | None) -> bool:
-    """Such a run left its sources' spaces alone, and gave a large script no room. Only the same tokens resume it."""
-    file = open_checkpoint(checkpoint)
-    with interpreting(file.path):
-        return bool((file.header["callback"] or {}).get("began_in_format_1", True))
+@dataclass(frozen=True)
+class Beginning:
+    """How a run began. Its checkpoints note this, since only the same tokens and recipe resume it.
+
+    in_format_1: such a run left its sources' spaces alone, and gave a large script no room.
+    warm: from a trained model, with its vocabulary.
+    """
+
+    in_format_1: bool = False
+    warm: bool = False
+
+    @classmethod
+    def of(cls, checkpoint: PathLike | None) -> "Beginning":
+        file = open_checkpoint(checkpoint)
+        with interpreting(file.path):
+            state = file.header["callback"] or {}
+            return cls(bool(state.get("began_in_format_1", True)), bool(state.get("began_warm")))
 
 
 class _BestEpochOfText(BestEpoch):
-    """Also notes in each checkpoint how the run's text was prepared."""
-
-    in_format_1 = False
+    beginning = Beginning()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"began_in_format_1": self.in_format_1}
+        notes = {"began_in_format_1": self.beginning.in_format_1, "began_warm": self.beginning.warm}
+        return super().state_dict() | notes
+
+
+def tokenized(
+    pairs: Pairs, held_out: Pairs | None, settings: Settings, beginning: Beginning, earlier: Fitted | None
+) -> tuple[Subwords, Spacing, Corpus, Corpus | None]:
+    """The vocabulary, which is that of the `earlier` model if there is one, and both sets of pairs in it."""
+    if beginning.in_format_1:
+        subwords = learn_subwords(pairs, settings, room_for_script=False)
+        spacing = Spacing.for_format_1(subwords)
+    else:
+        spacing = earlier.spacing if earlier else Spacing.learn(pairs.sources)
+        pairs = respaced(pairs, spacing)
+        held_out = respaced(held_out, spacing) if held_out else None
+        subwords = earlier.subwords if earlier else learn_subwords(pairs, settings, room_for_script=True)
+    corpus = corpus_of(pairs, subwords, settings.max_length, "training")
+    validation = corpus_of(held_out, subwords, settings.max_length, "validation") if held_out else None
+    return subwords, spacing, corpus, validation
 
 
 def train_on_pairs(
@@ -37,7 +71,7 @@ def train_on_pairs(
     *,
     on_epoch: Any,
     verbose: bool,
-    in_format_1: bool,
+    beginning: Beginning,
     **options: Any,
 ) -> dict[str, Any]:
     """`options` are for `Trainer.fit`. Returns the run's part of `Translator.summary_`."""
@@ -46,6 +80,6 @@ def train_on_pairs(
         validation_loss = partial(trainer.mean_loss, validation.inputs, validation.labels)
         fingerprint = [zlib.crc32(side.values.tobytes()) for side in validation.inputs]
     best = _BestEpochOfText(trainer, validation_loss, on_epoch, fingerprint=fingerprint, verbose=verbose)
-    best.in_format_1 = in_format_1
+    best.beginning = beginning
     fit = partial(trainer.fit, corpus.inputs, corpus.labels, epochs, on_epoch=best, verbose=verbose, **options)
     return train(trainer, lambda: best.finish(fit()))

@@ -3,28 +3,28 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop import nn
-from hotloop.engine.saving import check_weights, read_part
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch
-from hotloop.errors import InputError, require_integer
-from hotloop.nn.description import describe
+from hotloop.errors import InputError, require_choice
 from hotloop.storage.atomic import PathLike, require_writable
-from hotloop.storage.model_file import ModelFile, grouped, interpreting
+from hotloop.storage.model_file import ModelFile
 from hotloop.text.model import NotFittedError, TextModel
-from hotloop.text.subwords import Subwords, as_lines
-from hotloop.text.translation.corpus import as_pairs, corpus_of, filled, learn_subwords, respaced
-from hotloop.text.translation.lines import Fitted, Translation
-from hotloop.text.translation.recipe import LONGEST_LINE, Settings, recipe_for
+from hotloop.text.subwords import as_lines
+from hotloop.text.translation.corpus import as_pairs, filled, respaced
+from hotloop.text.translation.likelihood import score_pairs
+from hotloop.text.translation.lines import Fitted, Hypothesis, Translation, beam_for
+from hotloop.text.translation.recipe import Settings, in_shape_of, recipe_for
+from hotloop.text.translation.saving import SavedTranslator
 from hotloop.text.translation.scores import USUAL_TOKENIZER, bleu_metric, score, tokenizer_for
-from hotloop.text.translation.spacing import Spacing
-from hotloop.text.translation.training import began_in_format_1, train_on_pairs
+from hotloop.text.translation.training import Beginning, tokenized, train_on_pairs
 
 
 class Translator(TextModel):
@@ -36,12 +36,15 @@ class Translator(TextModel):
     batch_tokens: about how many tokens of the longer side are in a batch.
     learning_rate: AdamW's peak rate, between a warm-up and a linear decay.
     max_length: the most tokens in a line. Longer pairs are skipped in training, and longer sources are cut.
+    warm_start: makes `fit` go on from the weights and the vocabulary that the translator has, if it has any.
     random_state: decides the initial weights, the shuffles and the dropout masks. None draws one.
     verbose: shows progress on standard error.
     device, precision, deterministic: as for `hl.Trainer`.
 
     After `fit`, `summary_` holds the counts of pairs, the settings as chosen, each epoch's losses, and the times.
     """
+
+    warm_start = False  # for a pickle that has none
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class Translator(TextModel):
         batch_tokens: int | None = None,
         learning_rate: float | None = None,
         max_length: int = 256,
+        warm_start: bool = False,
         random_state: int | None = None,
         verbose: bool = False,
         device: str = "auto",
@@ -65,7 +69,22 @@ class Translator(TextModel):
         shape = width, heads, layers, feed_forward, vocab_size
         self._settings = Settings(*shape, dropout, epochs, batch_tokens, learning_rate, max_length)
         super().__init__(random_state, verbose, device, precision, deterministic)
+        self.warm_start = bool(warm_start)
         self._fitted: Fitted | None = None
+
+    def set_params(self, **changes: Any) -> Self:
+        """Changes settings for the next `fit`, and returns this translator. A new `max_length` holds at once.
+
+        changes: any keywords of the constructor but `device`, `precision` and `deterministic`.
+        """
+        others = {"warm_start": self.warm_start, "random_state": self._seed, "verbose": self._verbose}
+        given: dict[str, Any] = {**asdict(self._settings), **others}
+        for name in changes:
+            require_choice("A setting of set_params", name, tuple(given))
+        changed = Translator(**{**given, **changes}, **self._placement)
+        changed._fitted = self._fitted and replace(self._fitted, max_length=changed._settings.max_length)
+        vars(self).update(vars(changed))
+        return self
 
     def fit(
         self,
@@ -79,7 +98,7 @@ class Translator(TextModel):
         max_seconds: float | None = None,
         target_loss: float | None = None,
     ) -> "Translator":
-        """Learns a vocabulary and a model afresh, and returns this translator.
+        """Learns a vocabulary and a model, afresh unless `warm_start` is set, and returns this translator.
 
         sources, targets: a line of text for each side of each pair. A pair with an empty or too long side is skipped.
         validation: held-out `(sources, targets)`. The weights of the epoch with the lowest loss on them are kept.
@@ -96,19 +115,14 @@ class Translator(TextModel):
             raise InputError("validation must be two lists of strings: (sources, targets).")
         pairs = as_pairs(sources, targets)
         held_out = as_pairs(*validation, "validation ") if validation else None
-        in_format_1 = bool(resume) and began_in_format_1(checkpoint)
-        if in_format_1:
-            subwords = learn_subwords(pairs, settings, room_for_script=False)
-            spacing = Spacing.for_format_1(subwords)
-        else:
-            spacing = Spacing.learn(pairs.sources)
-            pairs = respaced(pairs, spacing)
-            held_out = respaced(held_out, spacing) if held_out else None
-            subwords = learn_subwords(pairs, settings, room_for_script=True)
-        limit = settings.max_length
-        corpus = corpus_of(pairs, subwords, limit, "training")
-        validation_corpus = corpus_of(held_out, subwords, limit, "validation") if held_out else None
-        recipe = recipe_for(settings, subwords.size, corpus.pairs, corpus.tokens)
+        beginning = Beginning.of(checkpoint) if resume else Beginning(warm=self.warm_start and self._has_weights())
+        if beginning.warm and not (self.warm_start and self._has_weights()):
+            raise InputError("The checkpoint is of a warm start, so resume it with a warm start from the same model.")
+        earlier = self._fitted if beginning.warm else None
+        if earlier:
+            settings = in_shape_of(cast(nn.Transformer, earlier.trainer.model), settings)
+        subwords, spacing, corpus, validation_corpus = tokenized(pairs, held_out, settings, beginning, earlier)
+        recipe = recipe_for(settings, subwords.size, corpus.pairs, corpus.tokens, beginning.warm)
         trainer = Trainer(
             recipe.model,
             recipe.loss,
@@ -117,7 +131,11 @@ class Translator(TextModel):
             seed=self._seed,
             **self._placement,
         )
-        chosen = recipe.chosen() | {"max_length": limit}
+        fitted = Fitted(trainer, subwords, spacing, corpus.slack, settings.max_length, corpus.longest_source)
+        if earlier:
+            trainer.set_parameters(earlier.trainer.parameters())
+            fitted = fitted.following(earlier)
+        chosen = recipe.chosen() | {"max_length": settings.max_length}
         self._say(f"{corpus.pairs:,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
@@ -125,9 +143,9 @@ class Translator(TextModel):
 
         def adopt(course: Mapping[str, Any]) -> None:
             self.summary_ = {**counts, "settings": chosen, **course}
-            self._fitted = Fitted(trainer, subwords, spacing, corpus.slack, limit, corpus.longest_source)
+            self._fitted = fitted
 
-        options: dict[str, Any] = {"on_epoch": on_epoch, "verbose": self._verbose, "in_format_1": in_format_1, **run}
+        options: dict[str, Any] = {"on_epoch": on_epoch, "verbose": self._verbose, "beginning": beginning, **run}
         with unchanged_by_failure(self):
             if on_epoch is not None:
                 adopt({})
@@ -158,6 +176,27 @@ class Translator(TextModel):
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         translation = Translation(self.fitted_, beam=beam, length_penalty=length_penalty, **sampling)
         return translation(as_lines(sources, "sources"))
+
+    def n_best(
+        self, sources: Iterable[str], n: int = 4, *, beam: int | None = None, length_penalty: float = 1.0
+    ) -> list[list[Hypothesis]]:
+        """For each source, its `n` best translations as `(text, score)`, best first. An empty source has none.
+
+        A score is the log probability over `length ** length_penalty`. The texts all differ, so there may be fewer.
+
+        sources, length_penalty: as for `translate`.
+        beam: the hypotheses kept, which is at least `n`. By default twice `n`, and at least 4.
+        """
+        translation = Translation(self.fitted_, beam_for(n, beam), 0.0, length_penalty=length_penalty)
+        return translation.n_best(as_lines(sources, "sources"), n)
+
+    def score(self, sources: Iterable[str], targets: Iterable[str], *, length_penalty: float = 1.0) -> NDArray[Any]:
+        """How likely each target is for its source, on the scale of `n_best`. Higher is likelier, and 0 is certain.
+
+        sources, targets: a line of text for each side of each pair. A pair with an empty or too long side gets NaN.
+        length_penalty: 1 gives the mean log probability of the target's tokens and its end, and 0 their sum.
+        """
+        return score_pairs(self.fitted_, as_pairs(sources, targets), length_penalty, **self._placement)
 
     def evaluate(
         self,
@@ -207,46 +246,19 @@ class Translator(TextModel):
 
     def __repr__(self) -> str:
         given = {name: value for name, value in asdict(self._settings).items() if value != getattr(Settings, name)}
+        given |= {"warm_start": True} if self.warm_start else {}
         return f"Translator({', '.join(f'{name}={value!r}' for name, value in given.items())})"
 
     def _has_weights(self) -> bool:
         return self._fitted is not None
 
     def _as_file(self) -> ModelFile:
-        fitted = self.fitted_
-        header = {
-            "settings": asdict(self._settings),
-            "random_state": self._seed,
-            "model": describe(fitted.trainer.model, nn),
-            "merges": fitted.subwords.merges,
-            "kept_spaces": fitted.spacing.kept,
-            "slack": fitted.slack,
-            "longest_source": fitted.longest_source,
-            "summary": self.summary_,
-        }
-        return ModelFile("The pickle", "translator", header, grouped("parameter", fitted.trainer.parameters()))
+        return SavedTranslator(self._settings, self._seed, self.warm_start, self.fitted_, self.summary_).as_file()
 
     @classmethod
     def _read(cls, file: ModelFile, placement: Mapping[str, Any]) -> Self:
-        header, weights = file.header, file.group("parameter")
-        with interpreting(file.path):
-            settings = Settings(**header["settings"])
-            summary = dict(header["summary"])
-            model = read_part(header, "model")
-            subwords = Subwords(header["merges"])
-            seed, slack = header["random_state"], header["slack"]
-            spacing = Spacing(str(header["kept_spaces"])) if "kept_spaces" in header else Spacing.for_format_1(subwords)
-            longest_source = header.get("longest_source")
-            require_integer("its longest_source", longest_source or 1)
-            require_integer("its random_state", seed or 0, least=0)
-            require_integer("its slack", slack)
-            if not isinstance(model, nn.Transformer) or check_weights(model, None, weights) != subwords.size:
-                raise InputError("its model does not match its vocabulary.")
-        translator = cls(**asdict(settings), random_state=seed, **placement)
-        trainer = Trainer(model, "cross_entropy", seed=0, **translator._placement)
-        trainer.set_parameters(weights)
-        translator._fitted = Fitted(
-            trainer.build(), subwords, spacing, min(slack, LONGEST_LINE), settings.max_length, longest_source
-        )
-        translator.summary_ = summary
+        saved = SavedTranslator.read(file, **placement)
+        options = {**asdict(saved.settings), **placement}
+        translator = cls(**options, warm_start=saved.warm_start, random_state=saved.random_state)
+        translator._fitted, translator.summary_ = saved.fitted, saved.summary
         return translator
