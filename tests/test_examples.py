@@ -26,11 +26,12 @@ def test_the_decoder_only_model_completes_a_line_that_it_never_saw(run, tmp_path
     assert_exports(names["trainer"], ([list(b"face>ec"), list(b"b")],), tmp_path)
 
 
-def test_the_modern_language_model_completes_unseen_lines_and_samples_new_ones(run):
+def test_the_modern_language_model_completes_unseen_lines_and_samples_new_ones(run, tmp_path):
     names = run("modern_lm.py")
     assert names["completions"] == ["bad>dab", "face>ecaf", "hedge>egdeh"]
     mirrored = {line for line in names["samples"] if line == line[::-1] and line.count(">") == 1}
     assert len(mirrored) >= 13  # of 20
+    assert_exports(names["trainer"], ([list(b"hedge>eg"), list(b"b")],), tmp_path)
 
 
 def test_one_network_learns_two_tasks_from_partial_labels(run, tmp_path):

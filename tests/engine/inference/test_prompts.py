@@ -294,6 +294,8 @@ def _with_no_rule(x, _):
         (lambda x, _: x + ops.row_index(x), "uses ops.row_index"),
         (lambda x, tokens: ops.shift(x + ops.row_index(x), tokens), "uses ops.row_index"),
         (lambda x, _: x / live_rows(x.rows), "uses live_rows"),
+        (lambda x, tokens: x + tokens.positions / tokens.longest, "uses Sequences.longest"),
+        (lambda x, tokens: x * ops.constant(np.full(8, 1 / tokens.longest)), "uses Sequences.longest"),
         (lambda x, _: x - column_sum(x), "uses column_sum"),
         (_with_no_rule, "uses running_sum"),
     ],

@@ -102,8 +102,11 @@ _RULES = {
 }
 
 
-def require_decodable(logits: Tensor) -> None:
-    """Refuses a model that would give other logits for one token at a time than for the whole sequence."""
+def require_decodable(logits: Tensor, if_longer: Tensor) -> None:
+    """Refuses a model that would give other logits for one token at a time than for the whole sequence.
+
+    if_longer: its logits from a trace that differs only in the `longest` of the decoded sequences.
+    """
     rows = logits.rows
     replaced = {value.inputs[at] for value in _remembered(logits) for at in _RULES[value.op].replaced}
     for_shape = {value.inputs[1] for value in ordered([logits]) if value.op == "spread"}
@@ -111,6 +114,13 @@ def require_decodable(logits: Tensor) -> None:
         is_about_the_rows = kind_of(value) is Kind.LEAF and value.attributes.get("rows", value.rows) == rows
         if is_about_the_rows and value.op != "buffer":  # the buffers are the tokens and their positions
             _refuse(_PUBLIC_NAMES.get(value.op, value.op))
+    if _leaves(logits) != _leaves(if_longer):
+        _refuse("Sequences.longest")
+
+
+def _leaves(logits: Tensor) -> list[tuple[object, object]]:
+    """The number of each constant, and the name of each matrix."""
+    return [(x.attributes.get("number"), x.attributes.get("name")) for x in ordered([logits]) if not x.inputs]
 
 
 def with_caches(logits: Tensor, slots: Slots, stored_as: DType) -> tuple[Tensor, list[Tensor]]:

@@ -1,7 +1,7 @@
 """The graphs of generation, derived from the graph of the model itself, so that no layer knows about a cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotloop import ops
 from hotloop.engine.feeds.corpus import BatchShape, gather_batch, live_counts
@@ -117,8 +117,9 @@ def _model_graphs(
 
     # To attention over a source, its beams are the tokens of one target.
     last_tokens = Sequences(_int_buffer("token", rows), slots.position, shape.source.count, shape.beam)
-    logits = logits_of(last_tokens) if shape.has_prompts else logits_of(packed.sequences, last_tokens)
-    require_decodable(logits)
+    sources = () if shape.has_prompts else (packed.sequences,)
+    logits = logits_of(*sources, last_tokens)
+    require_decodable(logits, if_longer=logits_of(*sources, replace(last_tokens, longest=shape.beam + 1)))
     logits, encoded = cut_at_source(logits, stored_as)
     if any(value.op == "table" for value in ordered([logits])):
         raise InputError("To generate, the target must meet the source only in attention.")
