@@ -12,15 +12,28 @@ if TYPE_CHECKING:
     from hotloop.engine.trainer import Trainer
     from hotloop.loading import load
     from hotloop.tables.estimators import MLPClassifier, MLPRegressor
+    from hotloop.text.classification.classifier import TextClassifier
     from hotloop.text.translation.translator import Translator
 
 __version__ = "0.1.0"
-__all__ = ["HotloopError", "MLPClassifier", "MLPRegressor", "Trainer", "Translator", "load", "nn", "ops", "optim"]
+__all__ = [
+    "HotloopError",
+    "MLPClassifier",
+    "MLPRegressor",
+    "TextClassifier",
+    "Trainer",
+    "Translator",
+    "load",
+    "nn",
+    "ops",
+    "optim",
+]
 
 # Names load on first use, so that `import hotloop` does not wait for scikit-learn.
 _HOMES = {
     "MLPClassifier": "hotloop.tables.estimators",
     "MLPRegressor": "hotloop.tables.estimators",
+    "TextClassifier": "hotloop.text.classification.classifier",
     "Trainer": "hotloop.engine.trainer",
     "Translator": "hotloop.text.translation.translator",
     "load": "hotloop.loading",

@@ -15,6 +15,7 @@ _LOADERS = {
     "trainer": "hotloop.engine.trainer:Trainer._from_file",
     "classifier": "hotloop.tables.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
+    "text-classifier": "hotloop.text.classification.classifier:TextClassifier._from_file",
     "translator": "hotloop.text.translation.translator:Translator._from_file",
 }
 
@@ -29,7 +30,7 @@ def load(
     loss: str | Loss | Mapping[str, str | Loss] | None = None,
     optimizer: Optimizer | None = None,
 ) -> Any:
-    """The Trainer, estimator or Translator that was saved at `path`. Loading runs no code from the file.
+    """The Trainer, estimator or model of text that was saved at `path`. Loading runs no code from the file.
 
     device, precision, deterministic: how it runs from now on, wherever it was trained.
     model, loss, optimizer: replace a Trainer's saved ones. They are required where the saved one held your own code.

@@ -46,3 +46,16 @@ def test_in_pieces(path, monkeypatch):
 def test_a_column_that_is_not_there(path):
     with pytest.raises(InputError, match=r"lacks the column 'body'\. It has 'id', 'text'"):
         read_text_columns(path, ["body"], CsvOptions(), silent)
+
+
+@pytest.mark.parametrize(
+    ("contents", "texts"),
+    [
+        ("text\ngood film\nbad plot\nfine cast\n", ["good film", "bad plot", "fine cast"]),
+        ('text\nno, thanks\nyes, please\n"well, ""maybe"""\n', ["no, thanks", "yes, please", 'well, "maybe"']),
+        ("Text\nid;text\n1;a, b\n2;c, d\n", ["a, b", "c, d"]),
+    ],
+)
+def test_the_spaces_and_commas_of_sentences_part_no_cells(contents, texts, tmp_path):
+    (tmp_path / "rows.csv").write_text(contents)
+    assert read_text_columns(tmp_path / "rows.csv", ["text"], CsvOptions(), silent) == [texts]

@@ -6,7 +6,19 @@ import warnings
 
 import typer
 
-from hotloop.cli import bench, bench_text, demo, evaluate, export, info, predict, train, train_text, translate
+from hotloop.cli import (
+    bench,
+    bench_text,
+    demo,
+    evaluate,
+    export,
+    info,
+    predict,
+    train,
+    train_classifier,
+    train_text,
+    translate,
+)
 from hotloop.cli.terminal import printable, say
 from hotloop.distributed import SINGLE_PROCESS, world
 from hotloop.errors import HotloopError
@@ -20,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FOR_TABLES = train.train, predict.predict, evaluate.evaluate
-_FOR_TEXT = train_text.train_text, translate.translate, translate.score
+_FOR_TEXT = train_text.train_text, translate.translate, translate.score, train_classifier.train_classifier
 for command in (*_FOR_TABLES, *_FOR_TEXT, export.export, info.info, demo.demo):
     app.command()(command)
 for command in bench_text.COMMANDS:

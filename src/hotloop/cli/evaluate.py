@@ -4,7 +4,20 @@ from typing import Annotated
 
 from typer import Option
 
-from hotloop.cli.options import Data, DayFirst, Decimal, Delimiter, Device, Header, Json, Model, Precision, SkipLines
+from hotloop.cli.options import (
+    Data,
+    DayFirst,
+    Decimal,
+    Delimiter,
+    Device,
+    Header,
+    Json,
+    Model,
+    Precision,
+    SkipLines,
+    TextColumn,
+)
+from hotloop.cli.predict import is_text_classifier
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 from hotloop.cli.translate import BleuTokenizer
 
@@ -19,6 +32,7 @@ def evaluate(
             help="The column to score on, or a translator's file of targets. [default: as in training]",
         ),
     ] = None,
+    text: TextColumn = None,
     header: Header = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -34,7 +48,16 @@ def evaluate(
     """Score a model on a table that holds its target, or a translator on sentence pairs."""
     from hotloop.storage.model_file import kind_of
 
-    if kind_of(model) == "translator":
+    kind = kind_of(model)
+    if is_text_classifier(kind, text):
+        from hotloop.jobs import classifying
+        from hotloop.loading import load
+        from hotloop.tables.files.csv_reader import CsvOptions
+
+        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+        classifier = load(model, device=device, precision=precision)
+        metrics = classifying.evaluate(classifier, data, text, target, options, say)
+    elif kind == "translator":
         from hotloop.text.translation import commands
 
         reading = {"encoding": encoding or "utf-8", "header": header}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `hotloop train`, `train-text` or `save`.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from a command that trains or `save`.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV or TSV, gzipped or not, Parquet, or .npy.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row holds names. [default: recognized]")
@@ -29,3 +29,6 @@ MemoryBudget = Annotated[
     str | None, Option(metavar="SIZE", help="Stream a table larger than this, such as 2GB. [default: by the memory]")
 ]
 TargetLoss = Annotated[float | None, Option(metavar="L", help="Stop once an epoch's training loss is at most this.")]
+TextColumn = Annotated[
+    str | None, Option(metavar="NAME|first|last", help="A text classifier's column of texts. [default: as in training]")
+]

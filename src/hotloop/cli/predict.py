@@ -7,12 +7,14 @@ from typer import Option
 
 from hotloop.cli import options
 from hotloop.cli.terminal import say
+from hotloop.errors import InputError
 
 
 def predict(
     model: options.Model,
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    text: options.TextColumn = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -23,12 +25,27 @@ def predict(
     precision: options.Precision = "auto",
 ) -> None:
     """Write each row's prediction, and its probability of each class."""
+    from hotloop.loading import load
     from hotloop.storage.atomic import require_writable
-    from hotloop.tables.commands import predicting
+    from hotloop.storage.model_file import kind_of
     from hotloop.tables.files.csv_reader import CsvOptions
 
     require_writable(out, model, data)
     reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
-    estimator = predicting.load_estimator(model, device, precision, day_first)
-    rows = predicting.predict(estimator, data, reading, out, say)
+    if is_text_classifier(kind_of(model), text):
+        from hotloop.jobs import classifying
+
+        rows = classifying.predict(load(model, device=device, precision=precision), data, text, reading, out, say)
+    else:
+        from hotloop.tables.commands import predicting
+
+        estimator = predicting.load_estimator(model, device, precision, day_first)
+        rows = predicting.predict(estimator, data, reading, out, say)
     say(f"wrote {rows:,} rows to {out}")
+
+
+def is_text_classifier(kind: str | None, text: str | None) -> bool:
+    """`kind` is a model file's, and None for a file that `load` will refuse."""
+    if text is not None and kind not in ("text-classifier", None):
+        raise InputError("--text is for a model from `hotloop train-classifier`.")
+    return kind == "text-classifier"

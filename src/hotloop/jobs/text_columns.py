@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.files.csv_reader import CsvOptions
@@ -50,4 +51,4 @@ def _source(
     path: PathLike, names: Sequence[str], options: CsvOptions
 ) -> tuple[PathLike, CsvOptions, Sequence[str], Sequence[str]]:
     """The names mark the header, and their columns keep their spelling."""
-    return path, options, [name for name in names if name not in ("first", "last")], names
+    return path, replace(options, has_prose=True), [name for name in names if name not in ("first", "last")], names

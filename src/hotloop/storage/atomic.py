@@ -3,13 +3,13 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 from hotloop.distributed import world
-from hotloop.errors import FileError
+from hotloop.errors import FileError, InputError
 from hotloop.storage.temporary import removed_afterwards, temporary_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -61,3 +61,13 @@ def require_writable(path: PathLike, *inputs: PathLike | None) -> None:
     with _draft_for(path) as (final, _):
         if final.exists() and any(source and os.path.exists(source) and final.samefile(source) for source in inputs):
             raise OSError("it is also an input, which would be lost")
+
+
+def require_own_files(outputs: Mapping[str, PathLike | None], *inputs: PathLike | None) -> None:
+    """As `require_writable`, for the files that a command's options name, of which no two may be the same."""
+    given = [path for path in outputs.values() if path]
+    if len(set(map(os.path.realpath, given))) < len(given):
+        *others, last = outputs
+        raise InputError(f"{', '.join(others)} and {last} must each name a file of its own.")
+    for path in given:
+        require_writable(path, *inputs)

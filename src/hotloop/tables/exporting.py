@@ -12,6 +12,7 @@ from hotloop.export.onnx_graph import OnnxGraph, free_name
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
 from hotloop.scoring.classes import Classes
+from hotloop.scoring.exporting import add_prediction
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.column import Column
 from hotloop.tables.columns.date import DateColumn
@@ -42,7 +43,8 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
     if zones := {column.name: column.zone for column in used if isinstance(column, DateColumn) and column.zone}:
         metadata["time_zones"] = zones
     if isinstance(target, Classes):
-        metadata["classes"] = _classify(graph, outputs, target)
+        logits = graph.node("Pad", outputs, [0, 1, 0, 0]) if count == 1 else outputs  # the first of two classes has 0
+        metadata["classes"] = add_prediction(graph, logits, target)
     else:
         scaled = graph.node("Mul", graph.cast(outputs, np.float64), target.scaler.scale)
         values = graph.node("Add", scaled, target.scaler.mean)
@@ -88,15 +90,3 @@ def _standardized(graph: OnnxGraph, numbers: str, preparation: Preparation) -> l
         scaled = graph.node("Add", within, graph.node("Mul", graph.node("Sign", beyond), distance))
     flags = [graph.node("Gather", absent, preparation.flags, axis=1)] if preparation.flags else []
     return [graph.node("Where", absent, 0.0, scaled), *flags]
-
-
-def _classify(graph: OnnxGraph, logits: str, classes: Classes) -> list[Any]:
-    """Adds both outputs, and returns the labels in the type that `prediction` has."""
-    if classes.outputs == 1:
-        logits = graph.node("Pad", logits, [0, 1, 0, 0])  # the first class has the logit 0
-    labels = np.array(classes.labels.tolist())
-    labels = labels if labels.dtype.kind in "bif" else classes.labels.astype(str).astype(object)
-    choices = graph.node("ArgMax", logits, axis=1, keepdims=0)
-    graph.output("prediction", graph.node("Gather", labels, choices), labels.dtype, [_ROWS])
-    graph.output("probabilities", graph.node("Softmax", logits), np.float32, [_ROWS, len(labels)])
-    return labels.tolist()

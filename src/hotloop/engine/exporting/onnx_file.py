@@ -27,6 +27,18 @@ def export_network(
     network: Network, weights: Mapping[str, NDArray[Any]], path: PathLike, chosen: str | Iterable[str] | None = None
 ) -> str:
     """Writes the chosen outputs, or all that can be, and returns what was written in words."""
+    graph = network_graph(network, weights, chosen)
+    graph.save(path)
+    described = graph.ends()
+    if width := network.signature.matrix_width:
+        described = described.replace("input X", f"input X, float32 rows of {width:,}", 1)
+    return f"{os.fspath(path)}: {described}"
+
+
+def network_graph(
+    network: Network, weights: Mapping[str, NDArray[Any]], chosen: str | Iterable[str] | None = None
+) -> OnnxGraph:
+    """What `export_network` writes. A caller may add outputs that follow from these."""
     trace, traced = for_any_batch(network.model, network.signature)
     outputs = _exported(network, traced, chosen)
     needs = {key for output in outputs for key in output.needs}
@@ -36,11 +48,7 @@ def export_network(
     results = convert(graph, [traced[output.name] for output in outputs], ends.sources, weights)
     for output, result in zip(outputs, results, strict=True):
         ends.add_output(output, result)
-    graph.save(path)
-    described = graph.ends()
-    if width := network.signature.matrix_width:
-        described = described.replace("input X", f"input X, float32 rows of {width:,}", 1)
-    return f"{os.fspath(path)}: {described}"
+    return graph
 
 
 def _exported(network: Network, traced: Mapping[str | None, Tensor], chosen: Any) -> list[Output]:

@@ -12,7 +12,7 @@ from hotloop.scoring.pieces import PIECE_OUTPUTS, OutputPieces, in_pieces
 from hotloop.scoring.report import charts
 from hotloop.scoring.report.markup import Markup, section, table
 
-_MOST_CLASSES_SHOWN = 12
+MOST_CLASSES_SHOWN = 12
 _METRICS = {
     "accuracy": "Accuracy",
     "log_loss": "Log loss (lower is better)",
@@ -74,7 +74,7 @@ def confusion(classes: Classes, outputs: OutputPieces, y: NDArray[Any]) -> Marku
     labels = classes.labels.tolist()
     actual = classes.encode(y)
     predicted = classes.encode(np.concatenate(list(map(classes.decode, outputs))))
-    shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:_MOST_CLASSES_SHOWN])
+    shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(labels)), kind="stable")[:MOST_CLASSES_SHOWN])
     names = [labels[code] for code in shown]
     if len(shown) < len(labels):
         names.append("(all others)")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hotloop.backends import choose_backend
-from hotloop.errors import InputError, require_choice
-from hotloop.storage.atomic import require_writable
+from hotloop.errors import require_choice
+from hotloop.storage.atomic import require_own_files
 from hotloop.tables.commands.problem import Problem, read_problem
 from hotloop.tables.copies import Copies, find_copies, sample_of_rows
 from hotloop.tables.estimators import MLPClassifier, MLPRegressor
@@ -44,11 +44,7 @@ def train(
     checked = Settings(**settings)
     check_settings(checked)
     backend = choose_backend(checked.device, checked.precision)
-    written = [path for path in (out, report, run["checkpoint"]) if path]
-    if len({path.resolve() for path in written}) < len(written):
-        raise InputError("--out, --report and --checkpoint must each name a file of its own.")
-    for path in written:
-        require_writable(path, data, test)
+    require_own_files({"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test)
     if run["resume"]:
         options = replace(options, legacy=is_legacy_run(run["checkpoint"]))
     problem = read_problem(data, target, checked, options, say, task, test)

@@ -19,6 +19,7 @@ from hotloop.tables.table import name_key, require_few_columns
 
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # of two that fit equally well, the first is less likely to be in a cell
 _MOST_TITLE_ROWS = 50
+ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,22 @@ def find_dialect(
     if not named:
         return Dialect(delimiter, None, rows[first].start, first, body)
     return Dialect(delimiter, _fitted_header(rows[first], body, path), rows[first].end, first, body)
+
+
+def prose_delimiter(text: str, skip: int | None, expected: Collection[str]) -> str:
+    """For a file of sentences, whose spaces part no cells. Under a header of one name, neither do their commas."""
+    lines = first_lines(itertools.islice(io.StringIO(text), min(skip or 0, len(text)), None))
+    candidates = {each: _split(lines, each, 0) for each in _DELIMITERS[:-1]}
+    names = set(map(name_key, expected))
+    headers = [
+        row.cells
+        for rows in candidates.values()
+        for row in rows[:_MOST_TITLE_ROWS]
+        if names and names <= set(map(name_key, row.cells))
+    ]
+    if headers and all(len(cells) == 1 for cells in headers):
+        return ONE_COLUMN
+    return _best_delimiter(candidates | {SPACES: []})
 
 
 def _split(lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:

@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from hotloop.errors import FileError, InputError
 from hotloop.messages import counted
-from hotloop.tables.files.csv_dialect import Dialect, find_dialect
+from hotloop.tables.files.csv_dialect import ONE_COLUMN, Dialect, find_dialect, prose_delimiter
 from hotloop.tables.files.csv_lines import TextFile, survey, tidy_copy, warn_of_swallowed_rows
 from hotloop.tables.files.csv_records import MOST_ROW_BYTES, SPACES
 from hotloop.tables.spelling.codes import FRACTION, has_few_values, may_be_codes
@@ -42,6 +42,7 @@ class CsvOptions:
     not_missing: usual marks for a missing value that are words in this file.
     trained_decimals: the decimal marks of the model that the file is for.
     legacy: as for a `Table`.
+    has_prose: whether the columns that are wanted hold sentences.
     """
 
     header: bool | None = None
@@ -52,6 +53,7 @@ class CsvOptions:
     not_missing: tuple[str, ...] = ()
     trained_decimals: frozenset[str] = frozenset()
     legacy: bool = False
+    has_prose: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) ->
     if "\0" in text[:4]:
         raise FileError(f"Cannot read {file.path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
     words = [name for name in expected if not name.isdecimal()]
-    dialect = find_dialect(text, file.path, options.delimiter, options.header, options.skip_lines, words)
+    delimiter = options.delimiter or (prose_delimiter(text, options.skip_lines, words) if options.has_prose else None)
+    dialect = find_dialect(text, file.path, delimiter, options.header, options.skip_lines, words)
     if options.header is None and dialect.header is None and _starts_with_names(dialect, expected, file.path):
         dialect = find_dialect(text, file.path, dialect.delimiter, True, options.skip_lines, expected)
     return file, dialect, large
@@ -265,7 +268,7 @@ def _as_number(at: int, file: OpenCsv) -> str:
 
 
 def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:
-    names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces"}
+    names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces", ONE_COLUMN: "one column"}
     facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
     facts.append("a header" if dialect.header else "no header")
     if decimal == ",":

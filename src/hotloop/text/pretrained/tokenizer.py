@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import tokenizers
@@ -10,6 +11,7 @@ from tokenizers import implementations, processors
 
 from hotloop.data.sequences import Flat
 from hotloop.errors import FileError
+from hotloop.storage.atomic import PathLike
 from hotloop.text.pretrained.config import Config
 from hotloop.text.pretrained.hub import Repository
 
@@ -45,6 +47,18 @@ class Tokenizer:
         ids = np.fromiter(chain.from_iterable(x.ids for x in encodings), np.int32, lengths.sum())
         cut = sum(bool(encodings[place].overflowing) for place in np.flatnonzero(lengths == limit))
         return Flat(ids, lengths, False), cut
+
+    def definition(self, limit: int) -> str:
+        """The text of a `tokenizer.json` that cuts texts as `encode` does with this limit."""
+        copy = tokenizers.Tokenizer.from_str(self.inner.to_str())
+        copy.enable_truncation(limit, direction=self._cuts_from)
+        return copy.to_str()
+
+
+def tokenizer_path(onnx_path: PathLike) -> Path:
+    """Where a tokenizer is written beside a model's ONNX file."""
+    path = Path(onnx_path)
+    return path.parent / f"{path.name.removesuffix('.onnx')}-tokenizer.json"
 
 
 def from_vocabulary(repository: Repository, config: Config, settings: Config) -> str:

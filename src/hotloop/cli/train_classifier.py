@@ -1,0 +1,85 @@
+"""`hotloop train-classifier`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from hotloop.cli import options
+from hotloop.cli.terminal import metrics_line, print_json, print_result, say
+
+
+def _count(text: str, default: str) -> Any:
+    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")
+
+
+def train_classifier(
+    data: options.Data,
+    text: Annotated[str, Option(metavar="NAME|first|last", help="The column of texts.")],
+    target: Annotated[str, Option(metavar="NAME|first|last", help="The column of labels.")],
+    pretrained: Annotated[str, Option(metavar="NAME", help="A model on the Hugging Face Hub, or a folder.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
+    ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows that pick the best epoch. [default: a share of DATA]")
+    ] = None,
+    validation_fraction: Annotated[
+        float | None, Option(metavar="SHARE", help="That share. 0 keeps the last epoch. [default: by the rows]")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="A page of scores and charts to write.")] = None,
+    not_missing: Annotated[
+        list[str] | None, Option(metavar="WORD", help="A usual mark, such as NA, that is a label here. Repeatable.")
+    ] = None,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    encoding: options.Encoding = None,
+    skip_lines: options.SkipLines = None,
+    lora: Annotated[
+        int | None, Option(metavar="RANK", min=1, help="Train additions of this rank. [default: train all weights]")
+    ] = None,
+    epochs: Annotated[int | None, _count("Passes over the rows.", "by their number")] = None,
+    batch_size: Annotated[int | None, _count("Texts in each step, on average.", "by their number")] = None,
+    learning_rate: Annotated[float | None, Option(metavar="RATE", help="At its peak. [default: by the model]")] = None,
+    max_length: Annotated[int | None, _count("The most tokens in a text.", "the model's")] = None,
+    checkpoint: options.Checkpoint = None,
+    resume: options.Resume = False,
+    max_seconds: options.MaxSeconds = None,
+    target_loss: options.TargetLoss = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, the head, shuffles and dropout.")] = 0,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Fine-tune a pretrained model to label the texts of a table, save it, and score it."""
+    from hotloop.backends import expect_device
+
+    expect_device(device)  # the GPU starts during the imports
+    from hotloop.jobs import classifying
+    from hotloop.tables.files.csv_reader import CsvOptions
+
+    settings = {
+        "pretrained": pretrained,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "max_length": max_length,
+        "lora": lora,
+        "validation_fraction": validation_fraction,
+        "random_state": seed,
+        "device": device,
+        "precision": precision,
+        "deterministic": deterministic,
+    }
+    reading = CsvOptions(header, delimiter, None, encoding, skip_lines, tuple(not_missing or ()))
+    run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
+    files = {"test": test, "validation": validation, "report": report}
+    result = classifying.train(
+        data, out, text=text, target=target, **files, options=reading, settings=settings, run=run, say=say
+    )
+    if as_json:
+        print_json(result)
+    else:
+        print_result(f"test: {metrics_line(result['test']) or 'too few rows to hold any out'}")

@@ -1,0 +1,18 @@
+"""The outputs that any classifier has in its ONNX file."""
+
+from typing import Any
+
+import numpy as np
+
+from hotloop.export.onnx_graph import OnnxGraph
+from hotloop.scoring.classes import Classes
+
+
+def add_prediction(graph: OnnxGraph, logits: str, classes: Classes) -> list[Any]:
+    """Adds `prediction` and `probabilities`, from a logit for each class. Returns the labels in the file's type."""
+    labels = np.array(classes.labels.tolist())
+    labels = labels if labels.dtype.kind in "bif" else classes.labels.astype(str).astype(object)
+    choices = graph.node("ArgMax", logits, axis=1, keepdims=0)
+    graph.output("prediction", graph.node("Gather", labels, choices), labels.dtype, ["rows"])
+    graph.output("probabilities", graph.node("Softmax", logits), np.float32, ["rows", len(labels)])
+    return labels.tolist()

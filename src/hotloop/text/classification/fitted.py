@@ -1,0 +1,144 @@
+"""A classifier that is ready to predict: its tokenizer, its labels, and its weights on a device."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data.deferred import Deferred
+from hotloop.data.sequences import Flat
+from hotloop.engine.trainer import Trainer
+from hotloop.errors import InputError, require_integer
+from hotloop.messages import counted
+from hotloop.scoring.classes import Classes
+from hotloop.storage.model_file import ModelFile, grouped
+from hotloop.text.pretrained.architecture import Architecture, Classifier
+from hotloop.text.pretrained.links import Link
+from hotloop.text.pretrained.model import Pretrained
+from hotloop.text.pretrained.tuning import merged
+
+_TEXTS_AT_ONCE = 1 << 14
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where the texts and the labels were in the file that a model was trained on."""
+
+    text: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """placement: the device, the precision and `deterministic` that `trainer` was asked for."""
+
+    pretrained: Pretrained
+    classes: Classes
+    max_length: int
+    trainer: Trainer
+    placement: Mapping[str, Any]
+    columns: Columns | None = None
+
+    @classmethod
+    def place(
+        cls,
+        pretrained: Pretrained,
+        classes: Classes,
+        max_length: int,
+        weights: Mapping[str, Deferred],
+        placement: Mapping[str, Any],
+    ) -> Self:
+        architecture = pretrained.architecture
+        model = Classifier(architecture.body, architecture.head, len(classes.labels))
+        trainer = Trainer(model, "cross_entropy", seed=0, **placement)
+        trainer.set_parameters(weights)
+        return cls(pretrained, classes, max_length, trainer.build(), placement)
+
+    def placed(self, placement: Mapping[str, Any]) -> Self:
+        """The plain model, with nothing of a training: neither LoRA's additions nor an optimizer's state."""
+        plain = self.place(self.pretrained, self.classes, self.max_length, deferred(self.parameters()), placement)
+        return replace(plain, columns=self.columns)
+
+    def parameters(self) -> dict[str, NDArray[np.float32]]:
+        """Those of the plain model."""
+        assert isinstance(self.trainer.model, Classifier)
+        return merged(self.trainer.model.body, self.trainer.parameters())
+
+    def outputs(self, parts: Iterable[list[str]]) -> Iterator[NDArray[Any]]:
+        """As `Classes` takes them, for one run of texts after another. Texts that were cut get one warning."""
+        pieces = (x[start : start + _TEXTS_AT_ONCE] for x in parts for start in range(0, len(x), _TEXTS_AT_ONCE))
+        cut = 0
+        for tokens, cut_here in self._tokenized_ahead(pieces):
+            logits = self.trainer.predict((tokens,))
+            yield np.diff(logits) if self.classes.outputs == 1 else logits
+            cut += cut_here
+        warn_of_cuts(cut, self.max_length)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """A header and tensors."""
+        header = {
+            "pretrained": self.pretrained.name,
+            "target": self.classes.saved()[0],
+            "max_length": self.max_length,
+            "columns": self.columns and vars(self.columns),
+        }
+        return header, self.pretrained.as_tensors() | grouped("parameter", self.parameters())
+
+    def _tokenized_ahead(self, pieces: Iterable[list[str]]) -> Iterator[tuple[Flat, int]]:
+        """The next piece is tokenized while the caller works on this one."""
+        with ThreadPoolExecutor(1) as thread:
+            waiting: list[Future[tuple[Flat, int]]] = []
+            for texts in pieces:
+                waiting.append(thread.submit(self.pretrained.tokenizer.encode, texts, self.max_length))
+                if len(waiting) > 1:
+                    yield waiting.pop(0).result()
+            yield from (each.result() for each in waiting)
+
+
+def read_parts(file: ModelFile) -> tuple[Pretrained, Classes, int, dict[str, Deferred]]:
+    """What `Fitted.place` takes, from a file. The parts are checked against each other, and nothing is allocated."""
+    header, weights = file.header, file.group("parameter")
+    pretrained = Pretrained.from_file(str(header["pretrained"]), file)
+    count = len(header["target"]["labels"])
+    classes = Classes.restore(file, 1 if count == 2 else count)
+    expected = 0
+    for link in links_of(pretrained.architecture, count):
+        if weights[link.name].shape != link.shape:
+            raise InputError(f"its {link.name} has shape {weights[link.name].shape}, and should have {link.shape}.")
+        expected += 1
+    if len(weights) > expected:
+        raise InputError("it has parameters that its model lacks.")
+    require_integer("its max_length", header["max_length"])
+    return pretrained, classes, length_limit(pretrained, header["max_length"]), deferred(weights)
+
+
+def links_of(architecture: Architecture, classes: int) -> Iterator[Link]:
+    """Of all of a classifier's parameters."""
+    yield from architecture.links()
+    yield from architecture.head.hidden_links(architecture.width)
+    yield from architecture.head.output_links(architecture.width, classes)
+
+
+def deferred(weights: Mapping[str, NDArray[Any]]) -> dict[str, Deferred]:
+    return {name: Deferred.of(array) for name, array in weights.items()}
+
+
+def length_limit(pretrained: Pretrained, max_length: int | None) -> int:
+    """The most tokens in a text: as asked for, or else the model's own."""
+    fewest = len(pretrained.tokenizer.encode([""])[0].values) + 1
+    most = pretrained.architecture.positions
+    if max_length is not None and not fewest <= max_length <= most:
+        raise InputError(
+            f"max_length must be from {fewest} to {most:,} tokens for {pretrained.name}, got {max_length}."
+        )
+    return int(max_length or pretrained.max_length)
+
+
+def warn_of_cuts(count: int, limit: int) -> None:
+    if count:
+        verb = "was" if count == 1 else "were"
+        warnings.warn(f"{counted(count, 'text')} had more than {limit:,} tokens, and {verb} cut.", stacklevel=1)
