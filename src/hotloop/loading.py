@@ -17,6 +17,7 @@ _LOADERS = {
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
     "text-classifier": "hotloop.text.classification.classifier:TextClassifier._from_file",
     "translator": "hotloop.text.translation.translator:Translator._from_file",
+    "embedder": "hotloop.text.embedding.embedder:Embedder._from_file",
 }
 
 

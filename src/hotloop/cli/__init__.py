@@ -10,6 +10,7 @@ from hotloop.cli import (
     bench,
     bench_text,
     demo,
+    embed,
     evaluate,
     export,
     info,
@@ -32,7 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FOR_TABLES = train.train, predict.predict, evaluate.evaluate
-_FOR_TEXT = train_text.train_text, translate.translate, translate.score, train_classifier.train_classifier
+_FOR_TEXT = train_text.train_text, translate.translate, translate.score, train_classifier.train_classifier, embed.embed
 for command in (*_FOR_TABLES, *_FOR_TEXT, export.export, info.info, demo.demo):
     app.command()(command)
 for command in bench_text.COMMANDS:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hotloop.cli.bench import execute
+from hotloop.cli.bench import RESULTS, TIMEOUT, Out, Precision, Quick, execute
+from hotloop.cli.options import Device, Json
 
 if TYPE_CHECKING:
     from hotloop.bench.contests.contest import Contest
@@ -15,6 +16,27 @@ Pretrained = Annotated[str, Option(metavar="NAME", help="A name on the Hugging F
 RandomWeights = Annotated[bool, Option("--random-weights", help="Take only the model's config and tokenizer.")]
 Runs = Annotated[int, Option(help="Timed runs of each engine, after its warm-up.")]
 TimeLimit = Annotated[float, Option(help="The most seconds for each engine, with its compiling and all its runs.")]
+
+
+def embed(
+    data: Annotated[Path, Option(metavar="FILE", help="Texts, one a line. With --text, a table.")],
+    text: Annotated[str | None, Option(metavar="COL", help="The table's column of texts.")] = None,
+    pretrained: Pretrained = "sentence-transformers/all-MiniLM-L6-v2",
+    random_weights: RandomWeights = False,
+    engines: Annotated[str, Option(metavar="NAME,...", help="Of hotloop and sentence-transformers.")] = "all",
+    runs: Runs = 5,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: TimeLimit = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Embed texts, from strings to an array on the host."""
+    from hotloop.bench.contests.embed import Embed
+
+    contest = Embed.of_file(data, text, quick)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
 
 
 def _hold(
@@ -38,4 +60,4 @@ def _hold(
     execute(ContestRun(contest, ModelFolder(pretrained, random_weights), engines, runs, options), as_json)
 
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+COMMANDS: tuple[Callable[..., None], ...] = (embed,)

@@ -13,6 +13,7 @@ from hotloop.tables.table import Table, Text
 Say = Callable[[str], None]
 
 _MOST_BYTES_AT_ONCE = 1 << 24
+_MOST_ROWS_AT_ONCE = 1 << 13
 
 
 def read_text_columns(path: PathLike, names: Sequence[str], options: CsvOptions, say: Say) -> list[list[str]]:
@@ -25,8 +26,8 @@ def text_column_pieces(
     path: PathLike, names: Sequence[str], options: CsvOptions, say: Say
 ) -> Iterator[list[list[str]]]:
     """As `read_text_columns`, for one run of rows after another, so that the file need not fit in memory."""
-    file = TableFile(*_source(path, names, options))
-    if file.size() <= _MOST_BYTES_AT_ONCE:
+    file = TableFile(*_source(path, names, options), _MOST_ROWS_AT_ONCE)
+    if max(file.size(), os.path.getsize(path)) <= _MOST_BYTES_AT_ONCE:
         yield read_text_columns(path, names, options, say)
         return
     for piece in file():

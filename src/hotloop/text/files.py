@@ -6,8 +6,9 @@ import re
 import sys
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from itertools import chain
 from typing import Any
@@ -38,8 +39,11 @@ def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     return list(chain.from_iterable(arriving_lines(path, encoding)))
 
 
-def arriving_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
-    """The same lines in parts. A file is one part, and a pipe gives the whole lines that have come so far."""
+def arriving_lines(path: Path | None, encoding: str = "utf-8", whole_files: bool = True) -> Iterator[list[str]]:
+    """The same lines in parts. A pipe gives the whole lines that have come so far.
+
+    whole_files: a file is one part, as lines of like length can then share a batch. Otherwise it is read as a pipe is.
+    """
     path = None if path is None or os.fspath(path) in _STANDARD_INPUT else os.fspath(path)
     name = "Standard input" if path is None else path
     try:
@@ -48,7 +52,8 @@ def arriving_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[list[
         raise InputError(f"{encoding!r} is not a text encoding. Some are utf-8, utf-16 and cp1252.") from None
     count = 0
     try:
-        for part in _standard_input_parts(divisible) if path is None else _file_parts(path, divisible):
+        cut = partial(_parts, divisible=divisible, whole_files=whole_files)
+        for part in _standard_input_parts(cut) if path is None else _file_parts(path, cut):
             lines = _lines(part, encoding, name, count)
             count += len(lines)
             yield lines
@@ -56,23 +61,23 @@ def arriving_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[list[
         raise FileError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def _file_parts(path: str, divisible: bool) -> Iterator[bytes]:
+def _file_parts(path: str, cut: Callable[[Any], Iterator[bytes]]) -> Iterator[bytes]:
     with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
-        yield from _parts(stream, divisible)
+        yield from cut(stream)
 
 
-def _standard_input_parts(divisible: bool) -> Iterator[bytes]:
+def _standard_input_parts(cut: Callable[[Any], Iterator[bytes]]) -> Iterator[bytes]:
     """A launcher gives it to rank 0 alone, and any other rank would wait on its own for ever."""
     group = world()
-    parts = _parts(BytesIO() if group.rank or sys.stdin is None else sys.stdin.buffer, divisible)
+    parts = cut(BytesIO() if group.rank or sys.stdin is None else sys.stdin.buffer)
     while (part := group.broadcast_object(next(parts, None))) is not None:
         yield part
 
 
-def _parts(stream: Any, divisible: bool) -> Iterator[bytes]:
-    """Each part but the last ends with a line. A file stays whole, as lines of like length then share a batch."""
+def _parts(stream: Any, divisible: bool, whole_files: bool) -> Iterator[bytes]:
+    """Each part but the last ends with a line."""
     is_file = stream.seekable() and not stream.isatty()
-    if is_file or not divisible:
+    if (is_file and whole_files) or not divisible:
         yield stream.read()
         return
     waiting = bytearray()
@@ -99,12 +104,12 @@ def _lines(contents: bytes, encoding: str, name: str, lines_before: int) -> list
     return lines if lines[-1] else lines[:-1]
 
 
-def arriving_sentences(path: Path | None, encoding: str = "utf-8") -> Iterator[list[str]]:
+def arriving_sentences(path: Path | None, encoding: str = "utf-8", whole_files: bool = True) -> Iterator[list[str]]:
     """As `arriving_lines`, of a sentence a line. A CSV file has one column, whose cells lose their quotes."""
     name = "standard input" if path is None else os.fspath(path)
     is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     warned = False
-    for lines in arriving_lines(path, encoding):
+    for lines in arriving_lines(path, encoding, whole_files):
         if not is_csv and not warned and (warned := _seem_quoted(lines)):
             warnings.warn(
                 f"The quotation marks around lines of {name} are taken for part of the text. "

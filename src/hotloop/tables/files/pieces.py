@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from hotloop.data.arrays import MAX_ROWS
 from hotloop.errors import InputError
 from hotloop.tables.files.csv_reader import CsvOptions, batches, open_csv
 from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet, parquet_table
@@ -20,13 +21,22 @@ _GZIP_RATIO = 4  # about what it does to a table of numbers
 
 
 class TableFile:
-    """Calling it reads the file from the start. `expected` and `as_text` are as for `read_table`."""
+    """Calling it reads the file from the start. `expected` and `as_text` are as for `read_table`.
+
+    most_rows: in a piece of a CSV or Parquet file whose cells may be long.
+    """
 
     def __init__(
-        self, path: str | os.PathLike[str], options: CsvOptions, expected: Collection[str], as_text: Collection[str]
+        self,
+        path: str | os.PathLike[str],
+        options: CsvOptions,
+        expected: Collection[str],
+        as_text: Collection[str],
+        most_rows: int = MAX_ROWS,
     ) -> None:
         self._path = os.fspath(path)
         self._options = checked_options(options)
+        self._most_rows = most_rows
         self._names = expected, as_text
         self.how = self._format = file_format(self._path)
 
@@ -51,13 +61,16 @@ class TableFile:
         if start == 0:
             raise InputError(f"{self._path} has no rows.")
 
+    def _rows(self, width: int) -> int:
+        return min(self._most_rows, piece_rows(width))
+
     def _npy(self) -> Iterator[Table]:
         return (replace(piece, data=list(piece.data.T)) for piece in matrix_pieces(open_npy(self._path)))
 
     def _parquet(self) -> Iterator[Table]:
         with open_parquet(self._path) as (file, names):
             for group in range(file.num_row_groups):  # one by one, or Arrow keeps what it has read
-                for batch in file.iter_batches(piece_rows(len(names)), [group], use_threads=False):
+                for batch in file.iter_batches(self._rows(len(names)), [group], use_threads=False):
                     yield parquet_table(batch, names, self._options.legacy)
 
     def _csv(self) -> Iterator[Table]:
@@ -66,7 +79,7 @@ class TableFile:
             width = len(file.table.names)
             numbers = file.types if file.decimal == "." else {}
             for batch in batches(
-                file.arguments, width, [f"c{at}" for at in range(width)], piece_rows(width), frugal=True
+                file.arguments, width, [f"c{at}" for at in range(width)], self._rows(width), frugal=True
             ):
                 columns = enumerate(batch.columns)
                 data = [_cells(x, at in file.few) if at in numbers else Text.join([Text.piece(x)]) for at, x in columns]

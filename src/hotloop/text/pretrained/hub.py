@@ -18,9 +18,10 @@ DOCUMENTS = (
     "special_tokens_map.json",
     "chat_template.jinja",
     "modules.json",
-    "sentence_bert_config.json",
+    "sentence_*_config.json",
     "config_sentence_transformers.json",
     "*_Pooling/config.json",
+    "*_Normalize/config.json",
 )
 
 
@@ -39,7 +40,7 @@ class Repository:
             raise InputError(f"pretrained must be a name on the Hugging Face Hub, or a folder, got {name!r}.")
         given = os.fspath(name)
         if os.path.isdir(folder := os.path.expanduser(given)):
-            return cls(given, Path(folder), is_on_hub=False)
+            return cls(given, Path(folder).absolute(), is_on_hub=False)
         if os.path.exists(folder):
             raise FileError(f"{given} is a file. Give a pretrained model's folder, or open a saved model with hl.load.")
         if not isinstance(name, str):

@@ -1,6 +1,6 @@
 """A pretrained model: what its documents say, and the way to its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -54,13 +54,19 @@ class Pretrained:
         return cls(name, {path: array.tobytes().decode() for path, array in file.group("document").items()})
 
 
-def open_pretrained(name: PathLike) -> tuple[Pretrained, Tensors]:
-    """From a name on the Hugging Face Hub or a folder. A model that is refused has had no weights downloaded."""
+def open_pretrained(
+    name: PathLike, check: Callable[[Pretrained], object] = lambda _: None
+) -> tuple[Pretrained, Tensors]:
+    """From a name on the Hugging Face Hub or a folder. A model that is refused has had no weights downloaded.
+
+    check: may refuse it too.
+    """
     repository = Repository.open(name)
     model = Pretrained(repository.name, repository.documents())
     if "tokenizer.json" not in model.documents:
         settings = model.settings("tokenizer_config.json")
         model.documents["tokenizer.json"] = from_vocabulary(repository, model.config, settings)
+    check(model)
     architecture, aliases = model.architecture, {}
     if architecture.decoder and architecture.decoder.tie_embeddings:
         aliases[next(architecture.links()).parts[0].name] = "lm_head.weight"

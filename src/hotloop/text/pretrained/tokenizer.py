@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import tokenizers
-from tokenizers import implementations, processors
+from tokenizers import implementations, normalizers, processors
 
 from hotloop.data.sequences import Flat
 from hotloop.errors import FileError
@@ -53,6 +53,13 @@ class Tokenizer:
         copy = tokenizers.Tokenizer.from_str(self.inner.to_str())
         copy.enable_truncation(limit, direction=self._cuts_from)
         return copy.to_str()
+
+    def lower_casing(self) -> "Tokenizer":
+        """One that first puts each text in lower case."""
+        lowering = Tokenizer(self.inner.to_str(), Config("", {"truncation_side": self._cuts_from}), "")
+        others = [] if self.inner.normalizer is None else [self.inner.normalizer]
+        lowering.inner.normalizer = normalizers.Sequence([normalizers.Lowercase(), *others])
+        return lowering
 
 
 def tokenizer_path(onnx_path: PathLike) -> Path:

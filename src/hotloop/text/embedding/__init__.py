@@ -1,0 +1,1 @@
+"""`hl.Embedder`: a vector for each text, from a pretrained model."""
