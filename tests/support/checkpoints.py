@@ -65,7 +65,7 @@ def real(name):
     try:
         open_pretrained(name)
     except FileError as error:
-        if "cannot be reached" not in str(error):
+        if "cannot be reached" not in str(error) and "refuses access" not in str(error):
             raise
         pytest.skip(str(error))
     return name

@@ -59,6 +59,7 @@ def bert(config: Config) -> Architecture:
 def roberta(config: Config, title: str = "Roberta") -> Architecture:
     """Its positions count on from the id of the padding."""
     encoder = replace(_encoder(config), first_position=config.size("pad_token_id", 1, least=0) + 1)
+    config.size("max_position_embeddings", 512, least=encoder.first_position + 1)
     dropout = config.number("classifier_dropout", config.number("hidden_dropout_prob", 0.1))
     head = Head("first", "classifier.out_proj", "classifier.dense", "tanh", dropout)
     return _architecture(title, "roberta.", encoder, _BERT, head)

@@ -54,3 +54,7 @@ class Config:
         """Refuses a setting that would change the model's maths in a way that is not built."""
         if self.get(key) is not None and self.get(key) not in supported:
             raise InputError(f"{self.label} has {key} = {json.dumps(self.get(key))}, which hotloop does not support.")
+
+    def require_no_code(self) -> None:
+        if self.get("auto_map"):
+            raise InputError(f"{self.label} names code of the model's own (auto_map), and hotloop runs no such code.")

@@ -21,11 +21,12 @@ FAMILIES: dict[str, Callable[[Config], Architecture]] = {
 
 def architecture_of(config: Config) -> Architecture:
     kind = config.get("model_type")
-    if config.get("auto_map"):
-        raise InputError(f"{config.label} names code of the model's own (auto_map), and hotloop runs no such code.")
+    config.require_no_code()
     if not isinstance(kind, str) or kind not in FAMILIES:
         raise InputError(f"{config.label} has the model_type {kind!r}. hotloop loads {', '.join(FAMILIES)}.")
     config.require("quantization_config")
     config.require("pruned_heads", {})
     config.require("add_cross_attention", False)
-    return FAMILIES[kind](config)
+    architecture = FAMILIES[kind](config)
+    config.require("is_causal", architecture.decoder is not None)
+    return architecture

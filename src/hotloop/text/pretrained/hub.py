@@ -1,8 +1,10 @@
 """Finding a published model's files: in a folder, or on the Hugging Face Hub and in its cache."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,7 @@ class Repository:
             raise FileError(f"{given} is a file. Give a pretrained model's folder, or open a saved model with hl.load.")
         if not isinstance(name, str):
             raise FileError(f"The folder {given} does not exist.")
-        return cls(given, _download(given, DOCUMENTS, None), is_on_hub=True)
+        return cls(given, _fetch_documents(given), is_on_hub=True)
 
     def documents(self) -> dict[str, str]:
         """The text of each of `DOCUMENTS` that it has, by its path."""
@@ -54,9 +56,14 @@ class Repository:
 
     def files(self, *names: str) -> list[Path]:
         """Those of these that it has. They come from the same revision as the documents."""
-        if self.is_on_hub and not all((self.folder / name).is_file() for name in names):
-            _download(self.name, names, self.folder.name)
-        return [self.folder / name for name in names if (self.folder / name).is_file()]
+        for name in names:
+            if self.is_on_hub and not self.has_at_hand(name):
+                _fetch_file(self.name, self.folder.name, name)
+        return [self.folder / name for name in names if self.has_at_hand(name)]
+
+    def has_at_hand(self, name: str) -> bool:
+        """Whether it has this file, with no need of the network."""
+        return os.path.isfile(self.folder / name)
 
     def _text(self, path: Path) -> str:
         try:
@@ -65,17 +72,34 @@ class Repository:
             raise FileError(f"Cannot read {path.name} of {self.name}: {error}.") from error
 
 
-def _download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
+def _fetch_documents(name: str) -> Path:
     """The folder in the Hub's cache. With no network, that is whatever was fetched before."""
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import snapshot_download, utils
 
     class Silent(utils.tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
-    bar = None if any(x.endswith(".safetensors") for x in patterns) else Silent
+    with _explained(name, name):
+        return Path(snapshot_download(name, allow_patterns=list(DOCUMENTS), tqdm_class=Silent))
+
+
+def _fetch_file(name: str, revision: str, file: str) -> None:
+    """If the model has it. The cache remembers if it does not, so that is known with no network too."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    if try_to_load_from_cache(name, file, revision=revision) is None:
+        with _explained(name, f"{file} of {name}"), suppress(errors.RemoteEntryNotFoundError):
+            hf_hub_download(name, file, revision=revision)
+
+
+@contextmanager
+def _explained(name: str, wanted: str) -> Iterator[None]:
+    """Around a download of what is `wanted` of a model."""
+    from huggingface_hub import errors
+
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=bar))
+        yield
     except errors.HFValidationError:
         raise FileError(f"{name} is no folder, and is not the form of a name on the Hugging Face Hub.") from None
     except errors.GatedRepoError:
@@ -85,7 +109,18 @@ def _download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
         advice = "Check the spelling, and for a private model log in with `hf auth login`"
         raise FileError(f"{name} is no folder, and the Hugging Face Hub has no such model. {advice}.") from None
     except errors.LocalEntryNotFoundError as error:
-        reason = str(error.__cause__ or "HF_HUB_OFFLINE is set").strip().splitlines()[0].rstrip(".")
-        raise FileError(f"{name} is not in the cache, and the Hugging Face Hub cannot be reached ({reason}).") from None
+        cause = error.__cause__
+        if getattr(getattr(cause, "response", None), "status_code", None) == HTTPStatus.FORBIDDEN:
+            advice = "Check that your token may read it, and that no proxy is in the way"
+            raise FileError(f"The Hugging Face Hub refuses access to {wanted}. {advice}.") from None
+        is_off = cause is None or isinstance(cause, errors.OfflineModeIsEnabled)
+        reason = "HF_HUB_OFFLINE is set" if is_off else _first_line(cause)
+        raise FileError(
+            f"{wanted} is not in the cache, and the Hugging Face Hub cannot be reached ({reason})."
+        ) from None
     except Exception as error:  # those of its HTTP library have no base in common with its own
-        raise FileError(f"The download of {name} did not finish ({error}). Run it again to go on.") from None
+        raise FileError(f"The download of {wanted} did not finish ({_first_line(error)}). Run it again.") from None
+
+
+def _first_line(error: BaseException | None) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -29,6 +29,7 @@ class Pretrained:
             raise FileError(f"{name} has no config.json, so it is not a model in the format of Transformers.")
         self.config = self.settings("config.json")
         self.architecture = architecture_of(self.config)
+        self.settings("tokenizer_config.json").require_no_code()
 
     def settings(self, document: str) -> Config:
         """Those of a document, and none if there is no such one."""

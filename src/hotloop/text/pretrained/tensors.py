@@ -83,7 +83,10 @@ def _opened(path: Path) -> Iterator[Any]:
         with safetensors.safe_open(path, "numpy") as file:
             yield file
     except safetensors.SafetensorError as error:
-        raise FileError(f"{path} is cut short or damaged ({error}). Delete it, and fetch it again.") from error
+        # In the Hub's cache it is a link, which would be made again to the same bytes.
+        raise FileError(
+            f"{path.resolve()} is cut short or damaged ({error}). Delete it, and fetch it again."
+        ) from error
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
 
@@ -93,7 +96,8 @@ def _is_shard_name(name: object) -> bool:
 
 
 def _weight_files(repository: Repository) -> list[Path]:
-    if whole := repository.files(WEIGHTS):
+    has_only_shards = repository.has_at_hand(_INDEX) and not repository.has_at_hand(WEIGHTS)
+    if not has_only_shards and (whole := repository.files(WEIGHTS)):
         return whole
     if not (index := repository.files(_INDEX)):
         advice = "Pickled weights such as pytorch_model.bin can run code, so they are not read: convert them first"
