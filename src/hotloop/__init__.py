@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from hotloop.tables.estimators import MLPClassifier, MLPRegressor
     from hotloop.text.classification.classifier import TextClassifier
     from hotloop.text.embedding.embedder import Embedder
+    from hotloop.text.language.language_model import LanguageModel
     from hotloop.text.translation.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = [
     "Embedder",
     "HotloopError",
+    "LanguageModel",
     "MLPClassifier",
     "MLPRegressor",
     "TextClassifier",
@@ -34,6 +36,7 @@ __all__ = [
 # Names load on first use, so that `import hotloop` does not wait for scikit-learn.
 _HOMES = {
     "Embedder": "hotloop.text.embedding.embedder",
+    "LanguageModel": "hotloop.text.language.language_model",
     "MLPClassifier": "hotloop.tables.estimators",
     "MLPRegressor": "hotloop.tables.estimators",
     "TextClassifier": "hotloop.text.classification.classifier",

@@ -16,6 +16,7 @@ _LOADERS = {
     "classifier": "hotloop.tables.estimators:MLPClassifier._from_file",
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
     "text-classifier": "hotloop.text.classification.classifier:TextClassifier._from_file",
+    "language-model": "hotloop.text.language.language_model:LanguageModel._from_file",
     "translator": "hotloop.text.translation.translator:Translator._from_file",
     "embedder": "hotloop.text.embedding.embedder:Embedder._from_file",
 }

@@ -19,6 +19,10 @@ DATES = {
 }
 TINY = {"width": 16, "heads": 2, "layers": 1, "feed_forward": 16, "random_state": 0}
 UNLIKE_DATES = ["1-abc"] * 40  # training on dates first makes these targets likelier, and then less likely
+# Synthetic, with spaces and line ends that must be kept. The saved language model was trained on it 80 times over.
+VERSE = "one,  two\r\n\tthree 猫 é\n\n"
+SAVED_LANGUAGE_MODEL = SAVED.with_name("format2-language-model.safetensors")
+TINY_LANGUAGE_MODEL = {"width": 24, "layers": 1, "vocab_size": 260, "max_length": 64, "random_state": 0}
 
 
 class Trickle(io.BytesIO):

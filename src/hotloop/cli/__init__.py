@@ -13,10 +13,12 @@ from hotloop.cli import (
     embed,
     evaluate,
     export,
+    generate,
     info,
     predict,
     train,
     train_classifier,
+    train_lm,
     train_text,
     translate,
 )
@@ -34,7 +36,8 @@ app = typer.Typer(
 )
 _FOR_TABLES = train.train, predict.predict, evaluate.evaluate
 _FOR_TEXT = train_text.train_text, translate.translate, translate.score, train_classifier.train_classifier, embed.embed
-for command in (*_FOR_TABLES, *_FOR_TEXT, export.export, info.info, demo.demo):
+_FOR_LANGUAGE = train_lm.train_lm, generate.generate
+for command in (*_FOR_TABLES, *_FOR_TEXT, *_FOR_LANGUAGE, export.export, info.info, demo.demo):
     app.command()(command)
 for command in bench_text.COMMANDS:
     bench.app.command()(command)

@@ -19,7 +19,9 @@ from hotloop.cli.options import (
 )
 from hotloop.cli.predict import is_text_classifier
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
+from hotloop.cli.train_lm import AnswerColumn, AsChat, Lines, PromptColumn
 from hotloop.cli.translate import BleuTokenizer
+from hotloop.errors import InputError
 
 
 def evaluate(
@@ -33,6 +35,10 @@ def evaluate(
         ),
     ] = None,
     text: TextColumn = None,
+    prompt: PromptColumn = None,
+    answer: AnswerColumn = None,
+    lines: Lines = False,
+    chat: AsChat = False,
     header: Header = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
@@ -45,11 +51,22 @@ def evaluate(
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a model on a table that holds its target, or a translator on sentence pairs."""
+    """Score a model on a table that holds its target, a translator on pairs, or a language model on text."""
     from hotloop.storage.model_file import kind_of
 
     kind = kind_of(model)
-    if is_text_classifier(kind, text):
+    if kind not in ("language-model", None) and (prompt or answer or lines or chat):
+        raise InputError("--prompt, --answer, --lines and --chat are for a model from `hotloop train-lm`.")
+    if kind == "language-model":
+        from hotloop.jobs import language
+        from hotloop.jobs.example_files import Layout
+
+        if target is not None:
+            raise InputError("A language model has no --target. Give --text, or --prompt and --answer.")
+        layout, placement = Layout(text, prompt, answer, lines, chat), {"device": device, "precision": precision}
+        form = {"header": header, "delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines}
+        metrics = language.evaluate(model, data, layout, form, placement, say)
+    elif is_text_classifier(kind, text):
         from hotloop.jobs import classifying
         from hotloop.loading import load
         from hotloop.tables.files.csv_reader import CsvOptions

@@ -1,6 +1,7 @@
 """Results to standard output, and everything else to standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,6 +9,8 @@ from typing import Any
 
 from hotloop.errors import FileError
 from hotloop.messages import show
+
+_OBEYED = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # control characters, less the tab and the line feed
 
 
 def say(message: str) -> None:
@@ -22,9 +25,19 @@ def printable(message: str) -> str:
 
 def write_lines(lines: Iterable[str]) -> None:
     """To standard output as UTF-8, whatever the locale."""
+    _write("".join(f"{line}\n" for line in lines))
+
+
+def write_generated(text: str) -> None:
+    """A model's text as it is, but a terminal is shown the control characters that it would obey."""
+    is_shown = sys.stdout is not None and sys.stdout.isatty()
+    _write(_OBEYED.sub(lambda found: printable(found.group()), text) if is_shown else text)
+
+
+def _write(text: str) -> None:
     if sys.stdout is None:
         raise FileError("Cannot write to standard output: it is closed.")
-    rest = memoryview("".join(f"{line}\n" for line in lines).encode())
+    rest = memoryview(text.encode())
     with _writing_results():
         while rest:  # an unbuffered stream may take only a part, as when the disk fills
             rest = rest[sys.stdout.buffer.write(rest) :]

@@ -1,4 +1,4 @@
-"""Files of sentences, one a line, and of sentence pairs."""
+"""Files of text: whole, as sentences one a line, and as sentence pairs."""
 
 import gzip
 import os
@@ -44,6 +44,19 @@ def arriving_lines(path: Path | None, encoding: str = "utf-8", whole_files: bool
 
     whole_files: a file is one part, as lines of like length can then share a batch. Otherwise it is read as a pipe is.
     """
+    count = 0
+    for part in _arriving_text(path, encoding, whole_files):
+        lines = _lines(part, is_first=not count)
+        count += len(lines)
+        yield lines
+
+
+def read_text(path: Path | None, encoding: str = "utf-8") -> str:
+    """All of such a file exactly, with the line ends that it has, and without a byte-order mark at its start."""
+    return "".join(_arriving_text(path, encoding, whole_files=True)).removeprefix("\ufeff")
+
+
+def _arriving_text(path: Path | None, encoding: str, whole_files: bool) -> Iterator[str]:
     path = None if path is None or os.fspath(path) in _STANDARD_INPUT else os.fspath(path)
     name = "Standard input" if path is None else path
     try:
@@ -54,9 +67,8 @@ def arriving_lines(path: Path | None, encoding: str = "utf-8", whole_files: bool
     try:
         cut = partial(_parts, divisible=divisible, whole_files=whole_files)
         for part in _standard_input_parts(cut) if path is None else _file_parts(path, cut):
-            lines = _lines(part, encoding, name, count)
-            count += len(lines)
-            yield lines
+            yield _decoded(part, encoding, name, count)
+            count += part.count(b"\n")
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -89,17 +101,22 @@ def _parts(stream: Any, divisible: bool, whole_files: bool) -> Iterator[bytes]:
     yield bytes(waiting)
 
 
-def _lines(contents: bytes, encoding: str, name: str, lines_before: int) -> list[str]:
+def _decoded(contents: bytes, encoding: str, name: str, lines_before: int) -> str:
     advice = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
-        text = contents.decode(encoding).replace("\ufeff", "")  # files that were joined have several byte-order marks
+        text = contents.decode(encoding)
     except UnicodeDecodeError as error:
         line = lines_before + contents.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name} is not {encoding} text, at line {line:,}. {advice}") from None
     if "\0" in text:
         raise InputError(f"{name} is not {encoding} text: it holds zero bytes. {advice}")
+    return text
+
+
+def _lines(text: str, is_first: bool) -> list[str]:
+    text = text.replace("\ufeff", "")  # files that were joined have several byte-order marks
     # Not splitlines, which also breaks at characters that may stand inside a sentence, and so misaligns two files.
-    line_end = "\n" if lines_before or "\n" in text else "\r"
+    line_end = "\r" if is_first and "\n" not in text else "\n"
     lines = text.replace("\r\n", "\n").split(line_end)
     return lines if lines[-1] else lines[:-1]
 

@@ -27,9 +27,10 @@ def normalizing_steps() -> list[normalizers.Normalizer]:
     return [normalizers.NFC(), normalizers.Strip(), normalizers.Prepend(" ")]
 
 
-def _tokenizer(model: models.BPE) -> Tokenizer:
+def _tokenizer(model: models.BPE, exact: bool) -> Tokenizer:
     tokenizer = Tokenizer(model)
-    tokenizer.normalizer = normalizers.Sequence(normalizing_steps())
+    if not exact:
+        tokenizer.normalizer = normalizers.Sequence(normalizing_steps())
     # Digits stay apart, since a model learns to copy ten tokens far sooner than a thousand.
     digits = pre_tokenizers.Digits(individual_digits=True)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([digits, pre_tokenizers.ByteLevel(add_prefix_space=False)])
@@ -41,27 +42,31 @@ class Subwords:
     """A vocabulary of the 256 bytes, the result of each merge, and last the `boundary` that starts and ends a sentence.
 
     The merges define it wholly, so they are all that a model file holds. No text encodes to the boundary.
+
+    exact: the tokens spell a text byte for byte. Otherwise it is normalized, and loses the spaces around it.
     """
 
-    def __init__(self, merges: Iterable[Sequence[str]]) -> None:
+    def __init__(self, merges: Iterable[Sequence[str]], exact: bool = False) -> None:
+        self._exact = exact
         self.merges = [(left, right) for left, right in merges]
         tokens = dict.fromkeys([*_LETTERS, *map("".join, self.merges)])
         if not all(part in tokens for merge in self.merges for part in merge):
             raise InputError("its vocabulary merges tokens that it does not have.")
-        self.tokenizer = _tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, self.merges))
+        numbers = {token: number for number, token in enumerate(tokens)}
+        self.tokenizer = _tokenizer(models.BPE(numbers, self.merges), exact)
         self._bytes = [token.translate(_BYTE_OF_LETTER).encode("latin-1") for token in tokens]
         self.boundary = len(tokens)
         self.size = len(tokens) + 1
 
     @classmethod
-    def learn(cls, lines: Iterable[str], size: int) -> "Subwords":
+    def learn(cls, lines: Iterable[str], size: int, exact: bool = False) -> "Subwords":
         """A vocabulary of at most `size`. It is smaller if no more pairs of tokens occur twice."""
-        tokenizer = _tokenizer(models.BPE())
+        tokenizer = _tokenizer(models.BPE(), exact)
         trainer = trainers.BpeTrainer(
             vocab_size=size - 1, min_frequency=2, initial_alphabet=_LETTERS, show_progress=False
         )
         tokenizer.train_from_iterator(lines, trainer)
-        return cls(json.loads(tokenizer.to_str())["model"]["merges"])
+        return cls(json.loads(tokenizer.to_str())["model"]["merges"], exact)
 
     def encode(self, lines: Sequence[str]) -> Flat:
         values = [np.empty(0, np.int32)]
@@ -75,7 +80,8 @@ class Subwords:
     def decode(self, sequences: Iterable[NDArray[Any]]) -> list[str]:
         """A last character that a limit on the length has cut in two is left out."""
         lines = (b"".join(self._bytes[token] for token in ids.tolist()) for ids in sequences)
-        return [line.decode(errors="ignore").strip() for line in lines]
+        texts = [line.decode(errors="ignore") for line in lines]
+        return texts if self._exact else [text.strip() for text in texts]
 
     @cached_property
     def transitions(self) -> NDArray[np.int32]:
