@@ -30,5 +30,6 @@ MemoryBudget = Annotated[
 ]
 TargetLoss = Annotated[float | None, Option(metavar="L", help="Stop once an epoch's training loss is at most this.")]
 TextColumn = Annotated[
-    str | None, Option(metavar="NAME|first|last", help="The column of texts, for a model of text. [default: as in training]")
+    str | None,
+    Option(metavar="NAME|first|last", help="The column of texts, for a model of text. [default: as in training]"),
 ]

@@ -90,11 +90,6 @@ def _places_within(lengths: NDArray[np.int64]) -> NDArray[np.int32]:
     return np.arange(offsets[-1], dtype=np.int32) - np.repeat(offsets[:-1], lengths)
 
 
-def require_text(examples: Sequence[Example], name: str) -> None:
-    if not any(map(predicted_bytes, examples)):
-        raise InputError(f"There is no text to predict in {name}.")
-
-
 def corpus_of(examples: Sequence[Example], tokens: Tokens, chat: Chat) -> Corpus:
     """A document comes after the start token, and it and a plain answer are followed by the end token."""
     sizes = list(map(predicted_bytes, examples))

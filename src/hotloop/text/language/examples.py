@@ -1,7 +1,7 @@
 """A caller's prompts and examples, checked. An example is a document, a prompt with its answer, or a conversation."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hotloop.errors import InputError
@@ -62,6 +62,11 @@ def predicted_bytes(example: Example) -> int:
     if isinstance(example, list):
         return sum(len(message["content"].encode()) for message in example[1:] if message["role"] == "assistant")
     return len((example if isinstance(example, str) else example.answer).encode())
+
+
+def require_text(examples: Sequence[Example], name: str) -> None:
+    if not any(map(predicted_bytes, examples)):
+        raise InputError(f"There is no text to predict in {name}.")
 
 
 def _checked(given: Any, name: str, check: Callable[[Any], T]) -> list[T]:

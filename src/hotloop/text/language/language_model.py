@@ -19,8 +19,7 @@ from hotloop.errors import InputError, require_choice
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting
 from hotloop.text.language import new_model
-from hotloop.text.language.corpus import require_text
-from hotloop.text.language.examples import as_examples, as_prompt, as_prompts
+from hotloop.text.language.examples import as_examples, as_prompt, as_prompts, require_text
 from hotloop.text.language.fitted import Fitted, decoder_of
 from hotloop.text.language.recipe import OF_THE_SHAPE, Settings, window_length
 from hotloop.text.language.training import Run, Start

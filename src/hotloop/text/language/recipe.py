@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from hotloop import nn, optim
 from hotloop.errors import InputError, require_integer, require_number
@@ -154,6 +155,15 @@ def for_tuning(settings: Settings, architecture: Architecture, windows: Windows,
         optimizer = replace(optimizer, weight_decay=settings.weight_decay)
     model = architecture.decoder if settings.dropout is None else _with_dropout(architecture.decoder, settings.dropout)
     return Recipe(model, optimizer, epochs, batch_tokens)
+
+
+def require_shape_of(settings: Settings, decoder: nn.Decoder) -> None:
+    """For a warm start. A vocabulary may have come out smaller than was asked for."""
+    block: Any = decoder.block
+    own = decoder.width, block.attention.heads, decoder.layers, block.feed_forward.hidden
+    for name, size in zip(OF_THE_SHAPE, own, strict=False):
+        if getattr(settings, name) not in (None, size):
+            raise InputError(f"The model has its own {name} of {size:,}, which a warm start cannot change.")
 
 
 def window_length(settings: Settings, architecture: Architecture) -> int:
