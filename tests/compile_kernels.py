@@ -16,6 +16,11 @@ from hotloop import nn
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
+from hotloop.text.classification.recipe import LOSS
+from hotloop.text.pretrained import tuning
+from hotloop.text.pretrained.architecture import Classifier
+from hotloop.text.pretrained.config import Config
+from hotloop.text.pretrained.families import architecture_of
 from tests.support.models import TwoTables
 from tests.support.named import Shop, Tagger
 
@@ -133,7 +138,24 @@ def parts_job(precision):
     hl.Trainer(Series(), "mean", batch_size=100, device="cuda", precision=precision).gradients((lines,))
 
 
+def classifier_job(precision):
+    """A block of MiniLM in batches of short texts, whole and with LoRA: steps, validation and prediction."""
+    shape = {"hidden_size": 384, "num_hidden_layers": 1, "intermediate_size": 1536}
+    architecture = architecture_of(Config("config.json", {"model_type": "bert", **shape}))
+    lines, labels = [[1] * (3 + number % 27) for number in range(2000)] + [[1] * 98], np.arange(2001) % 77
+    for lora in (None, 8):
+        model = Classifier(tuning.adapted(architecture.body, lora), architecture.head, 77)
+        optimizer, placement = (
+            tuning.optimizer_for(1e-4, 10, {"head": 1e-3}),
+            {"device": "cuda", "precision": precision},
+        )
+        trainer = hl.Trainer(model, LOSS, optimizer, batch_tokens=1024, **placement)
+        trainer.fit((lines,), labels, validation=((lines,), labels))
+        trainer.predict((lines,))
+
+
 JOBS = {
+    "classifier": classifier_job,
     "parts": parts_job,
     "named": named_job,
     "sparse": sparse_job,

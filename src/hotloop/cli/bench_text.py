@@ -60,4 +60,31 @@ def _hold(
     execute(ContestRun(contest, ModelFolder(pretrained, random_weights), engines, runs, options), as_json)
 
 
-COMMANDS: tuple[Callable[..., None], ...] = (embed,)
+def fine_tune(
+    data: Annotated[Path, Option(metavar="FILE", help="A table of texts and their labels.")],
+    text: Annotated[str, Option(metavar="NAME|first|last", help="The column of texts.")] = "first",
+    target: Annotated[str, Option(metavar="NAME|first|last", help="The column of labels.")] = "last",
+    pretrained: Pretrained = "sentence-transformers/all-MiniLM-L6-v2",
+    random_weights: RandomWeights = False,
+    batch_size: Annotated[int, Option(metavar="N", help="Texts in each step.")] = 64,
+    engines: Annotated[
+        str, Option(metavar="NAME,...", help="Of hotloop, transformers, torch-dynamic and torch-static.")
+    ] = "all",
+    runs: Runs = 5,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: TimeLimit = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Time an epoch of a text classifier's training, beside Transformers eager, and compiled and graphed."""
+    from hotloop.bench.contests.fine_tune import FineTune
+    from hotloop.bench.contests.model_folder import ModelFolder
+    from hotloop.text.classification.fitted import Columns
+
+    contest = FineTune.of_file(data, Columns(text, target), batch_size, ModelFolder(pretrained, random_weights), quick)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (embed, fine_tune)

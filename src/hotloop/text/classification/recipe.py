@@ -24,7 +24,7 @@ class Recipe:
     epochs: int
     batch_size: int
     batch_tokens: int
-    optimizer: optim.Optimizer
+    optimizer: optim.AdamW
 
 
 def validation_share(texts: int) -> float:
@@ -53,6 +53,6 @@ def recipe_for(
 
 
 def _batch_tokens(wanted: float) -> int:
-    """The nearest number of four significant bits. The engine would round any other up to one of those."""
+    """Rounded down to four significant bits. The engine would round any other number up to one of those."""
     unit = 1 << max(0, int(wanted).bit_length() - 4)
-    return max(1, round(wanted / unit) * unit)
+    return max(1, int(wanted / unit) * unit)
