@@ -113,3 +113,15 @@ def test_mistakes_with_a_model(hotloop, bert):
         ("export", "text"): "Give --out",
     }.items():
         assert message in hotloop(*arguments, status=2)
+
+
+def test_the_manual(train, hotloop, bert):
+    """With tiny models in place of the published ones."""
+    page = (Path(__file__).parents[2] / "docs" / "text-classification.md").read_text("utf-8")
+    published = make_checkpoint(Path("published"), "distilbert", "AutoModelForSequenceClassification")
+    page = re.sub(r"sentence-transformers/[\w-]+", str(bert), re.sub(r"distilbert/[\w-]+", str(published), page))
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    pd.read_csv("rows.csv").rename(columns={"body": "message"}).to_csv("messages.csv")
+    for line in re.findall(r"^hotloop (.*)", page, re.MULTILINE):
+        hotloop(*line.split(), *["--epochs", 1] * line.startswith("train"))
+    assert Path("topics/model.safetensors").exists()

@@ -53,7 +53,9 @@ def test_an_engine_agrees_on_the_gpu(engine, held):
 
 def test_half_an_epoch_is_noticed(held):
     contest, *others = held
-    assert "movement" in faults(replace(contest, texts=contest.texts[:100], codes=contest.codes[:100]), *others, "hotloop")
+    assert "movement" in faults(
+        replace(contest, texts=contest.texts[:100], codes=contest.codes[:100]), *others, "hotloop"
+    )
 
 
 def test_a_decoder_is_refused(tmp_path):

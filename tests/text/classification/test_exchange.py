@@ -36,6 +36,9 @@ def test_transformers_loads_a_fine_tuned_model(kind, lora, tmp_path):
     model = hl.TextClassifier(pretrained=folder, lora=lora, learning_rate=0.01, max_length=60, **QUICK).fit(X, Y)
     model.save_pretrained(tmp_path / "tuned")
     assert_as_transformers(model, tmp_path / "tuned")
+    batch = transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(TEXTS, padding=True, return_tensors="pt")
+    logits = getattr(transformers, TASK).from_pretrained(tmp_path / "tuned")(**batch).logits.detach()
+    np.testing.assert_allclose(model.predict_proba(TEXTS), softmax(logits.numpy(), axis=1), rtol=1e-3)
     again = hl.TextClassifier(pretrained=tmp_path / "tuned")
     np.testing.assert_allclose(again.predict_proba(TEXTS), model.predict_proba(TEXTS), atol=1e-6)
     assert again.fitted_.max_length == 60

@@ -1,6 +1,5 @@
 """`hl.TextClassifier`, with the interface of scikit-learn's classifiers."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import sklearn.exceptions
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
@@ -23,26 +21,20 @@ from hotloop.errors import InputError, require_integer, require_number
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting
-from hotloop.text import model
 from hotloop.text.classification.examples import Examples, Labelled, as_labelled, as_texts, held_apart, tokenized
 from hotloop.text.classification.fitted import Columns, Fitted, deferred, length_limit, read_parts, warn_of_cuts
 from hotloop.text.classification.recipe import LOSS, Recipe, recipe_for
-from hotloop.text.classification.start import Start, as_published, for_classes
+from hotloop.text.classification.start import NotFittedError, Start, as_published, for_classes
+from hotloop.text.model import TextModel
 from hotloop.text.pretrained import tuning
 from hotloop.text.pretrained.architecture import Classifier
-from hotloop.text.pretrained.folder import write_classifier
-from hotloop.text.pretrained.model import Pretrained
 from hotloop.text.training import train
 
 KIND = "text-classifier"
 
 
-class NotFittedError(model.NotFittedError, sklearn.exceptions.NotFittedError):
-    """A classifier was used before `fit`, and its pretrained model has no labels of its own."""
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
-class TextClassifier(ClassifierMixin, BaseEstimator, model.TextModel):
+class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
     """Fine-tunes a pretrained Transformer to give each text a label. A published classifier predicts with no `fit`.
 
     X is a list, an array, a series or a one-column frame of strings. A setting that is None follows the sizes of the
@@ -157,15 +149,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, model.TextModel):
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a folder that Transformers opens with `AutoModelForSequenceClassification`. Labels become text."""
-        fitted = self.fitted_
-        documents = dict(fitted.pretrained.documents)
-        settings = {
-            **fitted.pretrained.settings("tokenizer_config.json").settings,
-            "model_max_length": fitted.max_length,
-        }
-        documents["tokenizer_config.json"] = json.dumps(settings, indent=2)
-        labels = list(map(str, fitted.classes.labels.tolist()))
-        write_classifier(folder, Pretrained(fitted.pretrained.name, documents), fitted.parameters(), labels)
+        self.fitted_.write_folder(folder)
 
     def export(self, path: PathLike) -> str:
         """Writes the model as ONNX, and returns a line that says what it wrote.
@@ -276,11 +260,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, model.TextModel):
         settings = self.pretrained, self.max_length, self._where()
         if self._published is None or self._published[0] != settings:
             self._check_settings()
-            if (start := as_published(self.pretrained)) is None:
-                raise NotFittedError(
-                    f"This TextClassifier is not fitted yet, and {os.fspath(self.pretrained)} has no labels of its own "
-                    "for a text. Call fit first, or open a saved one with hl.load."
-                )
+            start = as_published(self.pretrained)
             limit = length_limit(start.pretrained, self.max_length)
             self._published = (
                 settings,

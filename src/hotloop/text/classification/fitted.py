@@ -1,22 +1,25 @@
 """A classifier that is ready to predict: its tokenizer, its labels, and its weights on a device."""
 
+import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.deferred import Deferred
-from hotloop.data.sequences import Flat
+from hotloop.data.threads import ahead
 from hotloop.engine.trainer import Trainer
 from hotloop.errors import InputError, require_integer
 from hotloop.messages import counted
 from hotloop.scoring.classes import Classes
+from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.text.pretrained.architecture import Architecture, Classifier
+from hotloop.text.pretrained.folder import write_classifier
 from hotloop.text.pretrained.links import Link
 from hotloop.text.pretrained.model import Pretrained
 from hotloop.text.pretrained.tuning import merged
@@ -72,11 +75,22 @@ class Fitted:
         """As `Classes` takes them, for one run of texts after another. Texts that were cut get one warning."""
         pieces = (x[start : start + _TEXTS_AT_ONCE] for x in parts for start in range(0, len(x), _TEXTS_AT_ONCE))
         cut = 0
-        for tokens, cut_here in self._tokenized_ahead(pieces):
+        for tokens, cut_here in ahead(partial(self.pretrained.tokenizer.encode, limit=self.max_length), pieces):
             logits = self.trainer.predict((tokens,))
             yield np.diff(logits) if self.classes.outputs == 1 else logits
             cut += cut_here
         warn_of_cuts(cut, self.max_length)
+
+    def write_folder(self, folder: PathLike) -> None:
+        """With documents that make Transformers cut texts at `max_length`, and let it pad a batch."""
+        model = self.pretrained
+        config = dict(model.config.settings)
+        settings = {**model.settings("tokenizer_config.json").settings, "model_max_length": self.max_length}
+        if config.get("pad_token_id") is None and model.architecture.decoder and (padding := _padding(model)):
+            config["pad_token_id"], settings["pad_token"] = padding
+        changed = {"config.json": json.dumps(config), "tokenizer_config.json": json.dumps(settings, indent=2)}
+        labels = list(map(str, self.classes.labels.tolist()))
+        write_classifier(folder, Pretrained(model.name, model.documents | changed), self.parameters(), labels)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors."""
@@ -88,15 +102,12 @@ class Fitted:
         }
         return header, self.pretrained.as_tensors() | grouped("parameter", self.parameters())
 
-    def _tokenized_ahead(self, pieces: Iterable[list[str]]) -> Iterator[tuple[Flat, int]]:
-        """The next piece is tokenized while the caller works on this one."""
-        with ThreadPoolExecutor(1) as thread:
-            waiting: list[Future[tuple[Flat, int]]] = []
-            for texts in pieces:
-                waiting.append(thread.submit(self.pretrained.tokenizer.encode, texts, self.max_length))
-                if len(waiting) > 1:
-                    yield waiting.pop(0).result()
-            yield from (each.result() for each in waiting)
+
+def _padding(model: Pretrained) -> tuple[int, str] | None:
+    """A special token that is not put around a text, since Transformers classifies the last that is no padding."""
+    around = model.tokenizer.encode([""])[0].values
+    marks = sorted(model.tokenizer.inner.get_added_tokens_decoder().items())
+    return next(((number, mark.content) for number, mark in marks if mark.special and number not in around), None)
 
 
 def read_parts(file: ModelFile) -> tuple[Pretrained, Classes, int, dict[str, Deferred]]:

@@ -4,15 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sklearn.exceptions
 from numpy.typing import NDArray
 
 from hotloop.data.deferred import Deferred
 from hotloop.errors import InputError
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike
+from hotloop.text import model
 from hotloop.text.classification.fitted import links_of
 from hotloop.text.pretrained.config import Config
 from hotloop.text.pretrained.model import Pretrained, open_pretrained
+
+
+class NotFittedError(model.NotFittedError, sklearn.exceptions.NotFittedError):
+    """A classifier was used before `fit`, and its pretrained model has no labels of its own."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,9 @@ class Start:
     has_new_head: bool = False
 
 
-def as_published(name: PathLike) -> Start | None:
-    """A published classifier, with its labels in its own order. None if the model is no classifier of texts."""
-    pretrained, tensors = open_pretrained(name)
-    if not _is_classifier(pretrained.config):
-        return None
+def as_published(name: PathLike) -> Start:
+    """A published classifier, with its labels in its own order."""
+    pretrained, tensors = open_pretrained(name, _require_classifier)
     pretrained.config.require("problem_type", "single_label_classification")
     labels = _labels(pretrained.config)
     if len(set(labels)) < max(2, len(labels)):
@@ -58,6 +62,14 @@ def for_classes(name: PathLike, classes: Classes) -> Start:
 
 def _with_columns(parameter: Deferred, order: NDArray[Any]) -> Deferred:
     return Deferred(parameter.shape, lambda: parameter.read()[..., order])
+
+
+def _require_classifier(pretrained: Pretrained) -> None:
+    if not _is_classifier(pretrained.config):
+        raise NotFittedError(
+            f"This TextClassifier is not fitted yet, and {pretrained.name} has no labels of its own for a text. Call "
+            "fit first, or open a saved one with hl.load."
+        )
 
 
 def _is_classifier(config: Config) -> bool:
