@@ -14,6 +14,7 @@ from hotloop.ops.registry import Kind, kind_of, settings_of
 
 # One layer's narrow products: forward, input gradient and weight gradient. A region holds two layers' worth.
 _PRODUCTS_PER_LAYER = 3
+_MOST_SIBLINGS = 3  # vector products in a region, whose weights are all in registers at once
 
 
 @dataclass
@@ -111,6 +112,19 @@ def _sum_goes_straight_to_its_buffer(placement: _Placement, value: Value) -> int
     return None
 
 
+def _vector_products_of_one_row_stay_together(placement: _Placement, value: Value) -> int | None:
+    """As the two of a gated layer do. They share the operand and the launch, and what joins them can follow."""
+    graph = placement.graph
+    if not graph.is_vector_product(value):
+        return None
+    for position in placement.allowed(value):
+        leader = placement.leader(position)
+        is_sibling = graph.is_vector_product(leader) and leader.inputs[0] is value.inputs[0]
+        if is_sibling and placement.fits(value, position):
+            return position
+    return None
+
+
 def _large_product_leads_a_region(placement: _Placement, value: Value) -> int | None:
     """It needs its operands whole and in memory. With fusion switched off, every value leads one."""
     if placement.graph.role(value) is Role.PRODUCT or not placement.graph.rules.enabled:
@@ -170,6 +184,7 @@ def _value_joins_its_data(placement: _Placement, value: Value) -> int:
 _RULES: list[Callable[[_Placement, Value], int | None]] = [
     _results_of_one_call_stay_together,
     _sum_goes_straight_to_its_buffer,
+    _vector_products_of_one_row_stay_together,
     _large_product_leads_a_region,
     _assignment_joins_the_one_that_it_must_not_follow,
     _recomputed_value_goes_last,
@@ -198,6 +213,9 @@ def _fits(graph: PinnedGraph, members: list[Value]) -> bool:
     wide |= {x.width for x in members if roles[x] is Role.PRODUCT}
     if len(wide) > 1:  # a kernel's columns are tiled one way
         return False
+    if graph.is_vector_product(members[0]):  # its tile is a few elements of one row
+        others = [x for x in members if not graph.is_vector_product(x)]
+        return len(members) - len(others) <= _MOST_SIBLINGS and all(kind_of(x) is Kind.POINTWISE for x in others)
     tiles = [graph.weight_tile(x) for x in members if kind_of(x) is Kind.PRODUCT and roles[x] is not Role.PRODUCT]
     if sum(tile > 0 for tile in tiles) > 2 * _PRODUCTS_PER_LAYER:
         return False

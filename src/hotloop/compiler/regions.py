@@ -9,6 +9,8 @@ from hotloop.ir import DType, Rows, Value, consumers, ordered
 from hotloop.ops.registry import OPS, Kind, kind_of
 from hotloop.sizes import next_power_of_two
 
+_MOST_WEIGHTS_READ_AGAIN = 1 << 22  # from the cache, they take about as long as a launch
+
 
 @dataclass(frozen=True)
 class FusionRules:
@@ -19,6 +21,7 @@ class FusionRules:
     resident: rows up to this wide stay on chip between two reductions. Wider ones are read again.
     weights: the most elements of one narrow product's weights that fit beside whole rows.
     recompute: whether a pointwise chain is cheaper to compute again than to store.
+    few: a large product of at most so many rows may be a vector product. See `PinnedGraph.is_vector_product`.
     """
 
     narrow: int
@@ -27,6 +30,7 @@ class FusionRules:
     weights: int
     recompute: bool
     enabled: bool = True
+    few: int = 0
 
 
 class Role(Enum):
@@ -115,6 +119,7 @@ class PinnedGraph:
             elif OPS[value.op].costly and not anchors:
                 anchors = {value}  # counts as a matrix, so that its sum with another is stored
             hangs_from[value] = anchors
+        self._float_into_vector_products()
         self._places = {x: place for view in self.values for x, place in places_by(view)}
         self._residents: dict[Value, list[Value]] = {}
         for value, place in self._places.items():
@@ -131,13 +136,45 @@ class PinnedGraph:
         if value.op == "in_fp32":
             return True
         users = self.consumers[value]
-        if not self.rules.enabled or any(kind_of(x) is Kind.PRODUCT or value in self.read_whole(x) for x in users):
+        others = (x for x in users if not self._is_vector_of(x, value))
+        if not self.rules.enabled or any(kind_of(x) is Kind.PRODUCT or value in self.read_whole(x) for x in others):
             return True
         if not self.rules.recompute:
             return len(users) > 1 and not value.is_scalar
         # A product plus its bias is what gets stored, not the bare product, because libraries add the bias for free.
         biased = value.op == "add" and any(kind_of(x) is Kind.PRODUCT and x.shaped_like(value) for x in value.inputs)
         return value.dtype is not DType.BOOL and (anchors > 1 or biased)
+
+    def _float_into_vector_products(self) -> None:
+        """Such a kernel has its operand's whole rows, so it takes the sums, as of a norm, that only that needs."""
+        passing: set[Value] = set()
+        for value in reversed(self.values):
+            users = self.consumers[value]
+            if not users or not all(x in passing or self._is_vector_of(x, value) for x in users):
+                continue
+            if kind_of(value) is Kind.ROW_REDUCTION and value.rows.name and value.inputs[0].width <= self._deepest:
+                del self.pinned[value]
+            if value not in self.pinned:
+                passing.add(value)
+
+    @property
+    def _deepest(self) -> int:
+        return self.rules.resident // 2  # a tile of a vector product's weights has a few such rows
+
+    def is_vector_product(self, value: Value) -> bool:
+        """Whether a large product has so few rows that its time is that of reading the weights and of the launch.
+
+        Each row is then multiplied by itself. It need not be in memory, since every kernel can afford to compute it.
+        """
+        if kind_of(value) is not Kind.PRODUCT or not value.rows.name or value.rows.size > self.rules.few:
+            return False
+        depth = value.inputs[0].width
+        is_large = self.rules.enabled and self.role(value) is Role.PRODUCT and value.width > self.rules.narrow
+        is_small = depth <= self._deepest and (value.rows.size - 1) * depth * value.width <= _MOST_WEIGHTS_READ_AGAIN
+        return is_large and is_small and value.attributes["transpose_b"]
+
+    def _is_vector_of(self, user: Value, value: Value) -> bool:
+        return self.is_vector_product(user) and value is not user.inputs[1]
 
     def _close(self, members: Iterable[Value]) -> tuple[list[Value], list[Value]]:
         values = ordered(members, stop=lambda x: x in self.pinned or not x.inputs)
@@ -196,12 +233,16 @@ class PinnedGraph:
             return value.inputs[:1]
         if kind_of(value) is not Kind.PRODUCT:
             return ()
+        if self.is_vector_product(value):
+            return tuple(self._close([value])[1])
         if self.role(value) is Role.PRODUCT:
             return value.inputs
         return () if sums_rows(value) else value.inputs[1:]
 
     def widths(self, member: Value) -> set[int]:
         """The widths of the rows that a kernel has in hand while it computes a pinned value."""
+        if self.is_vector_product(member):  # its operand is apart from the tile
+            return {member.width}
         values, inputs = self._alone[member]
         whole = self.read_whole(member)
         return {x.width for x in values} | {x.width for x in inputs if x not in whole}

@@ -41,7 +41,7 @@ class Target:
         weights = next((x for x in (16384, 8192) if 4 * x * size <= self.card.shared_memory), 4096)
         if not self.precision.uses_tensor_cores:
             weights = 0
-        return FusionRules(narrow=64, contracted=16, resident=16384, weights=weights, recompute=True)
+        return FusionRules(narrow=64, contracted=16, resident=16384, weights=weights, recompute=True, few=4)
 
 
 def padded(size: int) -> int:

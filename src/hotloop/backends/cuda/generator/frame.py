@@ -1,6 +1,7 @@
 """The frame of a generated kernel: its arguments, its nested blocks of code, its axes and its memory accesses."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hotloop.backends.cuda.generator.tilings import Outline, Tiling, covering
@@ -49,6 +50,7 @@ class Frame:
         self.program, self.round, self.piece = Block(), Block(), Block()
         self.arguments: dict[str, Buffer | int] = {}
         self._count = 0
+        self.sees_whole_rows = False
         pieces = ceil_div(padded(shape.width), tiling.columns) if shape.is_wide else 1
         self.in_pieces = shape.whole_rows and pieces > 1
         self.strips = 1 if self.in_pieces else pieces
@@ -66,7 +68,14 @@ class Frame:
         self.round.lines.append(f"row = {first} * {tiling.rows} + tl.arange(0, {tiling.rows})")
 
     def is_wide(self, width: int) -> bool:
-        return self.shape.is_wide and width == self.shape.width
+        return self.shape.is_wide and width == self.shape.width and not self.sees_whole_rows
+
+    @contextmanager
+    def whole_rows(self) -> Iterator[None]:
+        """Within it, values have all their columns, as a vector product's operand must, and not just the strip's."""
+        self.sees_whole_rows = True
+        yield
+        self.sees_whole_rows = False
 
     def columns(self, width: int) -> Axis | None:
         """The axis of a width. A single column has none."""

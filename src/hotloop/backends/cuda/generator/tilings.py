@@ -68,6 +68,7 @@ class Outline:
     has_dots: bool  # narrow products on tensor cores
     has_product: bool
     transposes: bool  # stores a value by columns, which takes several rows to a tile
+    vector_depth: int = 0  # the summed axis of its vector products, if it has any
 
 
 def outline(graph: PinnedGraph, region: Region) -> Outline:
@@ -84,6 +85,7 @@ def outline(graph: PinnedGraph, region: Region) -> Outline:
         has_dots=any(graph.weight_tile(x) for x in narrow),
         has_product=Role.PRODUCT in roles,
         transposes=any(x.op == "column_major" for x in region.members),
+        vector_depth=first.inputs[0].width if graph.is_vector_product(first) else 0,
     )
 
 
@@ -93,7 +95,9 @@ def covering(width: int) -> int:
 
 
 def tilings(shape: Outline, target: Target, resident: int) -> list[Tiling]:
-    if shape.has_product:
+    if shape.vector_depth:
+        found = _for_vector_products(shape, target)
+    elif shape.has_product:
         found = _for_product(shape, target)
     elif shape.whole_rows:
         found = _for_whole_rows(shape, target, resident)
@@ -131,6 +135,16 @@ def _in_rounds(shape: Outline, target: Target, wish: _Wish) -> Tiling:
     programs_per_strip = max(1, wish.programs * target.card.multiprocessors // strips)
     rounds = ceil_div(ceil_div(shape.rows, rows), programs_per_strip)
     return Tiling(rows, wish.columns, wish.warps, rounds, wish.stages if rounds > 1 else 1)
+
+
+def _for_vector_products(shape: Outline, target: Target) -> list[Tiling]:
+    """A program takes the whole weights of a few columns, in one round of loads, since each round is a long wait."""
+    depth = covering(shape.vector_depth)
+    warps = min(_MOST_WARPS, max(4, depth // (8 * WARP)))
+    columns = min(32, 64 * WARP * warps // depth)
+    while columns > 4 and shape.rows * shape.width < columns * target.card.multiprocessors * 3 // 4:
+        columns //= 2
+    return [Tiling(1, x, warps, depth=depth) for x in (columns, columns // 2)]
 
 
 def _for_product(shape: Outline, target: Target) -> list[Tiling]:

@@ -30,16 +30,19 @@ class TileValues:
         self._inside = set(region.values)
         self._rows = region.rows
         self.preparations: list[Launch] = []  # what must run before the kernel
+        for product in filter(self._graph.is_vector_product, region.members):  # they arrive during all else
+            self._vector_weights(product)
 
     def name(self, value: Value) -> str:
         """A variable or literal that holds the value, with the code for it added where it belongs."""
         if value.op == "constant":
             return _literal(value)
         block = self._block(value)
-        if value not in block.names:
+        key = (value, "whole") if self._frame.sees_whole_rows else value
+        if key not in block.names:
             expression = self._compute(value) if value in self._inside else self._read(value)
-            block.names[value] = self._frame.variable(block, expression, value.op)
-        return block.names[value]
+            block.names[key] = self._frame.variable(block, expression, value.op)
+        return block.names[key]
 
     def clean(self, value: Value, *, rows: bool, fill: str = "0.0") -> str:
         """The value with `fill` past its last column and, if asked, past its last row."""
@@ -117,6 +120,8 @@ class TileValues:
         if kind is Kind.ROW_REDUCTION:
             return _along_row(value, self._row_terms(value))
         a, b = value.inputs
+        if self._graph.is_vector_product(value):
+            return self._vector_product(value)
         if self._graph.role(value) is Role.PRODUCT:
             return self._large_product(value)
         if a.width == 1:
@@ -163,6 +168,19 @@ class TileValues:
         transposed = is_transposed(product, 1)
         steps = (depth, depth_side, not transposed), (frame.columns(product.width), width_side, transposed)
         return load(*frame.address(memory, *steps))
+
+    def _vector_product(self, value: Value) -> str:
+        weights = self._vector_weights(value)
+        with self._frame.whole_rows():
+            row = self.clean(value.inputs[0], rows=False)
+        return f"tl.sum({weights}.to(tl.float32) * {row}, 1){ACROSS}"
+
+    def _vector_weights(self, product: Value) -> str:
+        frame, (a, b) = self._frame, product.inputs
+        with frame.whole_rows():
+            depth = frame.columns(a.width)
+        tile = self._weights(product, self._layout.operand(b), depth, ACROSS, DOWN)
+        return frame.define(frame.program, tile, "weights")
 
     def _large_weights(self, weights: Value) -> tuple[Buffer, bool]:
         """The memory from which a large product reads its right operand, and whether it is rounded to TF32 there.

@@ -19,6 +19,7 @@ def cached_attention(
     group: tl.constexpr,
     size: tl.constexpr,
     tile: tl.constexpr,
+    lanes: tl.constexpr,
     scale: tl.constexpr,
     window: tl.constexpr,
     queries_pitch: tl.constexpr,
@@ -35,13 +36,12 @@ def cached_attention(
     ancestry[rows, positions] and start[rows]. The first head of each group writes the cache.
 
     A single query gives tensor cores nothing to do, so a program takes one head of one row, and several positions at a
-    time. Each such lane has a softmax of its own, and they are joined at the end. All tiles have one shape, so that
-    nothing passes through shared memory, where threads that hold copies of a sum would write to one place.
+    time. Each such lane has a softmax of its own, and they are joined at the end. All tiles have one shape, or else
+    threads that hold copies of a sum would write to one place in shared memory.
     """
     await_previous_kernel()
     width: tl.constexpr = heads * size
     key_width: tl.constexpr = width // group
-    lanes: tl.constexpr = 16 if tile <= 64 else 8  # more would spill registers
     row, head = (tl.program_id(0) // heads).to(tl.int64), tl.program_id(0) % heads
     lane, offset = tl.broadcast(tl.arange(0, lanes)[:, None], tl.arange(0, tile)[None, :])
     column, key_column, inside = head * size + offset, head // group * size + offset, offset < size
@@ -71,6 +71,7 @@ def cached_attention(
         total = total * fading + weights
         mixed = mixed * fading + weights * old_values
         top = higher
+    top = tl.where(inside, top, 0)  # which gives it that shape
     fading = tl.exp(top - tl.max(top, 0, keep_dims=True))
     mixed = tl.sum(mixed * fading, 0, keep_dims=True) / tl.sum(total * fading, 0, keep_dims=True)
     tl.store(result + row * result_pitch + column, mixed, inside & (lane == 0))

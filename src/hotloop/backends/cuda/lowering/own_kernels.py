@@ -9,11 +9,20 @@ from hotloop.backends.cuda.lowering.options import Plan
 from hotloop.compiler.regions import Region
 from hotloop.sizes import ceil_div, next_power_of_two
 
-_LARGEST_BLOCK = 2048
+_LARGEST_BLOCK = 2048  # for four warps
+_WARPS_TO_FILL = 8  # a multiprocessor
 
 
 def _only(launch: KernelLaunch) -> dict[str, Plan]:
     return {"own": [{launch.kernel.name: lambda: [launch]}]}
+
+
+def _warps(layout: Layout, programs: int, least: int, most: int) -> int:
+    """Where programs are too few to fill the card, each gets more warps, and so waits for fewer rounds of loads."""
+    warps = least
+    while 2 * warps <= most and 2 * warps * programs <= _WARPS_TO_FILL * layout.target.card.multiprocessors:
+        warps *= 2
+    return warps
 
 
 def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
@@ -25,8 +34,11 @@ def _cached_attention(layout: Layout, region: Region) -> dict[str, Plan]:
     sizes |= {"tile": next_power_of_two(pattern.head_size), "scale": pattern.scale, "window": pattern.window}
     sizes |= {f"{name}_pitch": x.pitch for name, x in buffers.items() if name not in ("start", "step")}
     sizes["result_columns"] = buffers["result"].columns
+    lanes = 16 if sizes["tile"] <= 64 else 8  # in a warp. More would spill registers.
+    warps = _warps(layout, rows * pattern.heads, 1, min(8, buffers["ancestry"].columns // (2 * lanes)))
+    sizes |= {"warps": warps, "lanes": warps * lanes}
     function, overlaps = "cached_attention.cached_attention", layout.target.card.overlaps_launches
-    return _only(written_launch(function, rows * pattern.heads, buffers, "cache result", overlaps, warps=1, **sizes))
+    return _only(written_launch(function, rows * pattern.heads, buffers, "cache result", overlaps, **sizes))
 
 
 def _sum_by_sequence(layout: Layout, region: Region) -> dict[str, Plan]:
@@ -43,8 +55,9 @@ def _sum_by_sequence(layout: Layout, region: Region) -> dict[str, Plan]:
 
 def _row_sizes(layout: Layout, region: Region) -> dict[str, int]:
     rows = region.members[0].inputs[0]
-    block = min(_LARGEST_BLOCK, next_power_of_two(rows.width))
-    return {"width": rows.width, "pitch": layout.buffer(rows).pitch, "block": block}
+    warps = _warps(layout, rows.rows.size, 4, min(16, 4 * rows.width // _LARGEST_BLOCK))
+    block = min(_LARGEST_BLOCK * warps // 4, next_power_of_two(rows.width))
+    return {"width": rows.width, "pitch": layout.buffer(rows).pitch, "block": block, "warps": warps}
 
 
 def _best(layout: Layout, region: Region) -> dict[str, Plan]:

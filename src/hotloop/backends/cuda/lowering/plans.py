@@ -25,7 +25,7 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
     graph, product = layout.graph, region.members[0]
     if graph.role(product) is Role.OPAQUE:
         return PLANS[product.op](layout, region)
-    if graph.role(product) is not Role.PRODUCT:
+    if graph.role(product) is not Role.PRODUCT or graph.is_vector_product(product):
         return {"fused": _generated(layout, region.members), "apart": _apart(layout, region.members)}
 
     def after(done: Sequence[Value]) -> list[Value]:
