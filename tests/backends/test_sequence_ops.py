@@ -8,13 +8,14 @@ import pytest
 
 from hotloop import nn, ops
 from hotloop.compiler.differentiate import differentiate
+from hotloop.compiler.simplify import rewrite
 from hotloop.ir import DType, Rows, ordered
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.pointwise import quotient
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.sequences import Sequences, search
-from hotloop.ops.tensor import row_index
+from hotloop.ops.tensor import constant, row_index
 from hotloop.ops.tokens.attention import attention_with_dropout, cached_attention
 from hotloop.ops.tokens.ranking import best, cutoff
 from hotloop.ops.views import added
@@ -172,7 +173,8 @@ def neighbours_graph(name, lengths, width=7):
     y = NEIGHBOURS[name](x * 2, Sequences(x, whole("positions", rows), len(lengths), max(lengths), offsets))
     arrays["gradient"] = sixteenths(*y.shape)[::-1] * (np.c_[: y.rows.size] < (live if y.rows == rows else np.inf))
     ((_, gradient),) = differentiate(column_sum(ops.row_sum(y * buffer("gradient", y.rows, width))), [x])
-    return [y, gradient], arrays
+    all_live = constant(len(lengths), DType.INT)
+    return rewrite([y, gradient], lambda x: all_live if x.op == "live_rows" else x), arrays
 
 
 @pytest.mark.parametrize(("lengths", "width"), [([5, 0, 19, 1, 3, 0], 7), ([3, 3], 130)])

@@ -44,9 +44,13 @@ def test_the_regions_of_a_random_step_are_a_valid_schedule(seed):
         graph = PinnedGraph(simplify(trainer._loop.step.graph), rules)
         regions = fuse(graph)
         members = [value for region in regions for value in region.members]
-        assert len(members) == len(graph.pinned) and set(members) == set(graph.pinned)
+        views = [value for value in graph.pinned if graph.role(value) is Role.VIEW]
+        assert len(members) + len(views) == len(graph.pinned) and {*members, *views} == set(graph.pinned)
         stored = set()
         for region in regions:
+            for view in views:
+                if all(x in stored for x in view.inputs if x.inputs):
+                    stored.add(view)
             assert all(value in stored for value in region.inputs if value.inputs)
             for member in region.members:
                 assert stored.issuperset(value for value in graph.read_whole(member) if value.inputs)

@@ -77,7 +77,7 @@ def _with_table(scope, x):
 
 def _across_rows(scope, x):
     y = scope.apply("inner", nn.Dense(x.width, "tanh"), x)
-    return x + ops.log(ops.row_sum(ops.exp(ops.pairwise(y, ops.tanh(x)) / x.width))) / 8
+    return x + ops.log(ops.row_sum(ops.exp(ops.pairwise(y, ops.tanh(x)) / x.width**0.5))) / 8
 
 
 def _layer(generator, width):
