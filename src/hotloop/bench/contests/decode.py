@@ -1,0 +1,112 @@
+"""`decode`: one prompt's greedy continuation, from token ids on the host to token ids on the host."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+import hotloop as hl
+from hotloop.bench.contests.contest import Contest, Entrant, Setting, Way
+from hotloop.errors import InputError
+from hotloop.text.language.fitted import decoder_of
+from hotloop.text.pretrained.model import Pretrained
+
+
+def _hotloop(contest: "Decode", setting: Setting) -> Iterator[Way]:
+    """On the model's trainer, which takes ids as the peers do, and goes on past an end token."""
+    model = hl.LanguageModel(pretrained=setting.folder, device=setting.device, precision=setting.precision)
+    generate = model.fitted_.trainer.generate
+    yield Way("", lambda: generate([contest.prompt], max_length=contest.new_tokens)[0].tolist())
+
+
+def _transformers(contest: "Decode", setting: Setting, compiled: bool) -> Iterator[Way]:
+    import torch
+    from transformers import AutoModelForCausalLM, CompileConfig, GenerationConfig
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    dtype, device = torch.bfloat16 if setting.precision == "bf16" else torch.float32, setting.torch_device()
+    model: Any = AutoModelForCausalLM.from_pretrained(setting.folder, dtype=dtype)
+    model.to(device).eval()
+    model.generation_config = GenerationConfig(max_new_tokens=contest.new_tokens, do_sample=False)  # no end token
+    if compiled:
+        model.generation_config.cache_implementation = "static"
+        model.generation_config.disable_compile = setting.quick
+    if compiled and device == "cpu" and not setting.quick:  # on a GPU, a static cache is all that it takes
+        model.generation_config.compile_config = CompileConfig()
+        model.generation_config.compile_config._compile_all_devices = True
+
+    def run() -> list[int]:
+        prompt = torch.tensor([contest.prompt], device=device)
+        return list(model.generate(prompt, attention_mask=torch.ones_like(prompt))[0, prompt.shape[1] :].tolist())
+
+    if compiled:
+        run()  # a second call may compile again, for a cache that is no longer new, so it takes two to warm up
+    yield Way("", run)
+
+
+@dataclass(frozen=True)
+class Decode(Contest):
+    prompt: list[int]
+    new_tokens: int
+
+    name: ClassVar[str] = "decode"
+    unit: ClassVar[str] = "tokens"
+    entrants: ClassVar[Mapping[str, Entrant]] = {
+        "hotloop": Entrant(_hotloop, "`Trainer.generate` on the weights of an `hl.LanguageModel`"),
+        "transformers-eager": Entrant(
+            partial(_transformers, compiled=False), "`generate`, with TF32 beside fp32", ("torch", "transformers")
+        ),
+        "transformers-compiled": Entrant(
+            partial(_transformers, compiled=True),
+            "`generate` with a static cache, whose step is compiled, and on a GPU replayed as a CUDA graph",
+            ("torch", "transformers"),
+        ),
+    }
+
+    @classmethod
+    def for_model(cls, model: Pretrained, prompt_tokens: int, new_tokens: int) -> "Decode":
+        vocabulary, positions = decoder_of(model).vocab_size, model.architecture.positions
+        if prompt_tokens + new_tokens > positions:
+            raise InputError(f"{prompt_tokens:,} tokens and {new_tokens:,} new ones exceed the model's {positions:,}.")
+        return cls(np.random.default_rng(0).integers(0, vocabulary, prompt_tokens).tolist(), new_tokens)
+
+    @property
+    def amount(self) -> int:
+        return self.new_tokens
+
+    def describe(self) -> dict[str, Any]:
+        return {"work": f"Decoding {self.new_tokens:,} tokens greedily after a synthetic prompt of {len(self.prompt):,}"}
+
+    def reference(self, setting: Setting) -> Path:
+        """Engines part ways at the first near tie, so there is no one right output. Each is judged by the model."""
+        _in_fp32(setting.folder)
+        return setting.folder
+
+    def errors(self, evidence: list[int], reference: Path) -> dict[str, float]:
+        """How far the worst token's logit is below the best one's, given the engine's own tokens before it.
+
+        It is in standard deviations of that position's logits, so a token that is drawn at random has about 4.
+        """
+        import torch
+
+        if len(evidence) != self.new_tokens:
+            return {"worst token": np.inf}
+        with torch.no_grad():
+            logits = _in_fp32(reference)(torch.tensor([self.prompt + evidence[:-1]])).logits[0, -len(evidence) :].numpy()
+        shortfall = logits.max(1) - logits[np.arange(len(evidence)), evidence]
+        return {"worst token": float((shortfall / logits.std(1)).max())}
+
+    def bounds(self, setting: Setting) -> dict[str, float]:
+        on_gpu = 0.3 if setting.precision == "bf16" else 0.1
+        return {"worst token": on_gpu if setting.device == "cuda" else 1e-3}
+
+
+def _in_fp32(folder: Path) -> Any:
+    """On the CPU."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()

@@ -1,0 +1,33 @@
+"""`hotloop bench decode`."""
+
+import json
+
+import hotloop as hl
+from hotloop.bench.contests.contest import Setting
+from hotloop.bench.contests.decode import Decode
+from tests.support.language import published
+
+
+def test_the_command(bench, tmp_path, monkeypatch):
+    """Only the processes are left out, which each take seconds to import PyTorch."""
+
+    def here(task, *_):
+        return {"status": "ok", "reason": "", "detail": ""} | task.prepare(0, None)
+
+    monkeypatch.setattr("hotloop.bench.contests.running.run_alone", here)
+    folder = published(tmp_path / "tiny", "llama")
+    status, out, err = bench("decode --json --quick --runs 2 --new-tokens 6 --pretrained", folder)
+    assert status == 0, err
+    contest = json.loads(out)["contest"]
+    assert [(x["status"], len(x["times_s"])) for x in contest["rows"]] == [("ok", 2)] * 3
+    assert (contest["amount"], contest["model"]) == (6, "tiny, with random weights")
+    assert "exceed the model's 64" in bench("decode --pretrained", folder)[2]
+
+
+def test_a_wrong_token_or_too_few_are_other_work(tmp_path):
+    contest, folder = Decode([5, 6, 7], 8), published(tmp_path, "llama")
+    right = hl.LanguageModel(pretrained=folder).fitted_.trainer.generate([contest.prompt], max_length=8)[0].tolist()
+    bound = contest.bounds(Setting(folder, "cuda", "bf16", False))["worst token"]
+    assert contest.errors(right, folder) == {"worst token": 0}
+    for wrong in ([*right[:-1], right[-1] + 1], right[:-1]):
+        assert contest.errors(wrong, folder)["worst token"] > bound
