@@ -39,6 +39,32 @@ def embed(
     _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
 
 
+def decode(
+    pretrained: Pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    random_weights: Annotated[
+        bool, Option("--random-weights/--real-weights", help="Take only the model's config and tokenizer.")
+    ] = True,
+    prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the prompt.")] = 32,
+    new_tokens: Annotated[int, Option(metavar="N", min=1, help="The tokens to generate.")] = 128,
+    engines: Annotated[
+        str, Option(metavar="NAME,...", help="Of hotloop, transformers-eager and transformers-compiled.")
+    ] = "all",
+    runs: Runs = 5,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: TimeLimit = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Continue one prompt with a language model."""
+    from hotloop.bench.contests.decode import Decode
+    from hotloop.bench.contests.model_folder import ModelFolder
+
+    contest = Decode.for_model(ModelFolder(pretrained, random_weights).check(), prompt_tokens, new_tokens)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
+
+
 def _hold(
     contest: "Contest",
     pretrained: str,
@@ -87,4 +113,4 @@ def fine_tune(
     _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
 
 
-COMMANDS: tuple[Callable[..., None], ...] = (embed, fine_tune)
+COMMANDS: tuple[Callable[..., None], ...] = (embed, fine_tune, decode)

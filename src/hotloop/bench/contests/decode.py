@@ -78,7 +78,9 @@ class Decode(Contest):
         return self.new_tokens
 
     def describe(self) -> dict[str, Any]:
-        return {"work": f"Decoding {self.new_tokens:,} tokens greedily after a synthetic prompt of {len(self.prompt):,}"}
+        return {
+            "work": f"Decoding {self.new_tokens:,} tokens greedily after a synthetic prompt of {len(self.prompt):,}"
+        }
 
     def reference(self, setting: Setting) -> Path:
         """Engines part ways at the first near tie, so there is no one right output. Each is judged by the model."""
@@ -95,7 +97,9 @@ class Decode(Contest):
         if len(evidence) != self.new_tokens:
             return {"worst token": np.inf}
         with torch.no_grad():
-            logits = _in_fp32(reference)(torch.tensor([self.prompt + evidence[:-1]])).logits[0, -len(evidence) :].numpy()
+            logits = (
+                _in_fp32(reference)(torch.tensor([self.prompt + evidence[:-1]])).logits[0, -len(evidence) :].numpy()
+            )
         shortfall = logits.max(1) - logits[np.arange(len(evidence)), evidence]
         return {"worst token": float((shortfall / logits.std(1)).max())}
 
