@@ -59,3 +59,13 @@ def test_a_column_that_is_not_there(path):
 def test_the_spaces_and_commas_of_sentences_part_no_cells(contents, texts, tmp_path):
     (tmp_path / "rows.csv").write_text(contents)
     assert read_text_columns(tmp_path / "rows.csv", ["text"], CsvOptions(), silent) == [texts]
+
+
+def test_a_text_of_two_lines_is_no_pair_of_rows(tmp_path, recwarn):
+    def warnings_of(rows):
+        (tmp_path / "rows.csv").write_text("text,label\n" + "so good,up\n" * 9 + rows)
+        read_text_columns(tmp_path / "rows.csv", ["text"], CsvOptions(), silent)
+        return [str(each.message) for each in recwarn]
+
+    assert warnings_of('"well, it is\nso bad",down\n') == []
+    assert "2 lines that look like rows" in warnings_of('"so bad,down\nso good",up\n')[0]

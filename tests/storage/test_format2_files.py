@@ -63,3 +63,11 @@ def test_a_translator():
 def test_a_trainer_keeps_its_named_ids_and_its_ignored_label():
     trainer = opened("named-trainer", "safetensors")
     np.testing.assert_allclose(trainer.mean_loss({"x": [0.0, 4.0, 2.0]}, [1, -100, 0]), 0.6153477, rtol=1e-5)
+
+
+def test_a_text_classifier():
+    """A tiny random BERT, fine-tuned on the synthetic `topics`."""
+    model = opened("text-classifier", "safetensors")
+    assert model.classes_.tolist() == ["cards", "loans", "rates"]
+    expected = [[0.920663, 0.030178, 0.049159], [0.039817, 0.935496, 0.024686]]
+    np.testing.assert_allclose(model.predict_proba(["a e c", "i l"]), expected, atol=1e-5)

@@ -65,17 +65,20 @@ def tidy_copy(file: TextFile, dialect: Dialect, legacy: bool) -> Iterator[tuple[
         yield str(copy), gaps
 
 
-def warn_of_swallowed_rows(file: TextFile, dialect: Dialect) -> None:
+def warn_of_swallowed_rows(file: TextFile, dialect: Dialect, has_prose: bool) -> None:
     """A cell may have line breaks. If most of its lines are whole rows, its quotation marks are strays."""
     if dialect.delimiter == SPACES:  # each line is cut into cells by itself
         return
-    columns = enumerate(zip(*dialect.sample, strict=True))
+    columns = list(enumerate(zip(*dialect.sample, strict=True)))
     numeric = [at for at, cells in columns if any(map(_has_digit, cells)) and not any(map(_is_word, cells))]
+    unspaced = [at for at, cells in columns if has_prose and not any(" " in cell for cell in cells)]
 
     def is_row(line: str) -> bool:
-        """A row may have a stray word among its numbers."""
+        """A row may have a stray word among its numbers. A sentence with a comma is no text and label."""
         cells = line.split(dialect.delimiter)
-        return len(cells) == dialect.width and 2 * sum(_is_word(cells[at]) for at in numeric) < max(1, len(numeric))
+        if len(cells) != dialect.width or any(" " in cells[at].strip() for at in unspaced):
+            return False
+        return 2 * sum(_is_word(cells[at]) for at in numeric) < max(1, len(numeric))
 
     with file.open() as stream:
         parsed, raw = itertools.tee(itertools.islice(stream, dialect.lines_above, None))

@@ -93,7 +93,7 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
         file, dialect, large = _examined(file, options, expected)
         found = survey(file, dialect)
         if found.has_open_quotes:
-            warn_of_swallowed_rows(file, dialect)
+            warn_of_swallowed_rows(file, dialect, options.has_prose)
         names = _names(dialect, path)
         usual_decimal = _usual_decimal(dialect)
         decimal = options.decimal or usual_decimal or "."
