@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
+import pytest
 from scipy import special
 
 from hotloop.backends.cpu.staging import DirectStaging
@@ -130,12 +131,15 @@ class InterpretedGpu:
         return array.copy()
 
     def write(self, array, values):
+        assert array.flags.c_contiguous and values.size == array.size, "a GPU copies bytes, and does not broadcast"
         array[...] = values
 
     def fill(self, array, number):
+        assert array.flags.c_contiguous and array.itemsize == 4, "a GPU sets a run of 32-bit words"
         array.fill(number)
 
     def address(self, array):
+        assert array.flags.c_contiguous
         return array.ctypes.data
 
     def compile(self, kernels):
@@ -149,7 +153,8 @@ class InterpretedGpu:
 
     def launch_product(self, shape, algorithm, pointers):
         a, b, out, bias, addend = pointers
-        assert shape.alignment >= 16 and all(pitch == 1 or pitch % 8 == 0 for pitch in shape.pitches)
+        assert shape.alignment >= 16 and all(x % 16 == 0 for x in pointers)
+        assert all(pitch == 1 or pitch % 8 == 0 for pitch in shape.pitches)
         operand = shape.precision.operand_type
         a, b = (
             _matrix(address, (rows, columns), operand, pitch).astype(np.float32)
@@ -199,6 +204,7 @@ class InterpretedGpu:
         import triton.language as tl
         from triton.runtime.interpreter import TensorHandle
 
+        assert all(grid), "the driver refuses an empty grid"
         assert all(x % 16 == 0 for (_, _, aligned), x in zip(kernel.arguments, arguments, strict=True) if aligned)
 
         def typed(kind, number):
@@ -210,8 +216,9 @@ class InterpretedGpu:
             _function(kernel)[grid](*values, **dict(kernel.constants))
 
     def capture(self, launch):
-        """Like a CUDA graph, it keeps the arguments as they were, and runs nothing yet."""
+        """Like a CUDA graph, it keeps the arguments as they were, and runs nothing yet. Only launches are recorded."""
         recorded = []
+        self.empty = self.read = self.write = self.fill = lambda *_: pytest.fail("memory was touched during a capture")
         for name in ("launch_kernel", "launch_product", "launch_attention"):
             method = getattr(self, name)
             setattr(self, name, lambda *arguments, method=method: recorded.append((method, arguments)))
@@ -219,6 +226,7 @@ class InterpretedGpu:
             launch()
         finally:
             del self.launch_kernel, self.launch_product, self.launch_attention
+            del self.empty, self.read, self.write, self.fill
         return lambda: [method(*arguments) for method, arguments in recorded]
 
     def aside(self, launch):
