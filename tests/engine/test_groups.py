@@ -10,6 +10,7 @@ from hotloop.optim import SGD, Adam, AdamW, Muon
 from hotloop.storage.model_file import read_model
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import Traced, launches, small_data, small_network
+from tests.support.runs import adapted
 from tests.support.sequences import mixed_pairs, small_transformer
 
 X, y = small_data()
@@ -38,6 +39,16 @@ def test_a_frozen_parameter_never_changes_and_holds_no_state(default_setting, tm
     trainer.fit(X, y, checkpoint=tmp_path / "run")
     frozen = {name for name in read_model(tmp_path / "run").tensors if "/0." in name}
     assert frozen == {"parameter/0.weight", "parameter/0.bias"}
+
+
+def test_lora_holds_gradients_and_state_for_its_factors_alone(tmp_path):
+    trainer, data = adapted()
+    trainer.fit(**data, checkpoint=tmp_path / "run")
+    names, states = set(trainer.parameters()), ["optimizer:mean", "optimizer:mean_square"]
+    factors = {name for name in names if name.endswith((".down", ".up"))}
+    assert holders(trainer) == {"parameter": names} | dict.fromkeys(["gradient", *states], factors)
+    saved = {f"{state.replace(':', '/')}/{name}" for state in states for name in factors}
+    assert set(read_model(tmp_path / "run").tensors) == saved | {f"parameter/{name}" for name in names}
 
 
 def test_frozen_parameters_get_zeros_and_the_others_their_usual_gradient(exact_setting):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hotloop as hl
-from hotloop import nn
+from hotloop import nn, ops
 from hotloop.ops.batch import live_rows
 from hotloop.ops.tensor import row_index
 from tests.support.models import TwoTables, small_data, small_network, tagged_tokens
@@ -54,6 +54,35 @@ def transformer(dropout=0.0, even=False, **options):
     optimizer = hl.optim.SGD(0.1, momentum=0.9, schedule="linear")
     trainer = hl.Trainer(model, "cross_entropy", optimizer, **{"batch_size": 8, "seed": 0} | options)
     return trainer, {"X": (sources, targets), "y": [(target + 1) % 11 for target in targets]}
+
+
+def adapted(**options):
+    """The same for LoRA around a decoder of the newer parts. All of the decoder is frozen, under decay and clipping."""
+    attention = nn.Attention(2, causal=True, kv_heads=1, rotary=nn.Rotary(), window=5)
+    model = nn.LoRA(nn.Decoder(11, 8, 1, nn.Block(attention, nn.SwiGLU(8))), rank=2)
+    optimizer = hl.optim.AdamW(0.01, epsilon=0.01, weight_decay=0.5, clip_norm=0.5)
+    _, data = transformer()
+    trainer = hl.Trainer(model, "cross_entropy", optimizer, **{"batch_size": 8, "seed": 0} | options)
+    return trainer, {"X": data["X"][1:], "y": data["y"]}
+
+
+class Pooled(nn.Layer):
+    """A convolution, pooled and scaled to a length of 1. That makes NaN of a row of zeros."""
+
+    def __init__(self, noise):
+        self.noise = noise
+
+    def forward(self, scope, tokens):
+        x = scope.apply("convolution", nn.CausalConv(6), scope.apply("table", nn.Lookup(11, 4), tokens), tokens)
+        x = ops.pool(x + self.noise * scope.noise(x), tokens)
+        return x / ops.sqrt(ops.row_sum(x * x))
+
+
+def pooled(noise=0.0, **options):
+    """The same for that model, with a class for each sequence."""
+    made, data = transformer()
+    trainer = hl.Trainer(Pooled(noise), "cross_entropy", made.optimizer, **{"batch_size": 8, "seed": 0} | options)
+    return trainer, {"X": data["X"][:1], "y": np.arange(25) % 6}
 
 
 def shop(**options):

@@ -16,7 +16,7 @@ from hotloop.errors import DivergedError, FileError, InputError
 from hotloop.storage.model_file import read_model, write_model
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_network
-from tests.support.runs import ROOT, dense, grouped, outcome, python, transformer
+from tests.support.runs import ROOT, dense, grouped, outcome, pooled, python, transformer
 
 AT_ONCE = 1e-9  # seconds: a limit that has passed by the first look
 
@@ -46,6 +46,7 @@ RUNS = {
     "streamed": (dense, {"dropout": 0.2, "memory_budget": 2000}),
     "sequences": (transformer, {"dropout": 0.2, "batch_tokens": 32}),
     "grouped": (grouped, {}),
+    "noisy": (pooled, {"noise": 0.3, "batch_size": 6}),
 }
 
 

@@ -11,7 +11,19 @@ from hotloop.errors import DivergedError
 from hotloop.storage.model_file import read_model
 from tests.support.bounds import BOUNDS, assert_close, assert_identical
 from tests.support.named import Shop, Tagger
-from tests.support.runs import dense, grouped, live_counts, outcome, python, shop, sparse, tagger, transformer
+from tests.support.runs import (
+    adapted,
+    dense,
+    grouped,
+    live_counts,
+    outcome,
+    pooled,
+    python,
+    shop,
+    sparse,
+    tagger,
+    transformer,
+)
 
 RUNS = {
     "dense": (dense, {}, {}),
@@ -25,6 +37,8 @@ RUNS = {
     "transformer": (transformer, {}, {}),
     "transformer by tokens": (transformer, {"batch_tokens": 48}, {}),
     "transformer on arrays": (transformer, {"even": True}, {}),
+    "adapted": (adapted, {}, {}),
+    "pooled": (pooled, {}, {}),
     "named rows": (shop, {"accumulate": 2}, {}),
     "named rows, streamed": (shop, {"memory_budget": 2000}, {}),
     "named sequences": (tagger, {"accumulate": 2}, {}),
@@ -34,18 +48,19 @@ RUNS = {
     "live tokens": (live_counts, {"of": Tagger}, {}),
     "live tokens of arrays": (live_counts, {"of": Tagger, "even": True}, {}),
 }
+RESUMED = ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens", "adapted")
 
 EACH_RANK = """
 import numpy as np, hotloop as hl
 from hotloop.distributed import world
 from tests.support.models import Probe, row_table
-from tests.engine.training.test_ranks import RUNS, after_diverging, dense, fit, loop
+from tests.engine.training.test_ranks import RESUMED, RUNS, after_diverging, dense, fit, loop
 
 rank = world().rank
 loop._MOST_STEPS_PER_LOOK["cpu"] = 3
 for name in RUNS:
     np.savez(f"{name} {rank}", **fit(name))
-for name in ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens"):
+for name in RESUMED:
     fit(name, checkpoint=name, resume=True, on_epoch=lambda epoch: rank == 1)
     fit(name, checkpoint=name, resume=True, max_seconds=1e-9 if rank == 1 else None)
 
@@ -91,8 +106,7 @@ def assert_same_within_rounding(actual, expected):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
     monkeypatch.setitem(loop._MOST_STEPS_PER_LOOK, "cpu", 3)
-    resumed = ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens")
-    for name in resumed:
+    for name in RESUMED:
         fit(name, checkpoint=tmp_path / name, max_seconds=1e-9)
     result = python("-c", EACH_RANK, ranks=ranks, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -106,10 +120,14 @@ def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
             assert_identical(other, first)
 
     # One process began these, the ranks went on until rank 1 alone asked to stop, and one process ends them.
-    for name in resumed:
+    for name in RESUMED:
         run = read_model(tmp_path / name).header["run"]
         assert (len(run["history"]), run["done"]) == (1, 3)
         assert_same_within_rounding(fit(name, checkpoint=tmp_path / name, resume=True), expected[name])
+
+    frozen = {name: x for name, x in adapted()[0].build().parameters().items() if not name.endswith((".down", ".up"))}
+    for ended in (np.load(tmp_path / "adapted 1.npz"), fit("adapted", checkpoint=tmp_path / "adapted", resume=True)):
+        assert_identical({name: ended[name] for name in frozen}, frozen)
 
     assert result.stderr.count("epoch 2/2") == result.stderr.count(f"training on {ranks} ranks") == 1
     assert [path.name for path in tmp_path.glob("model*")] == ["model 0"]
