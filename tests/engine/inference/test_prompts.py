@@ -84,6 +84,11 @@ def scores_of(trainer, pairs):
     return np.array([x[np.arange(len(ids)), list(ids)].sum() for x, (_, ids) in zip(rows, pairs, strict=True)])
 
 
+def scores_bound(setting):
+    """On a GPU, `fp32` has a bf16 attention core, which alone uses most of the bound for one op in TF32."""
+    return max(SCORES, bound(setting, "model" if (setting.device, setting.precision) == ("cuda", "fp32") else "op"))
+
+
 def without_end(ids, ends):
     return ids[:-1] if ids and ids[-1] in ends else ids
 
@@ -129,7 +134,7 @@ def test_a_tiny_search_has_the_scores_of_the_whole_model(name, search, setting):
     )
     on_cpu = hl.Trainer(model, "cross_entropy", seed=0, device="cpu")
     assert len(outputs[0]) == 3
-    assert_close(scores, scores_of(on_cpu, list(zip(prompts, outputs, strict=True))), max(SCORES, bound(setting)))
+    assert_close(scores, scores_of(on_cpu, list(zip(prompts, outputs, strict=True))), scores_bound(setting))
 
 
 @pytest.mark.parametrize("name", ["modern", "window", "hybrid"])
@@ -137,7 +142,7 @@ def test_long_samples_have_the_scores_of_the_whole_model_in_every_precision(name
     trainer = native_setting.trainer(MODELS[name], "cross_entropy")
     outputs, scores = trainer.generate(PROMPTS, max_length=20, temperature=2.0, top_k=4, seed=0, return_scores=True)
     expected = scores_of(trainer, list(zip(PROMPTS, outputs, strict=True)))
-    assert_close(scores, expected, max(SCORES, bound(native_setting)))
+    assert_close(scores, expected, scores_bound(native_setting))
 
 
 @pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 0.9), (4, 1.0)])
