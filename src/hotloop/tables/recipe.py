@@ -81,7 +81,8 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
 
     # A dropout of 0 compiles to nothing. It is there so that the parameters' names do not depend on the rate.
     share = 0.0 if settings.plain else 0.5 ** sum(rows >= least for least in _ROWS_THAT_HALVE_DROPOUT)
-    layers = _embedding(prepared.preparation, settings.plain, restraint.initial_frequency)
+    frequencies = 0 if settings.plain else most_frequencies(prepared.preparation)
+    layers = input_layers(prepared.preparation, frequencies=frequencies, initial_frequency=restraint.initial_frequency)
     if not settings.plain:
         layers.append(nn.Dropout(restraint.input_dropout * share if is_auto(settings.dropout) else 0.0))
     activation = _chosen(settings.activation, "relu" if settings.plain else "silu").replace("logistic", "sigmoid")
@@ -97,11 +98,18 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     return Recipe(nn.Sequential(*layers, nn.Dense(target.outputs)), loss, optimizer, batch_size, epochs, patience)
 
 
-def _embedding(preparation: Preparation, plain: bool, initial_frequency: float) -> list[nn.Layer]:
-    """Wide tables get fewer waves for each number. A code for a single category is its own one-hot column already."""
-    frequencies = 0 if plain else min(_MOST_FREQUENCIES, _MOST_WAVES // max(len(preparation.sources), 1))
+def most_frequencies(preparation: Preparation) -> int:
+    """Wide tables get fewer waves for each number."""
+    return min(_MOST_FREQUENCIES, _MOST_WAVES // max(len(preparation.sources), 1))
+
+
+def input_layers(preparation: Preparation, *, frequencies: int, initial_frequency: float) -> list[nn.Layer]:
+    """The layers from the prepared matrix to the first dense layer's input.
+
+    With the same `frequencies`, all other arguments give graphs that differ only in numbers, as a pack's members must.
+    """
     if frequencies == 0 and max(preparation.code_sizes, default=1) == 1:
-        return []
+        return []  # a code for a single category is its own one-hot column already
     return [nn.ColumnEmbedding(frequencies, preparation.code_sizes, initial_frequency)]
 
 
