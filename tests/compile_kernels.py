@@ -17,8 +17,10 @@ from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
 from hotloop.text.classification.recipe import LOSS
+from hotloop.text.embedding.layers import Contrast, Vectors, as_keys
 from hotloop.text.pretrained import tuning
 from hotloop.text.pretrained.architecture import Classifier
+from hotloop.text.pretrained.bert import Encoder
 from hotloop.text.pretrained.config import Config
 from hotloop.text.pretrained.families import architecture_of
 from tests.support.models import TwoTables
@@ -154,7 +156,18 @@ def classifier_job(precision):
         trainer.predict((lines,))
 
 
+def embedding_job(precision):
+    """A block of MiniLM: in-batch negatives with shared texts left out, and a full batch of vectors."""
+    block = nn.Block(nn.Attention(12, dropout=0.1), nn.FeedForward(1536, "gelu"), nn.LayerNorm(1e-12), False, 0.1)
+    model = Contrast(Vectors(Encoder(30522, 384, 1, 1536, block, 512, types=2), "mean", True, 384))
+    lines, keys = [[1] * (1 + number % 70) for number in range(500)], as_keys(np.arange(500))
+    trainer = hl.Trainer(model, {"loss": "mean"}, batch_tokens=2048, device="cuda", precision=precision)
+    trainer.gradients({"tokens": lines[:9], "documents": lines[:9], "query_keys": keys[:9], "document_keys": keys[:9]})
+    trainer.predict({"tokens": lines}, output="vectors")
+
+
 JOBS = {
+    "embedding": embedding_job,
     "classifier": classifier_job,
     "parts": parts_job,
     "named": named_job,
