@@ -4,6 +4,7 @@
 
 import gzip
 import io
+import re
 import sys
 from pathlib import Path
 
@@ -117,3 +118,16 @@ def test_a_mistake_leaves_the_earlier_output(given, words, hotloop, folder, monk
     hl.Trainer(hl.nn.Dense(1)).build(1).save("trainer")
     assert words in hotloop("embed", "--pretrained", folder, "--out", "out.npy", *given.split(), status=2)
     assert Path("out.npy").read_text() == "earlier" and not list(Path().glob(".hotloop*"))
+
+
+def test_the_manual(hotloop, folder):
+    """With a tiny model in place of the published one."""
+    page = (Path(__file__).parents[2] / "docs" / "embeddings.md").read_text("utf-8")
+    page, names = re.sub(r"sentence-transformers/[\w-]+", str(folder), page), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    Path("sentences.txt").write_text("\n".join(names["answers"]))
+    pd.DataFrame({"id": range(3), "message": names["answers"]}).to_csv("tickets.csv", index=False)
+    for line in re.findall(r"^hotloop (.*)", page, re.MULTILINE):
+        hotloop(*line.split())
+    Path("vectors.npy").rename("out.npy")
+    assert_wrote(names["vectors"])

@@ -32,7 +32,6 @@ from hotloop.text.subwords import as_lines
 from hotloop.text.training import train
 
 _EPOCHS = 3
-_SHARE_OF_USUAL_RATE = 0.25  # the vectors are of use already, and no new head must be learned
 
 
 class Embedder(TextModel):
@@ -217,7 +216,7 @@ class Embedder(TextModel):
         settings, count = self._settings, len(X["query_keys"])
         batches = math.ceil(count / settings.batch_size)
         tokens = max(len(X["tokens"].values), len(X["documents"].values))
-        usual_rate = _SHARE_OF_USUAL_RATE * tuning.usual_rate(self._model.architecture, settings.lora)
+        usual_rate = tuning.usual_rate(self._model.architecture, settings.lora)
         trainer = Trainer(
             tuning.adapted(Contrast(self._layer()), settings.lora),
             {"loss": "mean"},
