@@ -130,8 +130,8 @@ def test_a_share_is_held_out_unless_the_texts_are_few(bert):
     ("texts", "lora", "expected"),
     [
         (50, None, (30, 8, 1.4e-5)),
-        (10_000, None, (8, 64, 4e-5)),
-        (10_000, 8, (8, 64, 4e-4)),
+        (10_000, None, (6, 64, 4e-5)),
+        (10_000, 8, (6, 64, 4e-4)),
         (10**6, None, (2, 64, 4e-5)),
     ],
 )

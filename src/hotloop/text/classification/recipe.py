@@ -45,7 +45,7 @@ def recipe_for(
     """Fewer texts get smaller batches, a lower rate and more epochs. A new head has further to go than the body."""
     texts = len(tokens.lengths)
     batch_size = int(batch_size or next(size for least, size in _BATCH_SIZES if texts >= least))
-    epochs = int(epochs or min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(8 * (10_000 / texts) ** 0.35))))
+    epochs = int(epochs or min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(6 * (10_000 / texts) ** 0.4))))
     rate = learning_rate or float(f"{usual_rate(architecture, lora) * min(1, batch_size / _USUAL_BATCH) ** 0.5:.2g}")
     head_rate = max(rate, min(_HEAD_FACTOR * rate, _LARGEST_HEAD_RATE)) if has_new_head and not lora else rate
     optimizer = optimizer_for(float(rate), epochs * ceil_div(texts, batch_size), {"head": float(head_rate)})
