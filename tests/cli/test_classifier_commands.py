@@ -69,7 +69,7 @@ def test_the_report_has_the_most_confident_mistakes(classes, shown, train):
     pd.DataFrame({"body": texts, "topic": labels}).to_csv("rows.csv", index=False)
     train("--test", "rows.csv", "--report", "page.html")
     page = Path("page.html").read_text("utf-8")
-    assert shown in page and "<b>" not in page and "60 of the 60 test texts are also training texts" in page
+    assert shown in page and "<b>" not in page and "include 60 of the 60 test texts" in page
     chances = hl.load("model").predict_proba(texts)
     worst = np.argmax(chances.max(axis=1) * (chances.argmax(axis=1) != labels))
     cells = re.findall("<td>(.*?)</td>", page.partition("Most confident mistakes")[2])

@@ -42,7 +42,7 @@ def write_report(
         f"{training.path.name}: {summary['texts']:,} texts for training, {summary['validation_texts']:,} for "
         f"validation, and {len(y):,} others for the test."
     )
-    title = f"Classification of {training.columns.text} into {training.columns.target}"
+    title = f"Classification of {training.columns.target} from {training.columns.text}"
     write_page(path, title, f"{rows} {caveat}".strip(), sections)
 
 

@@ -111,4 +111,4 @@ def _copies_in_words(training: LabelledTexts, tested: LabelledTexts) -> str:
     count = sum(text in seen for text in tested.texts)
     if not count:
         return ""
-    return f"{count:,} of the {len(tested.texts):,} test texts are also training texts, which may flatter the score."
+    return f"The training texts include {count:,} of the {len(tested.texts):,} test texts, which may flatter the score."
