@@ -127,21 +127,21 @@ def test_a_share_is_held_out_unless_the_texts_are_few(bert):
 
 
 @pytest.mark.parametrize(
-    ("texts", "lora", "expected"),
+    ("texts", "length", "lora", "expected"),
     [
-        (50, None, (30, 8, 1.4e-5)),
-        (10_000, None, (6, 64, 4e-5)),
-        (10_000, 8, (6, 64, 4e-4)),
-        (10**6, None, (2, 64, 4e-5)),
+        (50, 16, None, (30, 8, 1.4e-5)),
+        (10_000, 16, None, (6, 64, 4e-5)),
+        (10_000, 16, 8, (6, 64, 4e-4)),
+        (10**6, 512, None, (2, 16, 2e-5)),
     ],
 )
-def test_the_defaults_for_a_base_model(texts, lora, expected):
+def test_the_defaults_for_a_base_model(texts, length, lora, expected):
     architecture = architecture_of(Config("config.json", {"model_type": "roberta"}))
-    tokens = Flat(None, np.full(texts, 16), False)
+    tokens = Flat(None, np.full(texts, length), False)
     open_settings = dict.fromkeys(("epochs", "batch_size", "learning_rate"))
     recipe = recipe_for(architecture, tokens, **open_settings, lora=lora, has_new_head=True)
     assert (recipe.epochs, recipe.batch_size, recipe.optimizer.learning_rate) == expected
-    assert recipe.batch_tokens == 16 * recipe.batch_size
+    assert recipe.batch_tokens == length * recipe.batch_size
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hotloop.text.pretrained.tuning import optimizer_for, usual_rate
 LOSS = nn.CrossEntropy(label_smoothing=0.1)
 
 _BATCH_SIZES = ((4000, 64), (1000, 32), (200, 16), (0, 8))  # from so many texts up, the texts in a batch
+_MOST_BATCH_TOKENS = 8192  # which bounds the memory of a step on long texts
 _USUAL_BATCH = 64  # for which `usual_rate` holds
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 30
 _HEAD_FACTOR, _LARGEST_HEAD_RATE = 10, 2e-3
@@ -44,12 +45,17 @@ def recipe_for(
 ) -> Recipe:
     """Fewer texts get smaller batches, a lower rate and more epochs. A new head has further to go than the body."""
     texts = len(tokens.lengths)
-    batch_size = int(batch_size or next(size for least, size in _BATCH_SIZES if texts >= least))
+    batch_size = int(batch_size or _usual_batch_size(tokens))
     epochs = int(epochs or min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(6 * (10_000 / texts) ** 0.4))))
     rate = learning_rate or float(f"{usual_rate(architecture, lora) * min(1, batch_size / _USUAL_BATCH) ** 0.5:.2g}")
     head_rate = max(rate, min(_HEAD_FACTOR * rate, _LARGEST_HEAD_RATE)) if has_new_head and not lora else rate
     optimizer = optimizer_for(float(rate), epochs * ceil_div(texts, batch_size), {"head": float(head_rate)})
     return Recipe(epochs, batch_size, _batch_tokens(batch_size * tokens.lengths.mean()), optimizer)
+
+
+def _usual_batch_size(tokens: Flat) -> int:
+    size = next(size for least, size in _BATCH_SIZES if len(tokens.lengths) >= least)
+    return max(1, min(size, int(_MOST_BATCH_TOKENS / max(1, tokens.lengths.mean()))))
 
 
 def _batch_tokens(wanted: float) -> int:
