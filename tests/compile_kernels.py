@@ -166,7 +166,17 @@ def embedding_job(precision):
     trainer.predict({"tokens": lines}, output="vectors")
 
 
+def pack_job(precision):
+    """Members with their own rows, dropout and averages, under Muon, and their best weights."""
+    models = [nn.Sequential(*[nn.Dense(136, "silu"), nn.Dropout(rate)] * 2, nn.Dense(1)) for rate in (0, 0.2)]
+    options = {"average": [0.9, None], "members": 2, "device": "cuda", "precision": precision}
+    pack, rows = hl.Trainer(models, optimizer=hl.optim.Muon(iterations=1), **options), np.zeros((600, 20))
+    pack.fit(rows, rows[:, 0], splits=[(range(500), range(500, 600))])
+    pack.predict(rows)
+
+
 JOBS = {
+    "pack": pack_job,
     "embedding": embedding_job,
     "classifier": classifier_job,
     "parts": parts_job,

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
     "docs/sequence-models.md",
+    "docs/packs.md",
     *(
         f"docs/{name}.md"
         for name in ("tables", "command-line", "precision", "own-models", "inputs", "onnx", "performance")

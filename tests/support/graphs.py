@@ -42,3 +42,10 @@ def choose_candidate(monkeypatch, plan_number, option_number):
         return choice if self._can_run(site.launches(choice)) else default(self, site)
 
     monkeypatch.setattr(Selector, "_default", chosen)
+
+
+def pointers_of_members(shape, pointers, strides):
+    """The pointers of each of the products that one call of the library stands for."""
+    items = [2 if x == "bf16" else 4 for x in [shape.precision.operand_type] * 2 + [shape.out_type] * 3]
+    steps = [stride * item for stride, item in zip(strides or [0] * 5, items, strict=True)]
+    return [[x + member * step for x, step in zip(pointers, steps, strict=True)] for member in range(shape.members)]

@@ -18,6 +18,7 @@ from scipy import special
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_worker import function_from
+from tests.support.graphs import pointers_of_members
 
 TYPES = {"bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 _allocations = {}
@@ -151,7 +152,11 @@ class InterpretedGpu:
     def product(self, shape):
         return SimpleNamespace(algorithms=1)
 
-    def launch_product(self, shape, algorithm, pointers):
+    def launch_product(self, shape, algorithm, pointers, strides):
+        for member_pointers in pointers_of_members(shape, pointers, strides):
+            self._product(shape, member_pointers)
+
+    def _product(self, shape, pointers):
         a, b, out, bias, addend = pointers
         assert shape.alignment >= 16 and all(x % 16 == 0 for x in pointers)
         assert all(pitch == 1 or pitch % 8 == 0 for pitch in shape.pitches)

@@ -35,6 +35,14 @@ def grouped(**options):
     return hl.Trainer(small_network(), optimizer=optimizer, **options), dense()[1]
 
 
+def pack(**options):
+    """Members with their own rates, rows and best epochs."""
+    optimizers = [hl.optim.AdamW(rate, clip_norm=1.0) for rate in (0.01, 0.2)]
+    splits = [(range(10, 45), range(10)), (range(20), range(20, 27))]
+    trainer = hl.Trainer(small_network(), optimizer=optimizers, members=2, **{"batch_size": 8, "seed": 0} | options)
+    return trainer, dense()[1] | {"splits": splits}
+
+
 def sparse(**options):
     """The same for sparse tables, with all that must keep track of their rows."""
     optimizer = hl.optim.AdamW(0.1, clip_norm=0.5)

@@ -4,7 +4,8 @@ import cupy
 import numpy as np
 
 from hotloop.backends.cuda.runtime.gpu import Gpu
-from hotloop.backends.cuda.runtime.program import CudaProgram
+from hotloop.backends.cuda.runtime.program import CudaProgram, location_of
+from tests.support.graphs import pointers_of_members
 
 _PRODUCT = cupy.RawKernel(
     r"""
@@ -32,13 +33,14 @@ extern "C" __global__ void plain_product(
 )
 
 
-def _launch_product(self, shape, algorithm, pointers):
+def _launch_product(self, shape, algorithm, pointers, strides):
     (rows, width), (a_pitch, b_pitch, out_pitch) = shape.out, shape.pitches
     a_steps = (1, a_pitch) if shape.transpose_a else (a_pitch, 1)
     b_steps = (b_pitch, 1) if shape.transpose_b else (1, b_pitch)
     flags = shape.precision.halves, shape.out_type == "bf16", shape.relu
-    arguments = *pointers, rows, width, shape.depth, *a_steps, *b_steps, *flags, out_pitch
-    _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
+    for each in pointers_of_members(shape, pointers, strides):
+        arguments = *each, rows, width, shape.depth, *a_steps, *b_steps, *flags, out_pitch
+        _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
 
 
 def sanitize():
@@ -50,8 +52,8 @@ def sanitize():
 
     def separate(self, gpu, *arguments):
         planned(self, gpu, *arguments)
-        self._arena = {x: gpu.empty((x.size,), np.uint8) for x in self._plan.offsets}
-        self._addresses |= {x: gpu.address(array) for x, array in self._arena.items()}
+        self._arena = {x: gpu.empty((self._members, 1, x.size), np.uint8) for x in self._plan.offsets}
+        self._locations |= {x: location_of(gpu, array) for x, array in self._arena.items()}
 
     cupy.cuda.set_allocator(None)
     _PRODUCT.compile()

@@ -79,9 +79,18 @@ class Staging(Protocol):
 
 
 class Backend(Protocol):
+    """With a `member_axis`, a program runs once for each member of a pack.
+
+    An array of three axes then has a matrix for each member, and one of two is shared, so that no program may write it.
+    """
+
+    member_axis: tuple[int, ...]  # empty, or the number of members
     device: str
     precision: str
     operand_type: DType  # in which its products read what lasts from run to run, such as the weights
+
+    def with_members(self, count: int | None) -> "Backend":
+        """The same device and settings, for a pack of so many members or, with None, for one model."""
 
     def current(self) -> AbstractContextManager[None]:
         """Makes its device the calling thread's for a while. Every other call, and work on its arrays, needs that."""
@@ -111,6 +120,9 @@ class Backend(Protocol):
 
     def shuffle(self, order: Array, key: int) -> None:
         """Writes `ops.random.permutation(len(order), key)`."""
+
+    def shuffle_each(self, orders: Array, counts: Sequence[int], keys: Sequence[int]) -> None:
+        """Writes `ops.random.permutation(count, key)` to the first rows of each member's order."""
 
     def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
         """Whether so many runs of a graph are long enough to repay timing its kernels."""

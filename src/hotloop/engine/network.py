@@ -6,6 +6,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hotloop.backends.protocol import Array, Backend
 from hotloop.compiler.simplify import rewrite
@@ -13,6 +14,7 @@ from hotloop.distributed import world
 from hotloop.engine.groups import trained_groups
 from hotloop.engine.lookups import clamped, limits_of
 from hotloop.engine.objective import Objective
+from hotloop.engine.pack.models import MemberModels
 from hotloop.engine.parameters import ParameterStore
 from hotloop.engine.signature import Output, Returned, Signature, in_words, label, tensors_of
 from hotloop.errors import InputError
@@ -33,6 +35,7 @@ class Network:
     outputs, training_outputs: what the model returns in prediction and in training, by name.
     limits: for each input, what its tables have rows for.
     groups: the parameters that are trained, in the order of the store's segments.
+    key: from which the shuffles follow. A pack has a list, with one for each member.
     for_prediction: a last rewrite of the graphs that do not train. The moving average of sparse tables needs one.
     weight_buffers: the names of the buffers from which those graphs read the weights.
     """
@@ -47,6 +50,8 @@ class Network:
         optimizer: Optimizer,
         frozen: Sequence[str],
     ) -> None:
+        if backend.member_axis and signature.sides:
+            raise InputError("A pack of members takes rows, and X has sequences. Train each model by itself.")
         self.model, self.signature, self.objective, self.backend = model, signature, objective, backend
         scope, sample = Scope(training=True), signature.sample()
         trained = signature.forward(model, scope, sample, is_first=True)
@@ -62,7 +67,7 @@ class Network:
         self.buffers: dict[str, Array] = self.store.buffers
         self.for_prediction: Callable[[list[Tensor]], list[Tensor]] = list
         self.weight_buffers = set(map(name_of, self.store.stored.values()))
-        self._scalars: dict[str, float] = {}
+        self._scalars: dict[str, float | list[Any]] = {}
         self.reseed(seed)
 
     @property
@@ -80,9 +85,11 @@ class Network:
 
     def reseed(self, seed: int) -> None:
         """All ranks shuffle by one key, and each has its own dropout masks."""
-        keys = np.random.SeedSequence(seed).generate_state(world().size).view(np.int32)
-        self.key = int(keys[0])
-        self.set("seed", int(keys[world().rank]))
+        of_members = self.model.seed_offsets if isinstance(self.model, MemberModels) else [0]
+        drawn = [np.random.SeedSequence(seed + offset).generate_state(world().size) for offset in of_members]
+        keys = np.reshape(drawn, (*self.backend.member_axis, -1)).view(np.int32)
+        self.key = keys[..., 0].tolist()
+        self.set("seed", keys[..., world().rank].tolist())
 
     def trace(
         self,
@@ -107,13 +114,29 @@ class Network:
         graph = self.store.in_stored_layout(rewrite(clamped(finish(returned), inputs), counted))
         return graph if training else self.for_prediction(graph)
 
-    def set(self, name: str, number: float) -> None:
-        """Sets a scalar buffer that only the host writes: an integer one for an int, and a real one for a float."""
+    def set(self, name: str, number: float | list[Any]) -> None:
+        """Sets a scalar buffer that only the host writes: an integer one for an int, and a real one for a float.
+
+        A list has a number for each member.
+        """
+        if self._scalars.get(name) == number:
+            return
+        values = np.array(number)[..., None, None]
         if name not in self.buffers:
-            self.buffers[name] = self.backend.zeros((1, 1), np.int32 if isinstance(number, int) else np.float32)
-        if self._scalars.get(name) != number:
+            self.buffers[name] = self.backend.zeros(values.shape, np.int32 if values.dtype.kind == "i" else np.float32)
+        if isinstance(number, list):
+            self.backend.write(self.buffers[name], values)
+        else:
             self.backend.fill(self.buffers[name], number)
-            self._scalars[name] = number
+        self._scalars[name] = number
+
+    def new_scalar(self, dtype: DTypeLike) -> Array:
+        """A zero for programs to write. Each member has its own."""
+        return self.backend.zeros((*self.backend.member_axis, 1, 1), dtype)
+
+    def read_scalar(self, array: Array) -> Any:
+        """A Python number, or a list with that of each member."""
+        return self.backend.read(array)[..., 0, 0].tolist()
 
     def _require_fixed_widths(self, parameters: Mapping[str, Parameter]) -> None:
         """By a trace for another size of batch, before any data is checked against the widths of the first."""

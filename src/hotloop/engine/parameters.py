@@ -67,6 +67,8 @@ class ParameterStore:
     A weight that is only ever multiplied from the right is kept transposed, so that the forward product sums along
     the contiguous axis of both operands, which tensor cores need for their full rate in TF32.
 
+    In a pack, every array has the member axis first.
+
     groups: the names in each segment of `trained`. The other parameters are frozen, and make the last segments.
     """
 
@@ -115,11 +117,12 @@ class ParameterStore:
     def allocate(self, family: str, segments: Sequence[Segment], dtype: Any = np.float32) -> None:
         """Adds a family of zeros. Graphs name a segment's part of it by `Segment.flat`, and a matrix by `matrix`."""
         self._segments[family] = list(segments)
-        flat = self.families[family] = self._backend.zeros((sum(x.rows.size for x in segments), FLAT_WIDTH), dtype)
+        shape = *self._backend.member_axis, sum(x.rows.size for x in segments), FLAT_WIDTH
+        flat = self.families[family] = self._backend.zeros(shape, dtype)
         for name, span in _side_by_side({x.own(family): x.rows.size for x in segments}).items():
-            self.buffers[name] = flat[span]
+            self.buffers[name] = flat[..., span, :]
         for name, span in self._spans(family).items():
-            self.buffers[f"{family}/{name}"] = self._view(flat[span], name)
+            self.buffers[f"{family}/{name}"] = self._view(flat[..., span, :], name)
 
     def matrix(self, name: str, family: str, dtype: DType = DType.REAL) -> Tensor:
         return buffer(f"{family}/{name}", self.stored[name].rows, self.stored[name].width, dtype)
@@ -130,7 +133,7 @@ class ParameterStore:
         return [name for name in self.parameters if name in spans]
 
     def shapes(self, family: str) -> dict[str, tuple[int, ...]]:
-        return {name: self.parameters[name].shape for name in self.names(family)}
+        return {name: (*self._backend.member_axis, *self.parameters[name].shape) for name in self.names(family)}
 
     def spans(self, family: str) -> dict[str, slice]:
         """The rows of a flat buffer that each of its views lies in."""
@@ -176,8 +179,9 @@ class ParameterStore:
             if not isinstance(given, Deferred):
                 array = as_array(given, f"Parameter {name}")
                 given = Deferred.of(array.get() if is_on_gpu(array) else array)
-            if given.shape != self.parameters[name].shape:
-                raise InputError(f"Parameter {name} has shape {self.parameters[name].shape}, got {given.shape}.")
+            shape = self.parameters[name].shape
+            if given.shape not in (shape, whole := (*self._backend.member_axis, *shape)):  # one may serve all members
+                raise InputError(f"Parameter {name} has shape {whole}, got {given.shape}.")
             arrays[name] = given
         return arrays
 
@@ -192,7 +196,9 @@ class ParameterStore:
             padded = self._backend.read(self._table_rows(name, family))
             return {name: np.ascontiguousarray(padded[:, : self.stored[name].width])}
         flat = self._backend.read(self.buffers[segment.own(family)])
-        views = {name: self._plain_view(flat[span], name) for name, span in _side_by_side(segment.heights).items()}
+        views = {
+            name: self._plain_view(flat[..., span, :], name) for name, span in _side_by_side(segment.heights).items()
+        }
         return dict(zip(views, in_threads(np.ndarray.copy, list(views.values()), flat.size), strict=True))
 
     def _replace(self, family: str, names: Collection[str], values_of: Callable[[str], NDArray[Any]]) -> None:
@@ -212,13 +218,13 @@ class ParameterStore:
         """Neighbours in a segment, which are made on several threads and sent in one piece."""
         in_segment, spans = _side_by_side(segment.heights), _side_by_side({x: segment.heights[x] for x in names})
         rows = slice(in_segment[names[0]].start, in_segment[names[-1]].stop)
-        targets = [self.buffers[segment.own(x)][rows] for x in families]
+        targets = [self.buffers[segment.own(x)][..., rows, :] for x in families]
         flat, *mirrors = (np.zeros(x.shape, x.dtype) for x in targets)
 
         def place(name: str) -> None:
-            self._plain_view(flat[spans[name]], name)[...] = values_of(name)
+            self._plain_view(flat[..., spans[name], :], name)[...] = values_of(name)
             for mirror in mirrors:
-                mirror[spans[name]] = flat[spans[name]]
+                mirror[..., spans[name], :] = flat[..., spans[name], :]
 
         in_threads(place, names, flat.size)
         for target, values in zip(targets, (flat, *mirrors), strict=True):
@@ -226,13 +232,14 @@ class ParameterStore:
 
     def _replace_in_pieces(self, families: list[str], name: str, values: NDArray[Any]) -> None:
         """A large matrix, of which the host then needs no second copy."""
-        stored = values.T if name in self._transposed else np.atleast_2d(values)
+        matrices = values[..., None, :] if len(self.parameters[name].shape) == 1 else values
+        stored = matrices.swapaxes(-1, -2) if name in self._transposed else matrices
         for target in (self.buffers[f"{family}/{name}"] for family in families):
-            height = rows_in_a_piece(target.shape[1])
-            for start in range(0, len(target), height):
-                piece, part = stored[start : start + height], target[start : start + height]
+            height = rows_in_a_piece(target.shape[-1])
+            for start in range(0, target.shape[-2], height):
+                piece, part = (x[..., start : start + height, :] for x in (stored, target))
                 padded = np.zeros(part.shape, part.dtype)
-                padded[: len(piece), : piece.shape[1]] = piece
+                padded[..., : piece.shape[-2], : piece.shape[-1]] = piece
                 self._backend.write(part, padded)
 
     def _table_rows(self, name: str, family: str) -> Array:
@@ -250,16 +257,16 @@ class ParameterStore:
         return tuple(map(self._backend.padded, self.stored[name].shape))
 
     def _view(self, flat_rows: Array, name: str) -> Array:
-        shape = self._padded(name)
-        return flat_rows.reshape(-1)[: math.prod(shape)].reshape(shape)
+        shape, members = self._padded(name), self._backend.member_axis
+        return flat_rows.reshape(*members, -1)[..., : math.prod(shape)].reshape(*members, *shape)
 
     def _plain_view(self, flat_rows: NDArray[Any], name: str) -> NDArray[Any]:
         """A parameter in a host copy of its rows, in the shape that its layer declared."""
         height, width = self.stored[name].shape
-        matrix = self._view(flat_rows, name)[:height, :width]
+        matrix = self._view(flat_rows, name)[..., :height, :width]
         if len(self.parameters[name].shape) == 1:
-            return matrix[0]
-        return matrix.T if name in self._transposed else matrix
+            return matrix[..., 0, :]
+        return matrix.swapaxes(-1, -2) if name in self._transposed else matrix
 
 
 def _runs(heights: Mapping[str, int], wanted: Collection[str]) -> list[list[str]]:

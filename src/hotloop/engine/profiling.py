@@ -62,7 +62,7 @@ def restored(network: Network) -> Iterator[None]:
 
 
 def against_floors(backend: Backend, measured: Sequence[Timing]) -> Profile:
-    size = _PROBE_SIZE[backend.device]
+    size, backend = _PROBE_SIZE[backend.device], backend.with_members(None)
     product = _main_kernel(
         backend, matmul(_noise(Rows(size, "rows"), size), _noise(Rows(size), size), transpose_b=True)
     )

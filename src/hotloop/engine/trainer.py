@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
@@ -22,6 +22,7 @@ from hotloop.engine.early_parameters import EarlyParameters
 from hotloop.engine.feeds.choice import Feeding
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.inputs import as_declarations, declared_signature, read_inputs, signature_of
+from hotloop.engine.feeds.member_examples import MemberExamples
 from hotloop.engine.feeds.streaming import StreamedExamples
 from hotloop.engine.groups import as_patterns
 from hotloop.engine.inference.generation import Generator
@@ -30,6 +31,7 @@ from hotloop.engine.inference.predictors import Predictors
 from hotloop.engine.inference.search import Search, as_end_ids
 from hotloop.engine.network import Network
 from hotloop.engine.objective import Objective
+from hotloop.engine.pack.settings import TrainedModels
 from hotloop.engine.parameters import ParameterStore
 from hotloop.engine.profiling import Profile, against_floors, restored
 from hotloop.engine.saving import SavedTrainer
@@ -37,13 +39,13 @@ from hotloop.engine.signature import Signature
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
+from hotloop.engine.training.member_losses import MemberHistory, MemberLosses
 from hotloop.engine.training.progress import Epoch
 from hotloop.engine.training.update import Cadence, Update
 from hotloop.engine.training.weights import Weights
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import Input, Layer, Loss
-from hotloop.nn.scope import require_layer
-from hotloop.optim import Adam, Optimizer
+from hotloop.optim import Optimizer
 from hotloop.storage.model_file import ModelFile
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -88,15 +90,18 @@ class Trainer:
     capture: False launches each GPU kernel from the host, for debuggers and profilers.
     memory_budget: bytes, or a size such as "2GB". A larger table streams through that much of the device's memory.
         By default, a table streams only if it does not fit.
+    members: trains so many models of rows at once, as a pack. `model`, `optimizer`, `average` and `seed` may then each
+        be a list with one for each member, and one seed counts up. Losses, predictions and parameters get a first axis
+        for the members.
 
     Under `mpirun`, all ranks train one model. Each is given all of the data, and takes its share of each batch.
     """
 
     def __init__(
         self,
-        model: Layer,
+        model: Layer | Sequence[Layer],
         loss: str | Loss | Mapping[str, str | Loss] = "squared_error",
-        optimizer: Optimizer | None = None,
+        optimizer: Optimizer | Sequence[Optimizer] | None = None,
         *,
         inputs: Mapping[str, Input] | None = None,
         loss_weights: Mapping[str, float] | None = None,
@@ -105,36 +110,37 @@ class Trainer:
         batch_tokens: int | None = None,
         accumulate: int = 1,
         frozen: str | Iterable[str] = (),
-        average: float | None = None,
-        seed: int | None = None,
+        average: float | Sequence[float | None] | None = None,
+        seed: int | Sequence[int] | None = None,
         device: str = "auto",
         precision: str = "auto",
         deterministic: bool = False,
         capture: bool = True,
         memory_budget: int | str | None = None,
+        members: int | None = None,
     ) -> None:
-        require_layer("model", model)
-        if not isinstance(optimizer, Optimizer | None):
-            raise InputError(f"optimizer must come from hl.optim, such as hl.optim.Adam(1e-3), got {optimizer!r}.")
+        own = TrainedModels.of(members, model, optimizer, average, seed)
+        if members is not None and memory_budget is not None:
+            raise InputError("A pack of members keeps its rows on the device, so it takes no memory_budget.")
         require_integer("batch_size", batch_size)
         if batch_tokens is not None:
             require_integer("batch_tokens", batch_tokens)
-        if seed is not None:
-            require_integer("seed", seed, least=0)
-        self.model = model
+        self._models, self.model, self.members = own, own.model, own.count
         self._declared = as_declarations(inputs)
         self._objective = Objective(loss, loss_weights, ignore_label)
         self.loss = self._objective.loss
         self.batch_size = int(batch_size)
         self.batch_tokens = None if batch_tokens is None else int(batch_tokens)
-        self.seed = world().new_seed() if seed is None else int(seed)
-        self._seed_is_drawn = seed is None
+        self.seed = world().new_seed() if own.seed is None else own.seed
+        self._seed_is_drawn = own.seed is None
         self.memory_budget = None if memory_budget is None else as_bytes(memory_budget, "memory_budget")
-        self._optimizer = self._first_optimizer = optimizer or Adam()
-        self._cadence, self._frozen = Cadence(accumulate, average), as_patterns(frozen)
-        self._backend = choose_backend(device, precision, deterministic=deterministic, capture=capture)
+        self._optimizer = self._first_optimizer = own.optimizer
+        self._cadence, self._frozen = Cadence(accumulate, own.average), as_patterns(frozen)
+        self._placement: dict[str, Any] = {"deterministic": deterministic, "capture": capture}
+        self._backend = choose_backend(device, precision, **self._placement).with_members(self.members)
         self.device, self.precision = self._backend.device, self._backend.precision
         self.input_width: int | None = None
+        self._member_losses: MemberLosses | None = None
         self._network: Network | None = None
         self._loop: Loop | None = None
         self._predictors: Predictors | None = None
@@ -192,6 +198,7 @@ class Trainer:
         *,
         sample_weight: Any = None,
         validation: tuple[Any, ...] | None = None,
+        splits: Iterable[tuple[Any, Any]] | None = None,
         patience: int | None = None,
         shuffle: bool = True,
         verbose: bool = False,
@@ -212,6 +219,8 @@ class Trainer:
             The loss is the weighted mean.
         validation: held-out `(X, y)` or `(X, y, sample_weight)`. Each epoch gets their `validation_loss`, and the run
             ends with the weights of the epoch where that was lowest.
+        splits: in a pack, pairs of row numbers for training and for validation (or None), as a scikit-learn splitter
+            gives them. The members take them in turn, and each keeps its own best epoch. See `member_history`.
         patience: with `validation`, stops after so many epochs in a row with no new lowest loss.
         shuffle: False meets the examples in their own order in every epoch.
         verbose: shows a line for each epoch on standard error.
@@ -224,25 +233,43 @@ class Trainer:
         """
         fitting = Fitting(epochs, bool(shuffle), bool(verbose), on_epoch, checkpoint, resume, max_seconds, target_loss)
         seed = run_seed(None, checkpoint, resume) if resume and self._seed_is_drawn else self.seed
-        loop, examples = self._training(X, y, sample_weight)
-        if validation is not None or patience is not None:
+        if splits is not None and (validation is not None or not self.members):
+            raise InputError("splits is for a Trainer with members, and takes the place of validation.")
+        loop, examples, held_out = self._training(X, y, sample_weight, splits)
+        if held_out is None and (validation is not None or patience is not None):
             held_out = self._validation(validation)
-            fitting.validate(self, partial(self._loss_of, held_out), held_out, patience)
+        loss = partial(self._loss_of, held_out)
+        if isinstance(examples, MemberExamples):
+            self._member_losses = fitting.watch_members(loop, examples.counts, loss, held_out, patience).losses
+        elif held_out is not None:
+            fitting.validate(self, loss, held_out, patience)
         if seed != self.seed:
             self.seed = seed
             loop.network.reseed(seed)
         return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
 
+    @property
+    def member_history(self) -> MemberHistory | None:
+        """Of a pack's latest fit so far: `loss` and `validation_loss` as arrays of (epochs, members), and for each
+        member its `kept_epoch`, its `best_loss` and whether it `diverged`."""
+        return None if self._member_losses is None else self._member_losses.history
+
+    @_on_own_device
+    def member(self, number: int) -> "Trainer":
+        """One member of a pack as a trainer of its own, with a copy of its weights and no state of the optimizer."""
+        saved = self._saved().member(number)
+        return self._from_saved(saved, device=self.device, precision=self.precision, **self._placement)
+
     @_on_own_device
     def gradients(
         self, X: Any, y: Any = None, *, sample_weight: Any = None
-    ) -> tuple[float, dict[str, NDArray[np.float32]]]:
+    ) -> tuple[Any, dict[str, NDArray[np.float32]]]:
         """The mean loss of one batch and its gradient for each parameter, from the training step's own kernels.
 
         X, y, sample_weight: as for `fit`, and no more than one batch. No weight changes. Frozen ones get zeros.
             With `average`, it is of the weights that are trained, not of their average.
         """
-        loop, examples = self._training(X, y, sample_weight)
+        loop, examples, _ = self._training(X, y, sample_weight)
         if examples.start_epoch(None) > 1:
             raise InputError(
                 f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}."
@@ -253,13 +280,13 @@ class Trainer:
         loss = step.take_loss() / examples.targets
         store = self._built().store
         summed_over = examples.targets if self._cadence.accumulate > 1 else 1
-        gradients = {name: np.zeros(x.shape, np.float32) for name, x in store.parameters.items()}
+        gradients = {name: np.zeros(shape, np.float32) for name, shape in store.shapes("parameter").items()}
         gradients |= {name: x / np.float32(summed_over) for name, x in step.read_gradients().items()}
         step.clear()
         return loss, gradients
 
     @_on_own_device
-    def mean_loss(self, X: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None) -> float:
+    def mean_loss(self, X: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None) -> Any:
         """The loss of any number of examples, without dropout and without training. It is summed on the device.
 
         X, y, sample_weight: as for `fit`.
@@ -411,7 +438,7 @@ class Trainer:
             inputs, predictors = self._read(X), self._own_predictors()
             predictors(inputs, None, None, probabilities=predictors.all_have_probabilities, run=time_first_batch)
         else:
-            loop, examples = self._training(X, y, None)
+            loop, examples, _ = self._training(X, y, None)
             step = loop.prepare(examples, epochs=1)
             with restored(self._built()):
                 measured += [timing for program in step.programs for timing in program.timings(examples.tables)]
@@ -419,10 +446,7 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
-        parts = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
-        sizes = self._built().signature, self.batch_size, self.batch_tokens
-        training = asdict(self._cadence) | {"frozen": self._frozen}
-        SavedTrainer(parts, *sizes, self.seed, self.parameters(), training, self._objective.settings()).write(path)
+        self._saved().write(path)
 
     def export(self, path: str | os.PathLike[str], *, outputs: str | Iterable[str] | None = None) -> str:
         """Writes what `predict` computes as an ONNX file at `path`, and returns a line that says what it wrote.
@@ -431,6 +455,8 @@ class Trainer:
 
         outputs: the names of the outputs to write, by default all. The file takes only the inputs that they depend on.
         """
+        if self.members:
+            raise InputError("A pack cannot be written as one ONNX file. Export its members, as in member(0).export.")
         from hotloop.engine.exporting.onnx_file import export_network  # onnx is slow to import
 
         return export_network(self._built(), self.parameters(), path, outputs)
@@ -441,11 +467,23 @@ class Trainer:
 
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> "Trainer":
-        saved = SavedTrainer.read(file, given)
+        return cls._from_saved(SavedTrainer.read(file, given), **placement)
+
+    @classmethod
+    def _from_saved(cls, saved: SavedTrainer, **placement: Any) -> "Trainer":
         batches: dict[str, Any] = {"batch_size": saved.batch_size, "batch_tokens": saved.batch_tokens}
-        trainer = cls(**saved.parts, **batches, **saved.training, seed=saved.seed, **placement)
+        trainer = cls(**saved.parts, **batches, **saved.keywords, seed=saved.seed, **placement)
         trainer.set_parameters({name: Deferred.of(x) for name, x in saved.weights.items()})
         return trainer._build(saved.signature)
+
+    def _saved(self) -> SavedTrainer:
+        given = self._models.as_given(self.optimizer, self.seed)
+        parts = {"model": given["model"], "loss": self.loss, "optimizer": given["optimizer"]}
+        sizes = self._built().signature, self.batch_size, self.batch_tokens
+        training = (
+            asdict(self._cadence) | {"frozen": self._frozen} | ({"members": self.members} if self.members else {})
+        )
+        return SavedTrainer(parts, *sizes, given["seed"], self.parameters(), training, self._objective.settings())
 
     @_on_own_device
     def _build(self, signature: Signature) -> "Trainer":
@@ -482,7 +520,8 @@ class Trainer:
         inputs = self._read(X)
         return self._feeding().held_out(inputs, y, sample_weight, output)
 
-    def _loss_of(self, examples: Examples) -> float:
+    def _loss_of(self, examples: Examples | None) -> Any:
+        assert examples is not None
         self._mean_loss = self._mean_loss or MeanLoss(self._built())
         return self._mean_loss(examples)
 
@@ -494,15 +533,20 @@ class Trainer:
         except InputError as error:
             raise InputError(f"In validation: {error}") from None
 
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Loop, Examples]:
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, splits: Any = None
+    ) -> tuple[Loop, Examples, Examples | None]:
+        """The last is what the splits hold out."""
         inputs, network = self._read(X), self._built()
         if self._loop is None:  # the optimizer's state takes its memory before the data is offered the rest
-            self._loop = Loop(network, Update(network, self._optimizer, self._cadence))
+            self._loop = Loop(network, Update(network, self._optimizer, self._cadence, self._models.optimizers))
             if self._cadence.average:  # what was compiled so far does not know of it
                 self._predictors = self._generator = self._mean_loss = None
+        if self.members:
+            return self._loop, *self._feeding().for_members(inputs, y, sample_weight, splits)
         examples = self._feeding().for_training(inputs, y, sample_weight)
         self._streaming = str(examples) if isinstance(examples, StreamedExamples) else ""
-        return self._loop, examples
+        return self._loop, examples, None
 
     def _own_predictors(self) -> Predictors:
         self._predictors = self._predictors or Predictors(self._built(), self.batch_size)

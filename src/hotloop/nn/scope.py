@@ -95,6 +95,7 @@ class Scope:
     parameters: dict[str, Parameter] = field(default_factory=dict)
     _random_sites: list[str] = field(default_factory=list)
     _frozen: bool = False
+    _idle_dropout: bool = False  # a rate of 0 gives ops too, so that the graph is that of any other rate
     _adapter: "Callable[[Scope, Tensor, Tensor], Tensor] | None" = None  # see `linear`
 
     def apply(self, name: str, layer: Layer, *inputs: Any, **options: Any) -> Any:
@@ -164,9 +165,9 @@ class Scope:
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         """In training, zeroes a fresh random share `rate` of the elements at each step and scales the rest up."""
         require_number("The dropout rate", rate, below=1)
-        if not self.training or rate == 0:
+        if not self.training or not (rate or self._idle_dropout):
             return x
-        return random.dropout(real(x), rate, self.random_key())
+        return random.dropout(real(x), rate, self.random_key() if rate else self._key_of_site(0))
 
     def noise(self, like: Tensor) -> Tensor:
         """In training, fresh standard normal numbers in the shape of `like` at each step. In prediction, zeros."""
@@ -178,5 +179,7 @@ class Scope:
     def random_key(self) -> Tensor:
         """A random integer that differs for each call of this method and at each step."""
         self._random_sites.append(self.path)
-        of_step = random.mix(buffer("seed", dtype=DType.INT), step_counter())
-        return random.mix(of_step, argument(len(self._random_sites)))
+        return self._key_of_site(len(self._random_sites))
+
+    def _key_of_site(self, number: int) -> Tensor:
+        return random.mix(random.mix(buffer("seed", dtype=DType.INT), step_counter()), argument(number))

@@ -35,9 +35,19 @@ def constant(values: ArrayLike) -> Tensor:
         raise InputError(f"constant takes a number, or a vector or a matrix of numbers, got {values!r}.")
     is_whole = given.dtype.kind in "iu" and (given == given.astype(np.int32)).all()
     array, dtype = (given.astype(np.int32), DType.INT) if is_whole else (given.astype(np.float32), DType.REAL)
+    return _brought("fixed", array, dtype)
+
+
+def for_each_member(values: ArrayLike, dtype: DType = DType.REAL) -> Tensor:
+    """A constant that differs between the members of a pack: a number for each, or a matrix."""
+    array = np.array(values, np.int32 if dtype is DType.INT else np.float32)
+    return _brought("of_members", array if array.ndim == 3 else array[:, None, None], dtype)
+
+
+def _brought(kind: str, array: NDArray[Any], dtype: DType) -> Tensor:
     digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode() + array.tobytes()).hexdigest()[:16]
-    attributes = {"name": f"constant/{digest}", "fixed": Fixed(digest, array)}
-    return Tensor("buffer", (), Rows(len(array)), array.shape[1], dtype, attributes)
+    attributes = {"name": f"constant/{digest}", kind: Fixed(digest, array)}
+    return Tensor("buffer", (), Rows(array.shape[-2]), array.shape[-1], dtype, attributes)
 
 
 def fixed_array(value: Value) -> NDArray[Any] | None:
@@ -47,7 +57,8 @@ def fixed_array(value: Value) -> NDArray[Any] | None:
 
 def constants_of(roots: Sequence[Value]) -> dict[str, NDArray[Any]]:
     """The arrays that a graph brings with it, by the names of their buffers."""
-    return {x.attributes["name"]: array for x in ordered(roots) if (array := fixed_array(x)) is not None}
+    found = ((x, setting) for x in ordered(roots) if x.op == "buffer" for setting in x.attributes.values())
+    return {x.attributes["name"]: setting.array for x, setting in found if isinstance(setting, Fixed)}
 
 
 def row_index(like: Tensor) -> Tensor:

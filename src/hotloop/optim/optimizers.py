@@ -81,7 +81,7 @@ class Optimizer:
             "total_steps": self.total_steps or planned_steps,
             "l1": self.l1,
             "l2": self.l2,
-            "clip_norm": self.clip_norm or 0.0,
+            "clip_norm": self.clip_norm or 1e30,
         }
 
     def update(

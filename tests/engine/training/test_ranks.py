@@ -17,6 +17,7 @@ from tests.support.runs import (
     grouped,
     live_counts,
     outcome,
+    pack,
     pooled,
     python,
     shop,
@@ -32,6 +33,7 @@ RUNS = {
     "fewer rows than ranks": (dense, {"batch_size": 2}, {"epochs": 1, "max_seconds": 1e-9}),
     "grouped": (grouped, {}, {}),
     "grouped and streamed": (grouped, {"memory_budget": 1000}, {}),
+    "pack": (pack, {}, {}),
     "sparse": (sparse, {}, {}),
     "sparse and accumulated": (sparse, {"batch_size": 2, "accumulate": 3}, {}),
     "transformer": (transformer, {}, {}),
@@ -48,7 +50,7 @@ RUNS = {
     "live tokens": (live_counts, {"of": Tagger}, {}),
     "live tokens of arrays": (live_counts, {"of": Tagger, "even": True}, {}),
 }
-RESUMED = ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens", "adapted")
+RESUMED = ("dense", "streamed", "grouped", "sparse and accumulated", "transformer by tokens", "adapted", "pack")
 
 EACH_RANK = """
 import numpy as np, hotloop as hl

@@ -25,8 +25,15 @@ from hotloop.ops.oracle import evaluate
 
 
 class CpuProgram:
+    """Members take their turns in one arena."""
+
     def __init__(
-        self, roots: Sequence[Tensor], rules: FusionRules, buffers: Memory, allocate: Callable[..., NDArray[Any]]
+        self,
+        roots: Sequence[Tensor],
+        rules: FusionRules,
+        buffers: Memory,
+        allocate: Callable[..., NDArray[Any]],
+        members: int = 1,
     ) -> None:
         graph = PinnedGraph(with_copies(simplify(roots), rules), rules)
         self._kernels = _kernels(graph)
@@ -36,37 +43,46 @@ class CpuProgram:
         arena = allocate((self._plan.size,), np.uint8)
         self.overwritten = {name_of(x) for x in graph.pinned if x.attributes.get("alone")}
 
-        self._arrays: dict[Value, NDArray[Any]] = {}
+        arrays: dict[Value, NDArray[Any]] = {}
         self._tables: list[Value] = []
         for value in graph.values:
             if value in self._plan.offsets:
-                self._arrays[value] = np.ndarray(value.shape, TYPES[value.dtype], arena, self._plan.offsets[value])
+                arrays[value] = np.ndarray(value.shape, TYPES[value.dtype], arena, self._plan.offsets[value])
             elif value.attributes.get("target", value).op == "table":
                 self._tables.append(value)
             elif value.attributes.get("target", value).op == "buffer":
-                self._arrays[value] = buffers[name_of(value)]
+                arrays[value] = buffers[name_of(value)]
+                assert members == 1 or value.op == "buffer" or arrays[value].ndim == 3, f"members share {value}"
             elif not value.inputs:
-                self._arrays[value] = evaluate([value], {})[0].astype(TYPES[value.dtype])
+                arrays[value] = evaluate([value], {})[0].astype(TYPES[value.dtype])
         for value in graph.values:
             if (place := graph.place(value)).base is not value:
-                self._arrays[value] = self._arrays[place.base][:, place.start : place.start + value.width]
+                arrays[value] = arrays[place.base][..., place.start : place.start + value.width]
+        self._arrays = [{x: _of_member(array, member) for x, array in arrays.items()} for member in range(members)]
 
     def run(self, tables: Memory) -> None:
-        arrays = self._arrays | {value: tables[name_of(value)] for value in self._tables}
+        for member in range(len(self._arrays)):
+            self.run_member(member, tables)
+
+    def run_member(self, member: int, tables: Memory) -> None:
+        arrays = self._memory(member, tables)
         with np.errstate(all="ignore"):  # a loss that is not finite is reported by the trainer
             for kernel in self._kernels:
                 kernel.run(arrays)
 
+    def _memory(self, member: int, tables: Memory) -> dict[Value, NDArray[Any]]:
+        return self._arrays[member] | {value: _of_member(tables[name_of(value)], member) for value in self._tables}
+
     def timings(self, tables: Memory) -> list[Timing]:
-        arrays = self._arrays | {value: tables[name_of(value)] for value in self._tables}
+        arrays, members = self._memory(0, tables), len(self._arrays)
         found = []
         for kernel in self._kernels:
             region = kernel.region
             with np.errstate(all="ignore"):
                 seconds = statistics.median(timeit.repeat(partial(kernel.run, arrays), number=1, repeat=3))
-            stored = [x for x in (*region.inputs, *region.outputs, *region.stores) if x in self._arrays]
-            size = sum(self._arrays[x].nbytes for x in stored)
-            found.append(Timing(region.summary(), seconds * 1e6, product_operations(region.members), size))
+            stored = [x for x in (*region.inputs, *region.outputs, *region.stores) if x in self._arrays[0]]
+            size, operations = sum(arrays[x].nbytes for x in stored), product_operations(region.members)
+            found.append(Timing(region.summary(), members * seconds * 1e6, members * operations, members * size))
         return found
 
     def describe(self) -> list[str]:
@@ -82,6 +98,10 @@ class CpuProgram:
             writes = ", ".join(map(place, (*region.outputs, *region.stores)))
             lines.append(f"{kernel.library}: {region.summary()}\n    reads  {reads}\n    writes {writes}")
         return lines
+
+
+def _of_member(array: NDArray[Any], member: int) -> NDArray[Any]:
+    return array[member] if array.ndim == 3 else array
 
 
 def _kernels(graph: PinnedGraph) -> list[Kernel]:

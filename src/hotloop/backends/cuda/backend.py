@@ -10,10 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.launches import Buffer, written_launch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.lowering.members import on_a_second_axis
 from hotloop.backends.cuda.lowering.rewrites import prepare
 from hotloop.backends.cuda.lowering.selection import Selector
 from hotloop.backends.cuda.runtime.buckets import with_sums
-from hotloop.backends.cuda.runtime.program import CudaProgram, queue
+from hotloop.backends.cuda.runtime.program import CudaProgram, location_of, queue
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.backends.precision import PRECISION_BY_NAME
 from hotloop.backends.protocol import Array, GradientSum, Memory, Program, Staging
@@ -38,11 +39,17 @@ _LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hid
 class CudaBackend:
     device = "cuda"
 
-    def __init__(self, gpu: "Gpu", precision: str, deterministic: bool = False, capture: bool = True) -> None:
+    def __init__(
+        self, gpu: "Gpu", precision: str, deterministic: bool = False, capture: bool = True, members: int | None = None
+    ) -> None:
         self.gpu, self.precision, self._capture = gpu, precision, capture
-        self.target = Target(gpu.card, PRECISION_BY_NAME[precision], deterministic)
+        self.member_axis: tuple[int, ...] = (members,) if members else ()
+        self.target = Target(gpu.card, PRECISION_BY_NAME[precision], deterministic, members or 1)
         self.operand_type = DType.BF16 if self.target.precision.halves else DType.REAL
         self.rules = self.target.fusion_rules()
+
+    def with_members(self, count: int | None) -> "CudaBackend":
+        return CudaBackend(self.gpu, self.precision, self.target.deterministic, self._capture, count)
 
     def current(self) -> AbstractContextManager[None]:
         return self.gpu.current()
@@ -66,26 +73,37 @@ class CudaBackend:
         return self.gpu.staging(tables)
 
     def read(self, array: Array) -> NDArray[Any]:
-        return self.gpu.read(array)
+        return self.gpu.read(array) if array.flags.c_contiguous else np.stack(list(map(self.gpu.read, array)))
 
     def write(self, array: Array, values: NDArray[Any]) -> None:
-        self.gpu.write(array, values)
+        for part, its_values in [(array, values)] if array.flags.c_contiguous else zip(array, values, strict=True):
+            self.gpu.write(part, its_values)
 
     def fill(self, array: Array, number: float) -> None:
-        self.gpu.fill(array, number)
+        for part in [array] if array.flags.c_contiguous else array:  # a view has gaps between its members
+            self.gpu.fill(part, number)
 
     def shuffle(self, order: Array, key: int) -> None:
-        table = Buffer("order", 0, 1, "i32", "table")
         count = len(order)
-        arguments = {"order": table, "count": count, "key": key, "bits": half_bits(count)}
+        self._shuffle("shuffle", {"order": order}, count, count=count, key=key, bits=half_bits(count))
+
+    def shuffle_each(self, orders: Array, counts: Sequence[int], keys: Sequence[int]) -> None:
+        settings = self.adopt(np.array([counts, keys, list(map(half_bits, counts))], np.int32).T[:, :, None].copy())
+        self._shuffle("shuffle_each", {"orders": orders, "settings": settings}, max(counts))
+
+    def _shuffle(self, function: str, tables: Memory, positions: int, **numbers: int) -> None:
+        arguments = {name: Buffer(name, 0, 1, "i32", "table") for name in tables}
         sizes = {"warps": 1, "rounds": SHUFFLE_ROUNDS, "block": 128}
-        launch = written_launch("shuffle.shuffle", ceil_div(count, 128), arguments, "order", overlaps=False, **sizes)
+        programs, written = ceil_div(positions, 128), next(iter(tables))
+        launch = written_launch(f"shuffle.{function}", programs, arguments | numbers, written, overlaps=False, **sizes)
+        if tables[written].ndim == 3:
+            launch = on_a_second_axis(launch, len(tables[written]))
         self.gpu.compile([launch.kernel])
-        queue(self.gpu, [launch], lambda _: self.gpu.address(order))
+        queue(self.gpu, [launch], lambda buffer: location_of(self.gpu, tables[buffer.name]))
 
     def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
         work = work_of(roots)
-        effort = runs * (work.operations + _OPERATIONS_PER_ELEMENT * work.elements)
+        effort = runs * self.target.members * (work.operations + _OPERATIONS_PER_ELEMENT * work.elements)
         return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
 
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
@@ -93,10 +111,11 @@ class CudaBackend:
         buffers = {**buffers, **{name: self._padded_copy(array) for name, array in constants_of(roots).items()}}
         graph = PinnedGraph(roots, self.rules)
         selector = Selector(self.gpu, Layout(graph, self.target), fuse(graph))
-        return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture)
+        return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture, self.target.members)
 
     def _padded_copy(self, array: NDArray[Any]) -> Array:
-        return self.gpu.adopt(np.pad(array, [(0, padded(size) - size) for size in array.shape]))
+        padding = [(0, padded(size) - size) for size in array.shape[-2:]]
+        return self.gpu.adopt(np.pad(array, [(0, 0)] * (array.ndim - 2) + padding))
 
     def record(
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None

@@ -40,9 +40,13 @@ class Buffer:
         return self.base or self
 
     @property
+    def item_bytes(self) -> int:
+        return _ITEM_BYTES[self.dtype]
+
+    @property
     def offset(self) -> int:
         """The bytes from its owner's start to its own."""
-        return self.span.start * _ITEM_BYTES[self.dtype] if self.span else 0
+        return self.span.start * self.item_bytes if self.span else 0
 
     @property
     def columns(self) -> int:
@@ -51,12 +55,12 @@ class Buffer:
 
     @property
     def size(self) -> int:
-        return self.rows * self.columns * _ITEM_BYTES[self.dtype]
+        return self.rows * self.columns * self.item_bytes
 
     @property
     def aligned(self) -> bool:
         """Whether it starts on 16 bytes. A table may be any run of rows from a caller's array."""
-        return (self.pitch * _ITEM_BYTES[self.dtype] if self.home == "table" else self.offset) % 16 == 0
+        return (self.pitch * self.item_bytes if self.home == "table" else self.offset) % 16 == 0
 
     @property
     def needs_long_offsets(self) -> bool:
@@ -64,6 +68,14 @@ class Buffer:
 
     def __str__(self) -> str:
         return f"{self.name}:{self.dtype}[{self.rows or '*'}x{self.pitch}]"
+
+
+@dataclass(frozen=True)
+class Stride:
+    """An argument: how far apart the members' matrices of a buffer lie, in units of so many bytes."""
+
+    buffer: Buffer
+    unit: int
 
 
 @cache
@@ -110,7 +122,7 @@ class KernelLaunch:
     runs_in: ClassVar[str] = "triton"
     kernel: Kernel
     grid: tuple[int, ...]
-    arguments: tuple[Buffer | int, ...]
+    arguments: tuple[Buffer | Stride | int, ...]
     writes: tuple[Buffer, ...]
     summary: str
     operations: int = 0  # in its products
@@ -169,6 +181,7 @@ class ProductShape:
     relu: bool
     deterministic: bool
     alignment: int  # the bytes to which all its matrices are aligned, as far as its views tell
+    members: int = 1
 
     @property
     def matrices(self) -> list[tuple[int, int, int]]:
@@ -207,7 +220,7 @@ class ProductLaunch:
 
     @property
     def operations(self) -> int:
-        return 2 * self.out.rows * self.out.columns * self.shape.depth
+        return 2 * self.shape.members * self.out.rows * self.out.columns * self.shape.depth
 
     @property
     def may_overwrite(self) -> Mapping[Buffer, list[Buffer]]:

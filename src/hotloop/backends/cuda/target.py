@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hotloop.backends.precision import Precision
 from hotloop.compiler.regions import FusionRules
-from hotloop.sizes import round_up
+from hotloop.sizes import ceil_div, round_up
 
 LARGEST_PADDING = 64
 
@@ -33,6 +33,12 @@ class Target:
     card: Card
     precision: Precision
     deterministic: bool
+    members: int = 1  # for each of which a launch does its work
+
+    @property
+    def multiprocessors(self) -> int:
+        """Those that one member's programs must fill."""
+        return ceil_div(self.card.multiprocessors, self.members)
 
     def fusion_rules(self) -> FusionRules:
         # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of

@@ -37,8 +37,8 @@ class Examples(Protocol):
     def fingerprint(self) -> list[int]:
         """Equal for equal data, wherever it is kept."""
 
-    def start_epoch(self, key: int | None) -> int:
-        """Puts the examples in the order of `key`, or in their own, and returns the number of steps they take."""
+    def start_epoch(self, key: Any) -> int:
+        """Puts the examples in the order of `key`, or with None in their own, and returns the steps that they take."""
 
     def ready(self, position: int) -> int:
         """Puts this batch of the epoch in the tables, and returns the position up to which the next are there too."""
@@ -49,6 +49,14 @@ def batch_number() -> Tensor:
     return step_counter() - buffer("first_step", dtype=DType.INT)
 
 
+def checked_tables(network: Network, inputs: Sequence[Any], targets: Sequence[Target]) -> dict[str, Any]:
+    """Inputs that are rows, with their targets and weights, by their names on the device."""
+    if len(inputs[0]) == 0:
+        raise InputError("X has no rows to train on.")
+    data = {x.table: as_table(network, number, inputs[number]) for number, x in enumerate(network.signature.fields)}
+    return data | target_tables(network, inputs, targets)
+
+
 class TableExamples:
     """Examples with a row in each input. The last batch of an epoch repeats a row with no weight to fill up."""
 
@@ -56,10 +64,7 @@ class TableExamples:
         self, network: Network, inputs: Sequence[Any], targets: Sequence[Target], batch_size: int, group: ProcessGroup
     ) -> None:
         self.count = self.targets = len(inputs[0])
-        if self.count == 0:
-            raise InputError("X has no rows to train on.")
-        data = {x.table: as_table(network, number, inputs[number]) for number, x in enumerate(network.signature.fields)}
-        data |= target_tables(network, inputs, targets)
+        data = checked_tables(network, inputs, targets)
         self._network, self._targets, self._group = network, targets, group
         self.capacity = min(batch_size, capacity_for(self.count))
         self.steps = ceil_div(self.count, self.capacity)

@@ -1,5 +1,6 @@
 """Batched inference, from a caller's array to a caller's array."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -62,7 +63,9 @@ class TablePredictor:
 
     def __init__(self, network: Network, wanted: Sequence[Wanted], batch_size: int) -> None:
         self._network, self._wanted = network, wanted
-        largest = max(_CAPACITIES[0], LARGEST_OUTPUT // sum(x.output.width for x in wanted))
+        self._members = network.backend.member_axis
+        self._elements = math.prod(self._members) * sum(x.output.width for x in wanted)  # of a row's results
+        largest = max(_CAPACITIES[0], LARGEST_OUTPUT // self._elements)
         self._capacities = [size for size in _CAPACITIES if size <= largest]
         self._batch_size = batch_size
         self._programs: dict[int, Program] = {}
@@ -73,7 +76,7 @@ class TablePredictor:
         """An array for each wanted output. `out` is for a single one."""
         network, count = self._network, len(inputs[0])
         on_gpu = are_on_gpu(network, inputs)
-        results = [output_array(network, (count, x.output.width), on_gpu, out) for x in self._wanted]
+        results = [output_array(network, (*self._members, count, x.output.width), on_gpu, out) for x in self._wanted]
         # A training batch may be set far above the data's size, to take all of it.
         is_usable = self._batch_size <= max(self._capacities[-1], 2 * count)
         capacities = sorted([*self._capacities, self._batch_size]) if is_usable else self._capacities
@@ -93,18 +96,18 @@ class TablePredictor:
         network, count = self._network, len(inputs[0])
         is_mapped = any(mapped.mapping_of(given) is not None for given in inputs)
         elements = mapped.PIECE_BYTES // 4 if is_mapped else _UPLOAD_ELEMENTS
-        width = sum(array.shape[1] for array in (*inputs, *results))
+        width = sum(array.shape[1] for array in inputs) + self._elements
         piece = capacities[-1] * max(1, elements // (capacities[-1] * width))
         for start in range(0, count, piece):
             stop = min(count, start + piece)
             span = f"[{start}:{stop}]" if start else ""
             rows = [as_table(network, number, given[start:stop], span=span) for number, given in enumerate(inputs)]
-            resident = [network.backend.empty((stop - start, result.shape[1]), np.float32) for result in results]
+            resident = [network.backend.empty((*self._members, stop - start, x.shape[-1]), np.float32) for x in results]
             self._run(rows, resident, capacities, run)
             for result, array in zip(results, resident, strict=True):
-                result[start:stop] = network.backend.read(array)
+                result[..., start:stop, :] = network.backend.read(array)
             for array in (*inputs, *results):
-                mapped.release(array[start:stop])
+                mapped.release(array[..., start:stop, :])
 
     def _run(self, rows: Sequence[Any], results: Sequence[Array], capacities: list[int], run: Runner) -> None:
         network, count = self._network, len(rows[0])
@@ -114,7 +117,7 @@ class TablePredictor:
         while start < count:
             left = count - start
             capacity = next((size for size in capacities if size >= left), capacities[-1])
-            tables = {name: array[start : start + capacity] for name, array in whole.items()}
+            tables = {name: array[..., start : start + capacity, :] for name, array in whole.items()}
             self._network.set("live", min(left, capacity))
             if capacity not in self._programs:
                 self._programs[capacity] = self._compile(capacity, tables)

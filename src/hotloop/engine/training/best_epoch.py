@@ -79,9 +79,6 @@ class BestEpoch:
             self._trainer.set_parameters(self._weights)
 
     def state_dict(self) -> dict[str, Any]:
-        has_state = hasattr(self._callback, "state_dict")
-        if has_state and not hasattr(self._callback, "load_state_dict"):
-            warnings.warn("on_epoch has no load_state_dict, so a resumed run will not restore its state.", stacklevel=1)
         return {
             "validation": self._fingerprint,
             "best": self._best_loss,
@@ -89,7 +86,7 @@ class BestEpoch:
             "kept_epoch": self.kept_epoch,
             "weights": self._weights,
             "validation_losses": self.validation_losses,
-            "callback": self._callback.state_dict() if has_state else None,
+            "callback": state_of_callback(self._callback),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> bool:
@@ -118,6 +115,15 @@ class BestEpoch:
                 report(f"  validation loss {loss:.4f}" + (", the best so far" if loss < self._best_loss else ""))
         self._stale_epochs = 0 if loss < self._best_loss - self._tolerance else self._stale_epochs + 1
         self._best_loss = min(self._best_loss, loss)
+
+
+def state_of_callback(callback: Any) -> Any:
+    """For a checkpoint. It is None if the user's callback keeps none."""
+    if not hasattr(callback, "state_dict"):
+        return None
+    if not hasattr(callback, "load_state_dict"):
+        warnings.warn("on_epoch has no load_state_dict, so a resumed run will not restore its state.", stacklevel=1)
+    return callback.state_dict()
 
 
 @contextmanager

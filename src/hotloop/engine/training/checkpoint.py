@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from hotloop import nn
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.pack.models import MemberModels
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.progress import Epoch, Run
 from hotloop.engine.training.update import Cadence
@@ -40,6 +41,7 @@ _ITEMS = {
     "validates": "another choice of validation",
     "batch": "another batch size",
     "seed": "another seed",
+    "members": "other members",
     "shuffle": "another setting of shuffle",
 }
 
@@ -88,6 +90,7 @@ def identity_of(loop: Loop, examples: Examples, batch: object, seed: int, shuffl
         **asdict(loop.update.cadence),
         "batch": batch,
         "seed": seed,
+        "members": getattr(loop.network.model, "seed_offsets", None),
         "shuffle": shuffle,
     }
     return json.loads(json.dumps(identity))
@@ -100,7 +103,7 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
 
 def _described(part: Any) -> Any:
     try:
-        return describe(part, nn)
+        return describe(part.models if isinstance(part, MemberModels) else part, nn)
     except NotBuiltInError:
         return type(part).__name__
 
@@ -126,7 +129,8 @@ class Checkpoint:
         tensors: dict[str, NDArray[Any]] = {}
         for group, arrays in loop.update.read_state().items():
             tensors |= grouped(group, arrays)
-        if not all(np.isfinite(array).all() for array in tensors.values()):
+        members = loop.network.backend.member_axis
+        if not np.all([np.isfinite(x).reshape(*members, -1).all(-1) for x in tensors.values()], axis=0).any():
             raise DivergedError(
                 f"The weights stopped being finite in epoch {run.latest_epoch}, so training stopped. "
                 "Lower the learning rate, set clip_norm, or scale the data."
@@ -160,7 +164,7 @@ class Checkpoint:
             parts = {part: _described(rebuild(x, nn)) for part, x in parts.items() if isinstance(x, dict | list)}
             # Format 1 has one rule for all parameters, whose state is enough even if some are frozen now.
             groups = None if loop.update.optimizer.groups else self._identity["groups"]
-            earlier = {"groups": groups, "validates": False, "loss_weights": {}, **asdict(Cadence())}
+            earlier = {"groups": groups, "validates": False, "loss_weights": {}, "members": None, **asdict(Cadence())}
             different = differences(earlier | header["identity"] | parts, self._identity)
         if different:
             raise InputError(f"{file.path} is the checkpoint of a run with {different}, so it cannot be resumed here.")

@@ -3,6 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
 
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
@@ -11,6 +15,7 @@ from hotloop.engine.training.average import SPARE
 from hotloop.engine.training.best_epoch import BestEpoch, HasWeights
 from hotloop.engine.training.checkpoint import Checkpoint, differences, identity_of, open_checkpoint
 from hotloop.engine.training.loop import Loop
+from hotloop.engine.training.member_watch import MemberWatch
 from hotloop.engine.training.progress import Epoch, Progress, Run, report
 from hotloop.engine.training.supervision import Supervisor
 from hotloop.errors import DivergedError, InputError, require_integer
@@ -37,37 +42,46 @@ class Fitting:
             raise InputError(f"resume must be True or False, got {self.resume!r}. The file is given as checkpoint.")
         self._supervisor = Supervisor(world(), self.on_epoch, self.max_seconds, self.target_loss)
         self._best: BestEpoch | None = None
+        self._watch: MemberWatch | None = None
 
     def validate(
         self, trainer: HasWeights, loss: Callable[[], float], held_out: Examples, patience: int | None
     ) -> None:
         """Makes the run look at `loss`, which is that of `held_out`, after each epoch, and keep the best weights."""
-        if patience is not None:
-            require_integer("patience", patience)
         self._best = self.on_epoch = self._supervisor.on_epoch = BestEpoch(
-            trainer,
-            loss,
-            self.on_epoch,
-            patience=patience - 1 if patience else math.inf,
-            fingerprint=None if self.checkpoint is None else held_out.fingerprint(),
-            verbose=self.verbose,
+            trainer, loss, self.on_epoch, **self._keeping(held_out, patience)
         )
+
+    def watch_members(
+        self, loop: Loop, rows: NDArray[Any], loss: Callable[[], Any], held_out: Examples | None, patience: int | None
+    ) -> MemberWatch:
+        """The same for a pack, which needs it even if nothing is held out. `rows` are each member's in training."""
+        validation_loss = None if held_out is None else loss
+        watch = MemberWatch(loop.network, rows, validation_loss, self.on_epoch, **self._keeping(held_out, patience))
+        self._watch = self.on_epoch = self._supervisor.on_epoch = watch
+        return watch
 
     def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
+        train = partial(self._train, loop, examples, batch, seed)
         if self._best is None:
-            return self._train(loop, examples, batch, seed)
+            return train() if self._watch is None else _with_best_weights(self._watch, train)
         with loop.update.weights.snapshots() as self._best.snapshot:
-            try:
-                history = self._best.finish(self._train(loop, examples, batch, seed))
-            except DivergedError:
-                self._best.restore()
-                raise
+            history = _with_best_weights(self._best, train)
         if not self._best.kept_epoch:
             raise DivergedError(
                 "The validation loss was never finite. Check the validation data and the learning rate."
             )
         return history
+
+    def _keeping(self, held_out: Examples | None, patience: int | None) -> dict[str, Any]:
+        if patience is not None:
+            require_integer("patience", patience)
+        return {
+            "patience": patience - 1 if patience else math.inf,
+            "fingerprint": None if self.checkpoint is None or held_out is None else held_out.fingerprint(),
+            "verbose": self.verbose,
+        }
 
     def _train(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
         group = world()
@@ -95,7 +109,8 @@ class Fitting:
             report(str(examples))
         if self.verbose and group.size > 1:
             report(f"training on {group.size} ranks")
-        return loop.fit(examples, run, self.shuffle, Progress(run.epochs, self.verbose), self._supervisor)
+        progress, tally = Progress(run.epochs, self.verbose), self._watch.losses.tally if self._watch else float
+        return loop.fit(examples, run, self.shuffle, progress, self._supervisor, tally)
 
     @staticmethod
     def _agree(loop: Loop, identity: dict[str, object], plan: tuple[object, ...]) -> None:
@@ -117,3 +132,11 @@ class Fitting:
             for array in arrays.values():
                 group.broadcast(array)
             store.write(arrays, family)
+
+
+def _with_best_weights(keeper: BestEpoch | MemberWatch, train: Callable[[], list[Epoch]]) -> list[Epoch]:
+    try:
+        return keeper.finish(train())
+    except DivergedError:
+        keeper.restore()
+        raise

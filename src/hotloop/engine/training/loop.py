@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from hotloop.backends.protocol import PlanTooLargeError
 from hotloop.distributed import world
@@ -63,9 +64,18 @@ class Loop:
         return self._compile(examples, epochs * examples.steps)
 
     def fit(
-        self, examples: Examples, run: Run, shuffle: bool, progress: Progress, supervisor: Supervisor
+        self,
+        examples: Examples,
+        run: Run,
+        shuffle: bool,
+        progress: Progress,
+        supervisor: Supervisor,
+        tally: Callable[[Any], float],
     ) -> list[Epoch]:
-        """Goes on with `run`. After a stop within an epoch, the last record is of that part of it."""
+        """Goes on with `run`. After a stop within an epoch, the last record is of that part of it.
+
+        tally: makes the run's loss of what some steps have summed, which in a pack is a number for each member.
+        """
         planned = run.first_step + run.epochs * self.updates_in(examples.steps)
         try:
             self._begin(examples, run, shuffle, planned)  # so that compiling is off the first epoch's clock
@@ -79,7 +89,8 @@ class Loop:
                         step, replay = self._record(examples, planned)
                     stride = self._stride(step)
                     while True:
-                        self._advance(examples, step, replay, run, min(steps, run.done + stride), steps)
+                        summed = self._advance(examples, step, replay, run, min(steps, run.done + stride), steps)
+                        _add_loss(run, tally(summed))
                         run.seconds = time.perf_counter() - began
                         share = run.done / steps
                         rate = share * examples.count / run.seconds
@@ -109,14 +120,14 @@ class Loop:
                 self.epochs += 1
 
     def _count(self, counter: Counter) -> int:
-        return int(self.network.backend.read(self.network.buffers[counter.name])[0, 0])
+        return int(self.network.backend.read(self.network.buffers[counter.name]).flat[0])
 
     def _begin(self, examples: Examples, run: Run, shuffle: bool, planned_updates: int) -> int:
         """Makes the next batch of the epoch in hand ready, and returns that epoch's number of steps."""
         self._send_settings(planned_updates)
         with world().in_lockstep():
-            shuffle_key = int(mix_bits(self.network.key, ~self.epochs)[0]) if shuffle else None
-            steps = self._start_epoch(examples, shuffle_key)
+            keys = mix_bits(self.network.key, ~self.epochs).reshape(self.network.backend.member_axis)
+            steps = self._start_epoch(examples, keys.tolist() if shuffle else None)
             if run.done >= steps:
                 raise InputError(f"The checkpoint is {run.done:,} steps into an epoch of only {steps:,}.")
             examples.ready(run.done)
@@ -129,19 +140,14 @@ class Loop:
 
     def _advance(
         self, examples: Examples, step: Step, replay: Callable[..., None], run: Run, stop: int, steps: int
-    ) -> None:
-        """Runs the epoch's `steps` up to `stop`, and looks at their loss."""
+    ) -> Any:
+        """Runs the epoch's `steps` up to `stop`, and returns their summed loss."""
         with world().in_lockstep(), self.unaveraged():
             while run.done < stop:
                 ready = min(stop, examples.ready(run.done))
                 replay(run.done, ready, steps)
                 run.done = ready
-            run.loss += step.take_loss()
-        if not math.isfinite(run.loss):
-            raise DivergedError(
-                f"The loss became {run.loss} in epoch {len(run.history) + 1}, so training stopped. "
-                "Lower the learning rate, set clip_norm, or scale the data."
-            )
+            return step.take_loss()
 
     @contextmanager
     def unaveraged(self) -> Iterator[None]:
@@ -156,8 +162,8 @@ class Loop:
 
     def _stride(self, step: Step) -> int:
         """The steps between two looks at the loss. A look follows an update, so a checkpoint needs no gradient."""
-        device = self.network.backend.device
-        steps = min(int(_OPERATIONS_PER_LOOK[device] / step.operations) + 1, _MOST_STEPS_PER_LOOK[device])
+        device, members = self.network.backend.device, math.prod(self.network.backend.member_axis)
+        steps = min(int(_OPERATIONS_PER_LOOK[device] / (members * step.operations)) + 1, _MOST_STEPS_PER_LOOK[device])
         return round_up(steps, self._accumulate)
 
     def _compile(self, examples: Examples, runs: int) -> Step:
@@ -175,10 +181,19 @@ class Loop:
         known.clear()
         return known
 
-    def _start_epoch(self, examples: Examples, key: int | None) -> int:
+    def _start_epoch(self, examples: Examples, key: Any) -> int:
         self.network.set("first_step", self.steps)
         return examples.start_epoch(key)
 
     def _send_settings(self, planned_updates: int) -> None:
         for name, number in world().broadcast_object(self.update.settings(planned_updates)).items():
-            self.network.set(name, float(number))
+            self.network.set(name, number)
+
+
+def _add_loss(run: Run, loss: float) -> None:
+    run.loss += loss
+    if not math.isfinite(run.loss):
+        raise DivergedError(
+            f"The loss became {run.loss} in epoch {len(run.history) + 1}, so training stopped. "
+            "Lower the learning rate, set clip_norm, or scale the data."
+        )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,12 +87,12 @@ class Step:
         for array in (buffers["loss"], buffers[TARGETS.name]):
             backend.fill(array, 0)
 
-    def take_loss(self) -> float:
-        """Waits, and returns the loss summed over all rows of all ranks since the last call."""
-        backend, total = self._network.backend, self._network.buffers["loss"]
-        value = float(backend.read(total)[0, 0])
-        backend.fill(total, 0)
-        return sum(world().all_gather(value))
+    def take_loss(self) -> Any:
+        """Waits, and returns the loss summed over all rows of all ranks since the last call: in a pack, an array."""
+        network, total = self._network, self._network.buffers["loss"]
+        value = network.read_scalar(total)
+        network.backend.fill(total, 0)
+        return sum(np.array(x) if isinstance(x, list) else x for x in world().all_gather(value))
 
     def record(self, tables: Memory) -> Callable[[int, int, int], None]:
         """A function that queues the batches from `start` to `stop` of an epoch of `steps`.

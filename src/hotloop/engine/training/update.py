@@ -4,17 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from hotloop import ops
 from hotloop.engine.network import Network
+from hotloop.engine.pack.settings import scaled
 from hotloop.engine.parameters import Segment
 from hotloop.engine.training.average import SPARE, Average
 from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
 from hotloop.engine.training.sparse import SparseGradient
 from hotloop.engine.training.weights import Arrays, Weights
-from hotloop.errors import InputError, require_integer, require_number
+from hotloop.errors import InputError, require_integer
 from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.memory import assign, buffer, name_of
@@ -29,21 +31,24 @@ class Cadence:
     """accumulate: the batches for each update. average: the decay of the weights' moving average, if one is kept."""
 
     accumulate: int = 1
-    average: float | None = None
+    average: float | tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         require_integer("accumulate", self.accumulate)
         object.__setattr__(self, "accumulate", int(self.accumulate))
-        if self.average is not None:
-            require_number("average", self.average, positive=True, below=1)
-            object.__setattr__(self, "average", float(self.average))
 
 
 class Update:
-    """`optimizer` may be replaced by one with other settings, but not with other rules."""
+    """`optimizer` may be replaced by one with other settings, but not with other rules.
 
-    def __init__(self, network: Network, optimizer: Optimizer, cadence: Cadence) -> None:
-        self._network, self.optimizer, self.cadence = network, optimizer, cadence
+    of_members: in a pack, the optimizers from which each member's settings come.
+    """
+
+    def __init__(
+        self, network: Network, optimizer: Optimizer, cadence: Cadence, of_members: Sequence[Optimizer] = ()
+    ) -> None:
+        self._network, self.optimizer, self.cadence, self._of_members = network, optimizer, cadence, of_members
+        self._latest_settings: tuple[object, dict[str, Any]] = None, {}
         self.counter = UPDATES if cadence.accumulate > 1 else BATCHES
         store, backend = network.store, network.backend
         if not store.trained:
@@ -58,10 +63,10 @@ class Update:
             network.buffers[segment.own("penalized")] = backend.adopt(segment.row_flags(self._is_matrix))
             network.buffers[segment.own("summed")] = backend.zeros((segment.rows.size, 1), np.float32)
         for name in ("loss", "gradient_scale"):
-            network.buffers[name] = backend.zeros((1, 1), np.float32)
+            network.buffers[name] = network.new_scalar(np.float32)
         for counter in (BATCHES, UPDATES, TARGETS):
             for each in (counter.now, counter.next):
-                network.buffers[name_of(each)] = backend.zeros((1, 1), np.int32)
+                network.buffers[name_of(each)] = network.new_scalar(np.int32)
         self._average = Average(cadence.average) if cadence.average else None
         self.weights = Weights(network, self._average)
         self._saved_slots = {family.replace(":", "/", 1): family for family in self.slots}  # by their names in a file
@@ -81,8 +86,19 @@ class Update:
         for group, family in self._saved_slots.items():
             self._network.store.write(state[group], family)
 
-    def settings(self, planned_updates: int) -> dict[str, float]:
-        return {x.own(name): n for x, rule in self._rules() for name, n in rule.settings(planned_updates).items()}
+    def settings(self, planned_updates: int) -> dict[str, Any]:
+        """A number for each, or in a pack a list of them."""
+
+        def of(optimizer: Optimizer) -> dict[str, float]:
+            rules = self._rules(optimizer)
+            return {x.own(name): float(n) for x, rule in rules for name, n in rule.settings(planned_updates).items()}
+
+        if not self._of_members:
+            return of(self.optimizer)
+        if self._latest_settings[0] != (key := (self.optimizer, planned_updates)):  # it is asked in every epoch
+            each = list(map(of, scaled(self._of_members, self.optimizer)))
+            self._latest_settings = key, {name: [own[name] for own in each] for name in each[0]}
+        return self._latest_settings[1]
 
     def graphs(self, sparse: Sequence[SparseGradient]) -> list[list[Tensor]]:
         """They update the parameters and all that goes with them, and clear the gradients that are summed into.
@@ -119,9 +135,9 @@ class Update:
             flat.append(assign(UPDATES.now, BATCHES.next))
         return [graph for graph in (flat, whole, touched) if graph]
 
-    def _rules(self) -> list[tuple[Segment, Optimizer]]:
-        network = self._network
-        return [(x, group.rule(self.optimizer)) for x, group in zip(network.store.trained, network.groups, strict=True)]
+    def _rules(self, optimizer: Optimizer | None = None) -> list[tuple[Segment, Optimizer]]:
+        network, chosen = self._network, optimizer or self.optimizer
+        return [(x, group.rule(chosen)) for x, group in zip(network.store.trained, network.groups, strict=True)]
 
     def _is_matrix(self, name: str) -> bool:
         return len(self._network.store.parameters[name].shape) == 2
@@ -148,8 +164,8 @@ class Update:
     def _apply_to_touched_rows(self, gradient: SparseGradient) -> list[Tensor]:
         segment, rule = next((x, rule) for x, rule in self._rules() if gradient.name in x.heights)
         matrix = partial(self._network.store.matrix, gradient.name)
-        scaled = gradient.summed * buffer("gradient_scale")
-        following = self._following(segment, rule, lambda x: gradient.rows_of(matrix(x)), scaled, real(1.0))
+        summed = gradient.summed * buffer("gradient_scale")
+        following = self._following(segment, rule, lambda x: gradient.rows_of(matrix(x)), summed, real(1.0))
         roots = [gradient.assign(matrix(family), x) for family, x in following.items()]
         return roots + self.weights.stamp(gradient, self.counter.next) + gradient.empty()
 

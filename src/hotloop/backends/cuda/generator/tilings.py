@@ -132,7 +132,7 @@ def _in_rounds(shape: Outline, target: Target, wish: _Wish) -> Tiling:
     if wish.programs is None:
         return Tiling(rows, wish.columns, wish.warps)
     strips = 1 if shape.whole_rows else ceil_div(padded(shape.width), wish.columns)
-    programs_per_strip = max(1, wish.programs * target.card.multiprocessors // strips)
+    programs_per_strip = max(1, wish.programs * target.multiprocessors // strips)
     rounds = ceil_div(ceil_div(shape.rows, rows), programs_per_strip)
     return Tiling(rows, wish.columns, wish.warps, rounds, wish.stages if rounds > 1 else 1)
 
@@ -142,14 +142,14 @@ def _for_vector_products(shape: Outline, target: Target) -> list[Tiling]:
     depth = covering(shape.vector_depth)
     warps = min(_MOST_WARPS, max(4, depth // (8 * WARP)))
     columns = min(32, 64 * WARP * warps // depth)
-    while columns > 4 and shape.rows * shape.width < columns * target.card.multiprocessors * 3 // 4:
+    while columns > 4 and shape.rows * shape.width < columns * target.multiprocessors * 3 // 4:
         columns //= 2
     return [Tiling(1, x, warps, depth=depth) for x in (columns, columns // 2)]
 
 
 def _for_product(shape: Outline, target: Target) -> list[Tiling]:
     """Larger tiles read each operand fewer times, so they are as large as still gives the whole card work."""
-    multiprocessors = target.card.multiprocessors
+    multiprocessors = target.multiprocessors
     whole_row = covering(shape.width)
     if shape.whole_rows:  # 64 rows are the fewest for Hopper's largest instruction, and the others fit smaller cards
         wishes = [_Wish(64, whole_row, 8, stages=4), _Wish(32, whole_row, stages=3), _Wish(32, whole_row, stages=2)]

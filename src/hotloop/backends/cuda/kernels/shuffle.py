@@ -24,3 +24,9 @@ def shuffle(
         value = tl.where(pending, (left << bits) | right, value)
         pending = pending & (value >= count)
     tl.store(order + position, value, position < count)
+
+
+@triton.jit
+def shuffle_each(orders: tl.tensor, settings: tl.tensor, rounds: tl.constexpr, block: tl.constexpr) -> None:
+    """For one member of a pack, whose settings[3] are the count, the key and the bits. The host has written those."""
+    shuffle(orders, tl.load(settings), tl.load(settings + 1), tl.load(settings + 2), rounds, block)

@@ -12,13 +12,16 @@ import numpy as np
 from hotloop import __version__
 from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.lowering.members import for_members
 from hotloop.backends.cuda.lowering.options import Choice, Plan, Stage
 from hotloop.backends.cuda.lowering.plans import plans_for, signature
-from hotloop.backends.cuda.runtime.program import plan_arena, queue
+from hotloop.backends.cuda.runtime.program import Location, location_of, plan_arena, queue
 from hotloop.backends.cuda.toolchain import cache
 from hotloop.backends.protocol import Array, Memory
+from hotloop.compiler.memory_plan import ALIGNMENT
 from hotloop.compiler.regions import Region
 from hotloop.errors import DeviceError
+from hotloop.sizes import round_up
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.runtime.gpu import Gpu
@@ -38,7 +41,10 @@ class _Site:
 
     @cached_property
     def plans(self) -> dict[str, Plan]:
-        return plans_for(self.layout, self.region)
+        def of_members(stage: Stage) -> Stage:
+            return {label: partial(for_members, option, self.layout.target.members) for label, option in stage.items()}
+
+        return {name: list(map(of_members, plan)) for name, plan in plans_for(self.layout, self.region).items()}
 
     @cached_property
     def signature(self) -> str:
@@ -56,7 +62,7 @@ class _Site:
 
 class Selector:
     def __init__(self, gpu: "Gpu", layout: Layout, regions: list[Region]) -> None:
-        self._gpu = gpu
+        self._gpu, self._members = gpu, layout.target.members
         self._sites = [_Site(layout, region) for region in regions]
         self._distinct = {site.signature: site for site in reversed(self._sites)}
         self._timed = not layout.target.deterministic
@@ -77,7 +83,7 @@ class Selector:
         lost = [self._distinct[key] for key, launches in known.items() if not self._can_run(launches)]
         self._choices |= {site.signature: self._default(site) for site in untuned + lost}
         if tuning and trial is not None:
-            plan_arena(self._gpu, self._chosen())
+            plan_arena(self._gpu, self._chosen(), self._members)
             self._tune({site.signature for site in tuning}, {**buffers, **trial})
         return self._chosen()
 
@@ -125,17 +131,17 @@ class Selector:
         """Runs the graph region by region, so that each candidate is timed on the numbers that it will really see."""
         temporaries: dict[Buffer, Array] = {}
 
-        def address(buffer: Buffer) -> int:
+        def locate(buffer: Buffer) -> Location:
             if buffer.home != "arena":
-                return self._gpu.address(memory[buffer.name])
+                return location_of(self._gpu, memory[buffer.name])
             if buffer not in temporaries:
-                temporaries[buffer] = self._gpu.empty((buffer.size,), np.uint8)
-            return self._gpu.address(temporaries[buffer])
+                temporaries[buffer] = self._gpu.empty((self._members, 1, round_up(buffer.size, ALIGNMENT)), np.uint8)
+            return location_of(self._gpu, temporaries[buffer])
 
         def microseconds(launches: list[Launch]) -> float:
             if not self._can_run(launches):
                 return np.inf
-            run = partial(queue, self._gpu, launches, address)
+            run = partial(queue, self._gpu, launches, locate)
             run()  # allocates, which a capture must not
             time = self._gpu.microseconds(run)
             for buffer in {x for launch in launches for x in launch.writes if x.scratch}:
@@ -151,7 +157,7 @@ class Selector:
                 self._choices[site.signature] = _fastest_choice(site, microseconds) or self._choices[site.signature]
                 self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
-            queue(self._gpu, site.launches(self._choices[site.signature]), address)
+            queue(self._gpu, site.launches(self._choices[site.signature]), locate)
             for buffer in site.memory:
                 if last_use[buffer] is site:
                     temporaries.pop(buffer, None)
@@ -190,5 +196,5 @@ def _timed_plans(site: _Site) -> dict[str, Plan]:
 
 
 def _is_large(site: _Site) -> bool:
-    region = site.region
-    return 2 * sum(x.rows.size * x.width for x in (*region.inputs, *region.members)) >= _SMALL_BYTES
+    region, members = site.region, site.layout.target.members
+    return 2 * members * sum(x.rows.size * x.width for x in (*region.inputs, *region.members)) >= _SMALL_BYTES

@@ -45,8 +45,11 @@ def buckets_of(launches: Sequence[Launch], spans: Mapping[str, slice], row_bytes
 
 def with_sums(gpu: "Gpu", program: CudaProgram, total: GradientSum, fills_flat: bool) -> Callable[[Memory], None]:
     """A function that queues the program and the sums that follow from it. What is queued after it waits for them."""
-    buckets = buckets_of(program.launches, total.spans, total.flat[0].nbytes) if fills_flat and total.spans else []
-    others = total.after.get(program, ())
+    buckets, others = [], list(total.after.get(program, ()))
+    if fills_flat and total.flat.ndim == 3:  # the members' gradients of a layer do not lie together
+        others.append(total.flat)
+    elif fills_flat and total.spans:
+        buckets = buckets_of(program.launches, total.spans, total.flat[0].nbytes)
     if not buckets and not others:
         return program.queue
     collective = gpu.collective(total.group)

@@ -45,10 +45,18 @@ class Product:
         if shape.bias:  # the suggestions depend on the pointer's alignment
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspaces[0].data.ptr, "uint64")
         operand = shape.precision.operand_type
-        self._a, self._b, self._out = (
+        matrices = [*shape.matrices, shape.matrices[2]]
+        self._layouts = self._a, self._b, self._out, self._addend = [
             lt.matrix_layout_create(_DATA_TYPES[dtype], columns, rows, pitch)
-            for (rows, columns, pitch), dtype in zip(shape.matrices, (operand, operand, shape.out_type), strict=True)
-        )
+            for (rows, columns, pitch), dtype in zip(matrices, [operand] * 2 + [shape.out_type] * 2, strict=True)
+        ]
+        if shape.members > 1:  # for the suggestions, as if each one's matrix followed the last. A launch says more.
+            for layout in self._layouts:
+                _set(
+                    lt.matrix_layout_set_attribute, layout, lt.MatrixLayoutAttribute.BATCH_COUNT, shape.members, "int32"
+                )
+            a, b, out = (rows * pitch for rows, _, pitch in shape.matrices)
+            self._set_strides(a, b, out, shape.bias * shape.out[1], out)
 
         preference, keys = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
         # Parts of a split sum are added in fp32, and in a fixed order where that is asked for.
@@ -59,7 +67,7 @@ class Product:
             key = keys[f"MIN_ALIGNMENT_{matrix}_BYTES"]
             _set(lt.matmul_preference_set_attribute, preference, key, shape.alignment, "uint32")
         self._found, count = lt.MatmulHeuristicResult(ALGORITHMS), np.zeros(1, np.int32)
-        layouts = self._b, self._a, self._out, self._out
+        layouts = self._b, self._a, self._addend, self._out
         try:
             lt.matmul_algo_get_heuristic(
                 library.handle, self._description, *layouts, preference, ALGORITHMS, self._found.ptr, count.ctypes.data
@@ -70,19 +78,29 @@ class Product:
             lt.matmul_preference_destroy(preference)
         self.algorithms = int(count[0])
 
-    def launch(self, algorithm: int, pointers: Sequence[int], stream: int, workspace: Any) -> None:
+    def launch(
+        self, algorithm: int, pointers: Sequence[int], strides: Sequence[int], stream: int, workspace: Any
+    ) -> None:
         a, b, out, bias, addend = pointers  # the last two are 0 where there is none
         if bias:
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, bias, "uint64")
+        if strides:
+            self._set_strides(*strides[:4], strides[4] if addend else strides[2])
         one = _ONE_AND_ZERO.ctypes.data
         lt.matmul(
             self._library.handle,
             self._description,
             *(one, b, self._b, a, self._a),
-            *(one if addend else one + 4, addend or out, self._out, out, self._out),
+            *(one if addend else one + 4, addend or out, self._addend, out, self._out),
             self._found[algorithm].ptr,  # the algorithm is a result's first field
             *(workspace.data.ptr, workspace.size, stream),
         )
+
+    def _set_strides(self, *strides: int) -> None:
+        a, b, out, bias, addend = strides
+        for layout, stride in zip(self._layouts, (a, b, out, addend), strict=True):
+            _set(lt.matrix_layout_set_attribute, layout, lt.MatrixLayoutAttribute.STRIDED_BATCH_OFFSET, stride, "int64")
+        self._describe(lt.MatmulDescAttribute.BIAS_BATCH_STRIDE, bias, "int64")
 
     def _describe(self, attribute: Any, number: int, dtype: str = "int32") -> None:
         _set(lt.matmul_desc_set_attribute, self._description, attribute, number, dtype)

@@ -139,11 +139,14 @@ class Gpu:
             self._products[shape] = Product(self._library, shape)
         return self._products[shape]
 
-    def launch_product(self, shape: ProductShape, algorithm: int, pointers: Sequence[int]) -> None:
+    def launch_product(
+        self, shape: ProductShape, algorithm: int, pointers: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        """Those of a, b, out, the bias and the addend. The strides are in elements, and only a pack has any."""
         stream = self._stream()
         workspace = self._library.workspaces[int(stream == self._side.ptr)]
         with self._library_turn:
-            self.product(shape).launch(algorithm, pointers, stream, workspace)
+            self.product(shape).launch(algorithm, pointers, strides, stream, workspace)
 
     def attention_obstacle(self, shape: AttentionShape) -> str:
         """Builds cuDNN's plan, and says why it cannot run, or nothing if it can."""

@@ -4,21 +4,32 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch, Stride
 from hotloop.backends.cuda.runtime.branches import side_branches
-from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
+from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.runtime.gpu import Gpu
 
 
-def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
-    """The plan of the launches' temporaries, if it fits. Those of a side launch are kept until it is waited for."""
+class Location(NamedTuple):
+    """The address of the first member's matrix, and the bytes to the next one's, which are 0 if they share it."""
+
+    address: int
+    stride: int = 0
+
+
+def location_of(gpu: "Gpu", array: Array) -> Location:
+    return Location(gpu.address(array[0]), array.strides[0]) if array.ndim == 3 else Location(gpu.address(array))
+
+
+def plan_arena(gpu: "Gpu", launches: Sequence[Launch], members: int = 1) -> MemoryPlan:
+    """The plan of one member's temporaries, if all fit. Those of a side launch are kept until it is waited for."""
 
     def sizes(launch: Launch) -> dict[Hashable, int]:
         return {x.owner: x.owner.size for x in launch.buffers if x.home == "arena"}
@@ -26,37 +37,49 @@ def plan_arena(gpu: "Gpu", launches: Sequence[Launch]) -> MemoryPlan:
     times = [((position, 1), Usage(sizes(x), x.may_overwrite)) for position, x in enumerate(launches)]
     times += [((join, 0), Usage(sizes(launches[position]))) for position, join in side_branches(launches).items()]
     plan = plan_memory([usage for _, usage in sorted(times, key=itemgetter(0))])
-    if plan.size > gpu.free_bytes():
-        raise PlanTooLargeError(plan.size, gpu.free_bytes())
+    if members * plan.size > gpu.free_bytes():
+        raise PlanTooLargeError(members * plan.size, gpu.free_bytes())
     return plan
 
 
-def queue(gpu: "Gpu", launches: Sequence[Launch], owners_address: Callable[[Buffer], int]) -> None:
+def queue(gpu: "Gpu", launches: Sequence[Launch], locate_owner: Callable[[Buffer], Location]) -> None:
     def address(buffer: Buffer) -> int:
-        return owners_address(buffer.owner) + buffer.offset
+        return locate_owner(buffer.owner).address + buffer.offset
+
+    def number(argument: Buffer | Stride | int) -> int:
+        if isinstance(argument, Stride):
+            units, rest = divmod(locate_owner(argument.buffer.owner).stride, argument.unit)
+            assert not rest and units < 2**31, argument
+            return units
+        return address(argument) if isinstance(argument, Buffer) else argument
 
     for launch in launches:
         if isinstance(launch, KernelLaunch):
-            arguments = [address(x) if isinstance(x, Buffer) else x for x in launch.arguments]
-            gpu.launch_kernel(launch.kernel, launch.grid, arguments)
+            gpu.launch_kernel(launch.kernel, launch.grid, list(map(number, launch.arguments)))
         elif isinstance(launch, AttentionLaunch):
             gpu.launch_attention(launch.shape, {name: address(x) for name, x in launch.arguments.items()})
         else:
             buffers = launch.a, launch.b, launch.out, launch.bias, launch.addend
-            gpu.launch_product(launch.shape, launch.algorithm, [address(x) if x else 0 for x in buffers])
+            strides = [number(Stride(x, x.item_bytes)) if x else 0 for x in buffers] if launch.shape.members > 1 else []
+            gpu.launch_product(launch.shape, launch.algorithm, [address(x) if x else 0 for x in buffers], strides)
+
+
+def _locator(gpu: "Gpu", locations: Mapping[object, Location], tables: Memory) -> Callable[[Buffer], Location]:
+    return lambda buffer: locations.get(buffer) or location_of(gpu, tables[buffer.name])
 
 
 class CudaProgram:
-    def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool) -> None:
-        self._gpu, self.launches, self._capture = gpu, launches, capture
-        self._plan = plan_arena(gpu, launches)
+    def __init__(self, gpu: "Gpu", launches: list[Launch], buffers: Memory, capture: bool, members: int = 1) -> None:
+        self._gpu, self.launches, self._capture, self._members = gpu, launches, capture, members
+        self._plan = plan_arena(gpu, launches, members)
         self._joins = side_branches(launches)
         gpu.release()
-        self._arena = gpu.empty((max(1, self._plan.size),), np.uint8)
+        self._arena = gpu.empty((max(1, members * self._plan.size),), np.uint8)
         named = {x.owner for launch in launches for x in launch.buffers if x.home == "buffer"}
         self._buffers = {x: buffers[x.name] for x in named}
-        self._addresses: dict[object, int] = {x: gpu.address(array) for x, array in self._buffers.items()}
-        self._addresses |= {x: gpu.address(self._arena) + offset for x, offset in self._plan.offsets.items()}
+        self._locations: dict[object, Location] = {x: location_of(gpu, array) for x, array in self._buffers.items()}
+        start = gpu.address(self._arena)
+        self._locations |= {x: Location(start + offset, self._plan.size) for x, offset in self._plan.offsets.items()}
         self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
         self._segments: list[Callable[[Memory], None]] = []
 
@@ -73,8 +96,7 @@ class CudaProgram:
                 wait()
 
     def _launcher(self, launch: Launch, tables: Memory) -> Callable[[], None]:
-        gpu = self._gpu
-        return partial(queue, gpu, [launch], lambda x: self._addresses.get(x) or gpu.address(tables[x.name]))
+        return partial(queue, self._gpu, [launch], _locator(self._gpu, self._locations, tables))
 
     def timings(self, tables: Memory) -> list[Timing]:
         return [
@@ -82,7 +104,7 @@ class CudaProgram:
                 f"aside: {launch.summary}" if position in self._joins else launch.summary,
                 self._gpu.microseconds(self._launcher(launch, tables), repeats=16),
                 launch.operations,
-                sum(x.size for x in set(launch.buffers)),
+                self._members * sum(x.size for x in set(launch.buffers)),
             )
             for position, launch in enumerate(self.launches)
         ]
@@ -96,10 +118,10 @@ class CudaProgram:
             segment(tables)
 
     def _segment(self, launches: list[Launch], on_tables: bool) -> Callable[[Memory], None]:
-        gpu, addresses = self._gpu, self._addresses  # not `self`: a cycle would keep the arena past its last use
+        gpu, locations = self._gpu, self._locations  # not `self`: a cycle would keep the arena past its last use
         if on_tables or len(launches) == 1 or not self._capture:
-            return lambda tables: queue(gpu, launches, lambda x: addresses.get(x) or gpu.address(tables[x.name]))
-        replay = gpu.capture(partial(queue, gpu, launches, addresses.__getitem__))
+            return lambda tables: queue(gpu, launches, _locator(gpu, locations, tables))
+        replay = gpu.capture(partial(queue, gpu, launches, locations.__getitem__))
         return lambda tables: replay()
 
     def describe(self) -> list[str]:
