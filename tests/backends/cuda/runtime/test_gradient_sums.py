@@ -105,7 +105,7 @@ def test_nccl_with_one_rank_matches_the_plain_step(monkeypatch):
 
 def test_buckets_cover_the_gradient_and_start_before_the_backward_pass_ends(cuda_setting):
     trainer = cuda_setting.trainer(nn.Sequential(*[nn.Dense(128, "relu")] * 4, nn.Dense(1)))
-    loop, examples = trainer._training(*small_data(), None)
+    loop, examples, _ = trainer._training(*small_data(), None)
     launches, store = loop.prepare(examples, epochs=1).gradient.launches, loop.network.store
     spans = store.spans("gradient")
     found = buckets.buckets_of(launches, spans, row_bytes=1024)
