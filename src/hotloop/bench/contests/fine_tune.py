@@ -1,7 +1,7 @@
 """`fine-tune`: an epoch of a text classifier's training, on texts that are tokenized already.
 
-Each run starts from the same weights and has a constant rate. Engines shuffle and drop out in their own ways, so their
-results agree only on the whole: in the epoch's mean loss, and in how far the blocks' matrices moved.
+Each run starts from the same weights and an empty optimizer, and has a constant rate. Engines shuffle and drop out in
+their own ways, so they agree only on the whole: in the epoch's mean loss, and in how far the blocks' matrices moved.
 """
 
 import hashlib
@@ -49,9 +49,13 @@ def _hotloop(contest: "FineTune", setting: Setting) -> Iterator[Way]:
         squares = sum(np.square(x, dtype=np.float64).sum() for x in changes if x.ndim == 2)
         return {"loss": epochs[0].loss, "movement": float(squares**0.5)}
 
-    yield Way(
-        "packed", partial(trainer.fit, (tokens,), contest.codes), partial(trainer.set_parameters, first), evidence
-    )
+    def reset() -> None:
+        trainer.set_parameters(first)
+        if loop := trainer._loop:  # a new trainer would have to compile
+            loop.clear_optimizer()
+            loop.restore(steps=0, updates=0, epochs=0, done=0)
+
+    yield Way("packed", partial(trainer.fit, (tokens,), contest.codes), reset, evidence)
 
 
 def _torch(contest: "FineTune", setting: Setting, **options: Any) -> Iterator[Way]:
@@ -126,10 +130,8 @@ class FineTune(Contest):
         return {"work": work, "sha256": checksum}
 
     def reference(self, setting: Setting) -> dict[str, float]:
-        """Eager Transformers in IEEE fp32. As for the others, an earlier epoch has filled the optimizer's state."""
+        """Eager Transformers in IEEE fp32."""
         (way,) = _torch(self, replace(setting, precision="fp32-strict"))
-        way.run()
-        way.reset()
         return way.evidence(way.run())
 
     def errors(self, evidence: dict[str, float], reference: dict[str, float]) -> dict[str, float]:

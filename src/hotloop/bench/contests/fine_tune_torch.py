@@ -117,6 +117,9 @@ class Tuner:
         with torch.no_grad():
             for name, parameter in self._model.named_parameters():
                 parameter.copy_(self._first[name])
+            for state in self._optimizer.state.values():
+                for tensor in state.values():
+                    tensor.zero_()
         if self._device.type == "cuda":
             torch.cuda.synchronize()
 

@@ -52,6 +52,10 @@ class Loop:
         backend.fill(buffers[BATCHES.name], steps + done)
         self.steps, self.updates, self.epochs = steps, updates, epochs
 
+    def clear_optimizer(self) -> None:
+        for slot in self.update.slots:
+            self.network.backend.fill(self.network.store.families[slot], 0)
+
     def read_counts(self) -> None:
         """Takes in the steps of an epoch that was not finished."""
         self.steps, self.updates = self._count(BATCHES), self._count(self.update.counter)
@@ -110,8 +114,7 @@ class Loop:
                     if supervisor.after_epoch(run):
                         return run.history
         except DivergedError:
-            for slot in self.update.slots:  # so that training can go on from weights that the caller has kept
-                self.network.backend.fill(self.network.store.families[slot], 0)
+            self.clear_optimizer()  # so that training can go on from weights that the caller has kept
             raise
         finally:  # an unfinished epoch has taken some of its steps, and the next fit must not repeat its shuffle
             before = self.steps
