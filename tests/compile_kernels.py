@@ -188,6 +188,16 @@ JOBS = {
     "relu": table_job(
         nn.Sequential(nn.Dense(1024, "relu"), nn.Dense(1024, "relu"), nn.Dense(1)), "binary_cross_entropy", 28, 7000
     ),
+    "columns": table_job(
+        nn.Sequential(
+            nn.ColumnLookups(nn.ColumnEmbedding(4, (3,)), ((512, 16, 1), (64, 16, 3)), passed=5, dropout=0.2),
+            nn.Dense(128, "silu"),
+            nn.Dense(1),
+        ),
+        "squared_error",
+        20,
+        256,
+    ),
     "gelu": table_job(
         nn.Sequential(nn.Dense(600, "gelu"), nn.Dropout(0.1), nn.Dense(300, "gelu"), nn.Dropout(0.1), nn.Dense(7)),
         nn.CrossEntropy(label_smoothing=0.1),

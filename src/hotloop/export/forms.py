@@ -107,6 +107,7 @@ FORMS: dict[str, Form] = {op: _same(equivalent) for op, equivalent in _EQUIVALEN
     "row_index": _row_index,
     "live_rows": _live_rows,
     "to_real": lambda graph, value, x: graph.cast(x, np.float32),
+    "to_integer": lambda graph, value, x: graph.cast(x, np.int64),
     "spread": lambda graph, value, x, at: graph.node("Expand", x, graph.node("Shape", at)),
     "expm1": lambda graph, value, x: graph.node("Sub", graph.node("Exp", x), np.float32(1)),
     "rsqrt": lambda graph, value, x: graph.node("Reciprocal", graph.node("Sqrt", x)),

@@ -3,6 +3,7 @@
 from hotloop.nn.attention import Attention
 from hotloop.nn.blocks import Block, Decoder, FeedForward, SwiGLU
 from hotloop.nn.column_embedding import ColumnEmbedding
+from hotloop.nn.column_lookups import ColumnLookups
 from hotloop.nn.inputs import Input
 from hotloop.nn.layers import Activation, Dense, Dropout, LayerNorm, LoRA, Residual, RMSNorm, Sequential
 from hotloop.nn.lookup import Lookup

@@ -48,6 +48,7 @@ define("greater", np.greater, None)
 define("at_least", np.greater_equal, None)
 define("equal", np.equal, None)
 define("to_real", lambda x: x, None)
+define("to_integer", np.trunc, None, exact=True)
 define("where", np.where, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
 define("spread", lambda x, at: np.broadcast_arrays(x, at)[0], lambda g, *_: (g, None))
 
@@ -155,6 +156,11 @@ def equal(a: Operand, b: Operand) -> Tensor:
 def quotient(a: Tensor, b: Tensor | int) -> Tensor:
     """Whole division of integers that are not negative."""
     return pointwise("quotient", a, b)
+
+
+def to_integer(x: Tensor) -> Tensor:
+    """Whole numbers that came as reals, such as ids in a matrix of fp32. A fraction is dropped."""
+    return broadcast("to_integer", (x,), DType.INT)
 
 
 def sign(x: Tensor) -> Tensor:

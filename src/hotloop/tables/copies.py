@@ -36,16 +36,21 @@ def sample_of_rows(count: int) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, _MOST_ROWS), replace=False))
 
 
-def find_copies(X: Any, y: NDArray[Any], held_X: Any, held_y: NDArray[Any], rows: NDArray[np.intp]) -> Copies:
-    """All are prepared rows on the host. The held-out ones are those that `rows` names."""
-    held = _bits(held_X, held_y)
-    hashes = _hashes(held)
+def find_copies(
+    X: Any, y: NDArray[Any], held_X: Any, held_y: NDArray[Any], rows: NDArray[np.intp], skipped: slice = slice(0)
+) -> Copies:
+    """All are prepared rows on the host. The held-out ones are those that `rows` names.
+
+    skipped: the columns in which even copies differ.
+    """
+    held = _bits(held_X, held_y, skipped)
+    hashes = row_hashes(held)
     sieve = np.zeros(1 << _SIEVE_BITS, bool)  # lets few other rows through, and is quicker than a search
     sieve[_sieve_places(hashes)] = True
     candidates = []
     size = max(1, _BLOCK_CELLS // held.shape[1])
     for start in range(0, len(y), size):
-        block = _hashes(_bits(X[start : start + size], y[start : start + size]))
+        block = row_hashes(_bits(X[start : start + size], y[start : start + size], skipped))
         candidates.append(block[sieve[_sieve_places(block)]])
         mapped.release(X[start : start + size])
     found = np.isin(hashes, np.concatenate(candidates))
@@ -58,11 +63,11 @@ def find_copies(X: Any, y: NDArray[Any], held_X: Any, held_y: NDArray[Any], rows
     return Copies(rows, found, float(surplus.mean()))
 
 
-def _bits(X: NDArray[Any], y: NDArray[Any]) -> NDArray[np.uint32]:
-    return np.column_stack([X, y.astype(np.float32)]).view(np.uint32)
+def _bits(X: NDArray[Any], y: NDArray[Any], skipped: slice) -> NDArray[np.uint32]:
+    return np.column_stack([X[:, : skipped.start or 0], X[:, skipped.stop :], y.astype(np.float32)]).view(np.uint32)
 
 
-def _hashes(bits: NDArray[np.uint32]) -> NDArray[np.uint64]:
+def row_hashes(bits: NDArray[np.uint32]) -> NDArray[np.uint64]:
     factors = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
     return np.einsum("ij,j->i", bits, factors)
 

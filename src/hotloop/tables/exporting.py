@@ -14,7 +14,6 @@ from hotloop.ops.memory import buffer
 from hotloop.scoring.classes import Classes
 from hotloop.scoring.exporting import add_prediction
 from hotloop.storage.atomic import PathLike
-from hotloop.tables.columns.column import Column
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.preparation import Preparation
@@ -31,12 +30,15 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
     if all(isinstance(column, NumberColumn) for column in used):
         X = graph.input("X", np.float64, [_ROWS, len(used)])
         numbers, codes = used[0].to_onnx(graph, X, preparation.missing, preparation.legacy)
+        ids: dict[int, str] = {}
         inputs = f"input X, float64 rows of {len(used):,}"
     else:
-        numbers, codes = _separate_inputs(graph, used, preparation)
+        numbers, codes, ids = _separate_inputs(graph, preparation)
         inputs = f"an input for each of {len(used):,} columns, string for categories and float64 for the others"
     parts = _standardized(graph, graph.node("Concat", *numbers, axis=1), preparation) if numbers else []
-    matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts + codes), axis=1)
+    parts[1:1] = [statistic.to_onnx(graph, ids) for statistic in preparation.statistics]
+    parts += [*codes, *ids.values()]
+    matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts), axis=1)
     outputs, count = _network(graph, fitted, matrix)
 
     metadata: dict[str, Any] = {"columns": {column.name: column.kind for column in used}}
@@ -66,17 +68,21 @@ def _network(graph: OnnxGraph, fitted: Fitted, matrix: str) -> tuple[str, int]:
     return convert(graph, [outputs], {"X": matrix}, fitted.weights)[0], outputs.width
 
 
-def _separate_inputs(graph: OnnxGraph, columns: list[Column], preparation: Preparation) -> tuple[list[str], list[str]]:
-    """Adds an input for each column, and returns all their numbers and all their codes."""
-    numbers, codes = [], []
+def _separate_inputs(graph: OnnxGraph, preparation: Preparation) -> tuple[list[str], list[str], dict[int, str]]:
+    """Adds an input for each column that is used. Returns all their numbers, all their codes, and each one's ids."""
+    numbers, codes, ids = [], [], {}
     taken = {"prediction", "probabilities"}
-    for column in columns:
+    for index in preparation.used:
+        column = preparation.columns[index]
         name = free_name(column.name, taken)
         cells = graph.node("Unsqueeze", graph.input(name, column.onnx_type, [_ROWS]), [1])
         own_numbers, own_codes = column.to_onnx(graph, cells, preparation.missing, preparation.legacy)
         numbers += own_numbers
-        codes += own_codes
-    return numbers, codes
+        if column.lookups:
+            (ids[index],) = own_codes
+        else:
+            codes += own_codes
+    return numbers, codes, ids
 
 
 def _standardized(graph: OnnxGraph, numbers: str, preparation: Preparation) -> list[str]:

@@ -16,8 +16,9 @@ from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.columns.registry import restore_column
+from hotloop.tables.columns.registry import restore_column, restore_statistic
 from hotloop.tables.columns.scaling import Scaler
+from hotloop.tables.columns.stored import stored, with_tensors
 from hotloop.tables.targets import Target, read_scaler, scaler_tensors
 
 
@@ -79,7 +80,8 @@ class Fitted:
             "input_width": preparation.width,
             "batch_size": self.batch_size,
             "seed": self.seed,
-            "columns": [{"kind": column.kind, **asdict(column)} for column in preparation.columns],
+            "columns": [stored(x, f"column/{at}", tensors) for at, x in enumerate(preparation.columns)],
+            "statistics": [stored(x, f"statistic/{at}", tensors) for at, x in enumerate(preparation.statistics)],
             "named": preparation.named,
             "keys": preparation.keys,
             "legacy": preparation.legacy,
@@ -88,6 +90,8 @@ class Fitted:
             "history": asdict(self.history),
             "target_column": self.target_column and asdict(self.target_column),
         }
+        if preparation.fingerprints is not None:
+            tensors["input/fingerprints"] = preparation.fingerprints
         return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
 
 
@@ -97,12 +101,14 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
     network = read_part(header, "model")
     width, batch_size, seed = read_sizes(header)
     target = target_type.restore(file, outputs=check_weights(network, width, weights))
-    columns = tuple(map(restore_column, header["columns"]))
+    columns = tuple(restore_column(with_tensors(entry, file.tensors)) for entry in header["columns"])
+    statistics = tuple(restore_statistic(with_tensors(entry, file.tensors)) for entry in header.get("statistics", ()))
     missing = tuple(map(str, header["missing"]))
     keys = tuple(map(str, header.get("keys", ())))
     if len(keys) not in (0, len(columns)):
         raise InputError(f"it has {len(keys):,} names for {len(columns):,} columns.")
     draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned(), keys, header.get("legacy", True))
+    draft = replace(draft, statistics=statistics, fingerprints=file.tensors.get("input/fingerprints"))
     if draft.width != width:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
     preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))

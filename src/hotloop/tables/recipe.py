@@ -20,6 +20,7 @@ _WIDTHS = (128, 512)  # the least and the most, here and in the next line
 _BATCHES = (32, 4096)
 _MOST_FREQUENCIES = 8  # for each number
 _MOST_WAVES = 512  # for all numbers together
+_EMBEDDING_DROPOUT = 0.3
 _PEAK_RATE = 6e-3
 _CONSTANT_RATE = 1e-3
 _LEAST_ROWS_TO_VALIDATE = 200  # a tenth of fewer says too little about which epoch is best
@@ -82,7 +83,12 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     # A dropout of 0 compiles to nothing. It is there so that the parameters' names do not depend on the rate.
     share = 0.0 if settings.plain else 0.5 ** sum(rows >= least for least in _ROWS_THAT_HALVE_DROPOUT)
     frequencies = 0 if settings.plain else most_frequencies(prepared.preparation)
-    layers = input_layers(prepared.preparation, frequencies=frequencies, initial_frequency=restraint.initial_frequency)
+    layers = input_layers(
+        prepared.preparation,
+        frequencies=frequencies,
+        initial_frequency=restraint.initial_frequency,
+        embedding_dropout=_EMBEDDING_DROPOUT * share,
+    )
     if not settings.plain:
         layers.append(nn.Dropout(restraint.input_dropout * share if is_auto(settings.dropout) else 0.0))
     activation = _chosen(settings.activation, "relu" if settings.plain else "silu").replace("logistic", "sigmoid")
@@ -100,17 +106,35 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
 
 def most_frequencies(preparation: Preparation) -> int:
     """Wide tables get fewer waves for each number."""
-    return min(_MOST_FREQUENCIES, _MOST_WAVES // max(len(preparation.sources), 1))
+    return min(_MOST_FREQUENCIES, _MOST_WAVES // max(preparation.number_count, 1))
 
 
-def input_layers(preparation: Preparation, *, frequencies: int, initial_frequency: float) -> list[nn.Layer]:
+def input_layers(
+    preparation: Preparation,
+    *,
+    frequencies: int,
+    initial_frequency: float,
+    embedding_dropout: float = 0.0,
+    embeddings: bool = True,
+    means: bool = True,
+    pairs: bool = True,
+) -> list[nn.Layer]:
     """The layers from the prepared matrix to the first dense layer's input.
 
     With the same `frequencies`, all other arguments give graphs that differ only in numbers, as a pack's members must.
+
+    embeddings, means, pairs: whether the network gets the trained embeddings, the target means of single categories,
+        and the means and counts of pairs.
     """
+    columns = nn.ColumnEmbedding(frequencies, preparation.code_sizes, initial_frequency)
+    if preparation.lookups:
+        roles = [role for statistic in preparation.statistics for role in statistic.roles]
+        unused = [role for role, is_used in {"means": means, "pairs": pairs}.items() if not is_used]
+        muted = tuple(place for place, role in enumerate(roles, len(preparation.sources)) if role in unused)
+        return [nn.ColumnLookups(columns, preparation.lookups, 0, embedding_dropout, float(embeddings), muted)]
     if frequencies == 0 and max(preparation.code_sizes, default=1) == 1:
         return []  # a code for a single category is its own one-hot column already
-    return [nn.ColumnEmbedding(frequencies, preparation.code_sizes, initial_frequency)]
+    return [columns]
 
 
 def _optimizer(settings: Settings, width: int, l2: float, decay: float) -> optim.Optimizer:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,9 @@ from hotloop.data.splits import split_rows
 from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
+from hotloop.tables.columns.from_target import learns_from_target, to_train_on, with_statistics
 from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.columns.statistic import Answers
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.copies import find_copies, sample_of_rows
 from hotloop.tables.settings import Settings, hints_of, is_auto
@@ -53,9 +55,9 @@ def prepare_rows(
 ) -> TrainingRows:
     """What is None is learned from the training rows: a regressor's `target`, and the `preparation`.
 
-    With a `split_seed`, some rows are held out for validation.
+    With a `split_seed`, some rows are held out for validation. The others get their statistics out of fold.
     """
-    weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), table)
+    own_weights = weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), table)
     codes = target.encode(y) if isinstance(target, Classes) else None
     if isinstance(target, Classes) and (class_weight := getattr(settings, "class_weight", None)) is not None:
         factors = class_weights(class_weight, target, codes, weights)[codes, None]
@@ -66,18 +68,28 @@ def prepare_rows(
     encoded = target.encode(y) if codes is None else codes
     is_new = preparation is None
     if preparation is None:
-        hints = hints_of(settings)
+        hints = replace(hints_of(settings), one_hot=bool(settings.plain) or table.legacy)
         preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust=not settings.plain)
     else:
         preparation.warn_of_left_out(table)
         preparation = preparation.with_spellings(table)
 
-    def part(rows: Selection) -> Part:
-        return Part(preparation.apply(table.take(rows), warn=not is_new), _rows(encoded, rows), _rows(weights, rows))
+    if learns_from_target(preparation):
+        answers = Answers.of(_rows(encoded, kept), target.outputs, _rows(own_weights, kept))
+        if is_new:
+            preparation, X = with_statistics(preparation, table.take(kept), answers)
+        else:
+            X = to_train_on(preparation, table.take(kept), answers)
+    else:
+        X = preparation.apply(table.take(kept), warn=not is_new)
 
-    prepared = TrainingRows(preparation, target, part(kept), None if held is None else part(held))
+    def part(matrix: Any, rows: Selection) -> Part:
+        return Part(matrix, _rows(encoded, rows), _rows(weights, rows))
+
+    validation = None if held is None else part(preparation.apply(table.take(held), warn=not is_new), held)
+    prepared = TrainingRows(preparation, target, part(X, kept), validation)
     if not table.path:  # the commands have their own words for these
-        _warn_of_copies(prepared.training, prepared.validation)
+        _warn_of_copies(prepared.training, validation, preparation.statistic_places)
         if isinstance(target, Numbers):
             warn_of_wild_targets(table, y)
     return prepared
@@ -91,11 +103,11 @@ def warn_of_wild_targets(table: Table, y: NDArray[Any]) -> None:
             warnings.warn(f"y at {place} {wild[1]} If it is a mistake, leave such rows out.", stacklevel=1)
 
 
-def _warn_of_copies(training: Part, validation: Part | None) -> None:
+def _warn_of_copies(training: Part, validation: Part | None, skipped: slice) -> None:
     if validation is None or not isinstance(training.X, np.ndarray) or training.X.size > _MOST_CELLS_SEARCHED:
         return
     rows = sample_of_rows(len(validation.y))
-    copies = find_copies(training.X, training.y, validation.X[rows], validation.y[rows], rows)
+    copies = find_copies(training.X, training.y, validation.X[rows], validation.y[rows], rows, skipped)
     if copies.beyond_chance >= _NOTABLE_SHARE and copies.found.sum() >= 10:
         warnings.warn(
             f"{copies.in_words('validation')}, so the validation loss is too good, and early stopping may come late. "

@@ -149,4 +149,4 @@ def test_a_period_after_a_word_makes_no_category_of_its_own():
 def test_the_limit_on_categories_names_the_largest_columns():
     X = pd.DataFrame({f"part {number}": pd.Categorical(np.arange(2000) % (940 + number)) for number in range(22)})
     with pytest.raises(hl.HotloopError, match=r"limit is 20,000. The columns with the most are 'part 21' \(961\)"):
-        hl.MLPRegressor(early_stopping=False).fit(X, np.arange(2000))
+        hl.MLPRegressor(plain=True, early_stopping=False).fit(X, np.arange(2000))

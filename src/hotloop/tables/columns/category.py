@@ -1,12 +1,15 @@
 """Columns of categories. The network gets each row's category as a code, counted from 1, and 0 for any other cell.
 
-A column with over 255 categories takes several codes, each 255 lower than the last, so that every code that matters is
-exact in bf16.
+The code of a *large* column is an id, which has an embedding if it is frequent. That of any other becomes one-hot
+columns. With over 255 categories, those take several codes, each 255 lower than the last, so that every code that
+matters is exact in bf16.
 """
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +18,7 @@ from numpy.typing import NDArray
 
 from hotloop.messages import listed
 from hotloop.nn.column_embedding import MAX_CODE
-from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Reading, Series
+from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Lookup, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.marked import keeping_advice, read_categories
 from hotloop.tables.columns.notation import read_numbers
@@ -24,7 +27,12 @@ from hotloop.tables.spelling.codes import FEW_CODES, LEADING_ZEROS, loose_keys, 
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
 from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, normalized
 
-MAX_CATEGORIES = 1_000  # of one column; rarer ones are pooled
+MAX_CATEGORIES = 1_000  # of one column of one-hot codes; rarer ones are pooled
+MAX_LARGE_CATEGORIES = 1 << 22  # the same for a large column. fp32 holds each id exactly
+_MOST_SMALL = 32  # categories
+_LEAST_ROWS_TO_EMBED = 16  # fewer would only be learned by heart
+_MOST_EMBEDDED = 4_095
+_EMBEDDING_WIDTH = 16
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names
 _SURPLUS_ZEROS = r"^0\d+$|^\d+[.,]\d*[1-9]0+$"  # unlike those of 2.0, which a gap in its column makes of 2
 _WITH_UNIT = r"^[+-]?\d[\d.,]*( \D{1,12}|[^\d\s]{1,3})$|^\D{1,4} \d[\d.,]*$|^(=\"|')\d[\d.,]*\"?$"
@@ -38,6 +46,8 @@ class CategoryColumn(Column):
     spellings: the other ways in which training wrote them, or a missing value. An exported model must list them.
     are_codes: whether they resemble numbers and are not, so that 3.10 is not 3.1.
     are_text: whether training had them as text, so that a new 1.10 is not its 1.1.
+    embedded: how many of the first categories have an embedding of their own. None if the column is not large.
+    expects_new: whether a large column had values that training saw only once, so that new ones are no surprise.
     """
 
     categories: tuple[str, ...] = ()
@@ -45,6 +55,8 @@ class CategoryColumn(Column):
     spellings: tuple[str, ...] = ()
     are_codes: bool = False
     are_text: bool = False
+    embedded: int | None = None
+    expects_new: bool = False
 
     kind = "category"
     onnx_type = object
@@ -52,7 +64,7 @@ class CategoryColumn(Column):
     @classmethod
     def recognize(cls, series: Series, whole: Series, hints: Hints) -> Column:
         """It takes any column, so it is asked last."""
-        column = cls._of(series, is_given=False)
+        column = cls._of(series, hints, is_given=False)
         if is_categorical(series.cells):
             return column
         if isinstance(column, CategoryColumn):
@@ -63,10 +75,10 @@ class CategoryColumn(Column):
 
     @classmethod
     def learn(cls, series: Series, whole: Series, hints: Hints) -> Column:
-        return cls._of(series, is_given=True)
+        return cls._of(series, hints, is_given=True)
 
     @classmethod
-    def _of(cls, series: Series, is_given: bool) -> Column:
+    def _of(cls, series: Series, hints: Hints, is_given: bool) -> Column:
         text, marked = read_categories(series)
         key = normalized if is_given or text.categorical else folded if series.table.legacy else word_key
         counts, twins = _merged_counts(text, text.counts(series.table.rows), marked, key)
@@ -83,17 +95,25 @@ class CategoryColumn(Column):
 
         # Ties go by spelling, so that the result does not depend on the order of the rows or on the kind of file.
         seen = seen[pc.sort_indices(text.values.take(seen)).to_numpy()]
-        kept = seen[np.argsort(-counts[seen], kind="stable")][: MAX_CATEGORIES - bool(absent)]
+        is_large = len(seen) > _MOST_SMALL and not hints.one_hot
+        most = MAX_LARGE_CATEGORIES if is_large else MAX_CATEGORIES
+        kept = seen[np.argsort(-counts[seen], kind="stable")][: most - bool(absent)]
         categories = text.values.take(kept).to_pylist()
         notes = ["1 category" if len(seen) == 1 else f"{len(seen):,} categories"]
         if len(kept) < len(seen):
             notes.append(f"of which the {len(kept):,} most frequent are kept")
-        if len(set(map(folded, categories))) < len(categories):
+        if len(set(map(folded, categories[:MAX_CATEGORIES]))) < len(categories[:MAX_CATEGORIES]):
             notes.append("some differing only in case")
+        frequent = int((counts[kept] >= _LEAST_ROWS_TO_EMBED).sum()) + bool(absent)
+        embedded = min(2 ** frequent.bit_length() - 1, _MOST_EMBEDDED)  # few sizes, so that folds share kernels
+        if is_large:
+            notes.append("as target means and counts" + (", with embeddings" if embedded else ""))
         if absent:
             notes.append(f"{absent:,} missing")
-            categories.append("")
+            categories.insert(0 if is_large else len(categories), "")
         column = cls(series.name, ", ".join(notes), categories=tuple(categories), pooled=len(kept) < len(seen))
+        if is_large:
+            column = replace(column, embedded=embedded, expects_new=bool(counts[kept[-1]] == 1))
         _warn_of_lost_identity(series, text, marked)
         are_text = isinstance(series.cells, Text) and not series.table.legacy
         return replace(column, are_codes=_are_codes(series, text), are_text=are_text).with_spellings(series)
@@ -103,21 +123,40 @@ class CategoryColumn(Column):
         return tuple(min(MAX_CODE, len(self.categories) - offset) for offset in self._offsets)
 
     @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return () if self.embedded is None else (Lookup(self.embedded + 1, _EMBEDDING_WIDTH, 1),)
+
+    @property
     def _offsets(self) -> range:
-        return range(0, len(self.categories), MAX_CODE)
+        return range(0, 0 if self.lookups else len(self.categories), MAX_CODE)
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array(self.categories, pa.large_string())
+
+    @cached_property
+    def _loose(self) -> dict[bool, dict[Hashable, int]]:
+        """The codes by `loose_keys`, for either `wide`, once they are needed."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less what is cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def read(self, series: Series) -> Reading:
         text, codes, unseen = self._codes(series)
         of_rows = codes[series.table.chosen(text.codes)]
-        news = "" if self.pooled else _in_words(unseen[:4].to_pylist())
+        news = "" if self.pooled or self.expects_new else _in_words(unseen[:4].to_pylist())
         if self.are_codes and not isinstance(series.cells, Text) and self._has_twins_of(text.values):
             series.warn(f"column {self.name!r} has numbers, which cannot tell all its codes apart. Pass it as text.")
-        return Reading(codes=[of_rows - offset for offset in self._offsets], news=news)
+        ids = [of_rows] if self.lookups else []
+        return Reading(codes=[of_rows - offset for offset in self._offsets], ids=ids, news=news)
 
     def with_spellings(self, series: Series) -> Column:
         text = Text.of(series.cells)
         cells = pa.concat_arrays([text.values, text.padded])
-        cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(self.categories + self.spellings, cells.type))))
+        listed_already = pa.concat_arrays([self._known, pa.array(self.spellings, cells.type)])
+        cells = cells.filter(pc.invert(pc.is_in(cells, listed_already)))
         if len(cells) == 0:
             return self
         new = cells.filter(self._codes_of(cells, series.missing, series.table.legacy) > 0).to_pylist()
@@ -125,31 +164,45 @@ class CategoryColumn(Column):
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """ONNX compares text exactly, so it gets a list of spellings, each with the code that the model gives it."""
-        usual = [*self.categories, *(f"{cell}.0" for cell in self.categories if cell.isdecimal())]
+        frequent, rare = self.categories[:_MOST_MERGED], self.categories[_MOST_MERGED:]
+        usual = [*frequent, *(f"{cell}.0" for cell in frequent if cell.isdecimal())]
         usual += [*sorted(MISSING_MARKS), "NaN", "NaT", *missing]
         cases = (str, str.lower, str.upper, str.title, str.capitalize)
-        spellings = list(dict.fromkeys([*self.spellings, *(case(cell) for cell in usual for case in cases)]))
+        spellings = list(dict.fromkeys([*self.spellings, *(case(cell) for cell in usual for case in cases), *rare]))
         codes = self._codes_of(pa.array(spellings), missing, legacy).tolist()
         lookup = {"keys_strings": spellings, "values_int64s": codes, "default_int64": 0}
         code = graph.node("LabelEncoder", cells, domain="ai.onnx.ml", **lookup)
-        return [], [graph.node("Sub", code, offset) for offset in self._offsets]
+        return [], [code] if self.lookups else [graph.node("Sub", code, offset) for offset in self._offsets]
 
     def _codes(self, series: Series) -> tuple[Text, NDArray[np.int32], pa.Array]:
         """The column as text, the code of each distinct cell, and those cells of the chosen rows that have none."""
-        text, marked = read_categories(series, self.categories)
+        text, marked = read_categories(series, self._like_marks)
         cells = pc.if_else(marked, "", text.values)
-        known = pa.array(self.categories, text.values.type)
-        codes = pc.index_in(cells, known).fill_null(-1).to_numpy() + 1
+        codes = self._exact_codes(cells)
         unseen = np.flatnonzero((codes == 0) & (text.counts(series.table.rows) > 0))
         if len(unseen):
-            codes[unseen] = self._loose_codes(cells.take(unseen), known, wide=not series.table.legacy)
+            codes[unseen] = self._loose_codes(cells.take(unseen), wide=not series.table.legacy)
         return text, codes, cells.take(unseen[codes[unseen] == 0])
 
-    def _loose_codes(self, cells: pa.Array, known: pa.Array, wide: bool) -> NDArray[np.intp]:
-        loose: dict[Hashable, int] = {}
-        for code, key in enumerate(loose_keys(known, wide), 1):
-            loose.setdefault(key, code)
+    def _exact_codes(self, cells: pa.Array) -> NDArray[np.int32]:
+        return pc.index_in(cells, self._known).fill_null(-1).to_numpy() + 1
+
+    @cached_property
+    def _like_marks(self) -> list[str]:
+        """The categories that a file would take for missing values."""
+        return self._known.filter(is_marked(self._known, MISSING_MARKS)).to_pylist()
+
+    def _loose_codes(self, cells: pa.Array, wide: bool) -> NDArray[np.intp]:
+        """Beyond the most frequent categories, the only other spelling that counts is 7.0 for 7, or the reverse."""
+        if wide not in self._loose:
+            keys = loose_keys(self._known[:_MOST_MERGED], wide)
+            self._loose[wide] = dict(zip(reversed(keys), range(len(keys), 0, -1), strict=True))
+        loose = self._loose[wide]
         codes = np.array([loose.get(key, 0) for key in loose_keys(cells, wide)])
+        if len(self.categories) > _MOST_MERGED and len(whole := np.flatnonzero(matches(cells, r"^\d+(\.0)?$"))):
+            with_zero = pc.replace_substring_regex(cells.take(whole), "^(.+)$", r"\1.0")
+            twins = self._exact_codes(pc.replace_substring_regex(with_zero, r"\.0\.0$", ""))
+            codes[whole] = np.where(codes[whole] > 0, codes[whole], twins)
         if self.are_codes:  # 7 may be what a program has made of 007, and 07 is another code
             codes[matches(cells, r"^0\d|[.,]\d+0$")] = 0
         elif self.are_text:
@@ -166,7 +219,7 @@ class CategoryColumn(Column):
 
     def _has_twins_of(self, cells: pa.Array) -> bool:
         """Whether any of these numbers is more than one of the categories."""
-        counts = Counter(loose_keys(pa.array(self.categories)))
+        counts = Counter(loose_keys(self._known[:_MOST_MERGED]))
         return any(counts[key] > 1 for key in loose_keys(cells))
 
 

@@ -5,7 +5,7 @@ import shlex
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +25,23 @@ ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|uuid|guid)$|^id[\W_]|^(index|row|unnam
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user has said: kinds by name or position, marks for missing values, and the order within dates."""
+    """What the user has said: kinds by name or position, marks for missing values, and the order within dates.
+
+    one_hot: whether large categories get a column for each value too, as small ones do.
+    """
 
     kinds: Mapping[Any, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     order: str | None = None
+    one_hot: bool = True
+
+
+class Lookup(NamedTuple):
+    """A table of trained embeddings, and how many ids each row of data has for it."""
+
+    rows: int
+    width: int
+    ids: int
 
 
 @dataclass(frozen=True)
@@ -85,15 +97,16 @@ class Series:
 
 @dataclass(frozen=True)
 class Reading:
-    """What a column gives the network, as `Column.number_count` and `Column.code_sizes` announce it.
+    """What a column gives the network, as the column's `number_count`, `code_sizes` and `lookups` announce it.
 
     numbers: not standardized yet.
-    codes: one for each chosen row of the table.
+    codes, ids: one for each chosen row of the table.
     news: what the column holds that training did not, in words.
     """
 
     numbers: "list[Values]" = field(default_factory=list)
     codes: list[NDArray[np.int32]] = field(default_factory=list)
+    ids: list[NDArray[np.int32]] = field(default_factory=list)
     news: str = ""
 
 
@@ -138,6 +151,11 @@ class Column:
         """For each code that it gives the network, how many categories that stands for."""
         return ()
 
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        """The tables in which the network looks up its ids."""
+        return ()
+
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
 
@@ -154,5 +172,5 @@ class Column:
         return f"{number:g}"
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
-        """The numbers and the codes of `read`, as ONNX values. `cells` is one column of `onnx_type`."""
+        """The numbers and the codes or ids of `read`, as ONNX values. `cells` is one column of `onnx_type`."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """From a table to the matrix that a network reads. All of it is learned from the training rows.
 
-The matrix has the columns' numbers, standardized, then a flag for each column whose numbers had gaps in training, then
-the columns' codes.
+The matrix has, in order: the columns' numbers, standardized; the statistics; a flag for each column whose numbers had
+gaps in training; the columns' codes; and their ids.
 """
 
 import warnings
@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 from hotloop.data.arrays import to_host
 from hotloop.errors import InputError
 from hotloop.messages import listed
-from hotloop.tables.columns.column import Column, Hints, Reading, Series
+from hotloop.tables.columns.column import Column, Hints, Lookup, Reading, Series
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import PickledColumn, learn_columns, restore_column
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
+from hotloop.tables.columns.statistic import Readings, Statistic
 from hotloop.tables.columns.values import Stacked
 from hotloop.tables.columns.wild import FarCells
 from hotloop.tables.spelling.numbers import numeric_marks
@@ -35,6 +36,7 @@ class Preparation:
     """`columns` are all those of the training table. If they are `named`, a table with names is matched by them.
 
     keys, legacy: those of the training table.
+    statistics, fingerprints: what was learned from the target, and from which rows. See `from_target.py`.
     """
 
     columns: tuple[Column, ...]
@@ -43,6 +45,8 @@ class Preparation:
     scaler: Scaler
     keys: tuple[str, ...] = ()
     legacy: bool = True  # what a pickle that does not say is
+    statistics: tuple[Statistic, ...] = ()
+    fingerprints: NDArray[np.uint32] | None = None
 
     @classmethod
     def learn(cls, table: Table, whole: Table, hints: Hints, weights: NDArray[Any] | None, robust: bool) -> Self:
@@ -102,22 +106,46 @@ class Preparation:
         """How many categories each flag and each code stands for."""
         return (1,) * len(self.flags) + tuple(size for column in self.columns for size in column.code_sizes)
 
+    @cached_property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return tuple(lookup for column in self.columns for lookup in column.lookups)
+
+    @property
+    def number_count(self) -> int:
+        """How many of the matrix's columns are standardized numbers, with the statistics."""
+        return len(self.sources) + sum(statistic.width for statistic in self.statistics)
+
+    @property
+    def statistic_places(self) -> slice:
+        return slice(len(self.sources), self.number_count)
+
     @property
     def width(self) -> int:
-        return len(self.sources) + len(self.code_sizes)
+        return self.number_count + len(self.code_sizes) + sum(lookup.ids for lookup in self.lookups)
 
     @property
     def spans(self) -> dict[int, list[int]]:
         """For each column that is used, the columns of the matrix that come from it."""
         flags = [self.sources[at] for at in self.flags]
         codes = [index for index, column in enumerate(self.columns) for _ in column.code_sizes]
+        ids = [index for index, column in enumerate(self.columns) for x in column.lookups for _ in range(x.ids)]
+        origins: list[tuple[int, ...]] = [(index,) for index in self.sources + flags + codes + ids]
+        origins[len(self.sources) : len(self.sources)] = [x.columns for x in self.statistics for _ in range(x.width)]
         spans: dict[int, list[int]] = {}
-        for position, index in enumerate(self.sources + flags + codes):
-            spans.setdefault(index, []).append(position)
+        for position, indices in enumerate(origins):
+            for index in indices:
+                spans.setdefault(index, []).append(position)
         return spans
 
     def apply(self, table: Table, warn: bool = True) -> Any:
         """A new fp32 matrix, on the table's device if the table is a matrix of numbers."""
+        result, readings = self.without_statistics(table, warn)
+        if self.statistics:
+            result[:, self.statistic_places] = np.hstack([each.apply(readings) for each in self.statistics])
+        return result
+
+    def without_statistics(self, table: Table, warn: bool) -> tuple[Any, Readings]:
+        """The matrix with the places of the statistics left unset, and the readings that those follow from."""
         table = replace(table, legacy=self.legacy)
         numbers, readings = self._read(table, self.used, quiet=not warn)
         low, high = self._ranges
@@ -129,7 +157,8 @@ class Preparation:
         rows = slice(None) if table.rows is None else library.asarray(table.rows)
         flags = [library.isnan(_column_of(numbers, at)[rows]) for at in self.flags]
         codes = [code for reading in readings.values() for code in reading.codes]
-        for place, values in enumerate(flags + codes, len(self.sources)):
+        ids = [ids for reading in readings.values() for ids in reading.ids]
+        for place, values in enumerate(flags + codes + ids, self.number_count):
             result[:, place] = values
         if warn:
             lacking = (self.sources[at] for at in np.flatnonzero(gaps))
@@ -138,7 +167,7 @@ class Preparation:
             self._warn_of_news(table, news)
             self._warn_of_far_cells(table, far.farthest(len(table)))
             self._warn_of_other_keys(table)
-        return result
+        return result, readings
 
     def warn_of_left_out(self, table: Table) -> None:
         """For more rows to train on, in which a column that was constant may vary."""

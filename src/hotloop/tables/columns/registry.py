@@ -10,13 +10,16 @@ from hotloop.messages import listed
 from hotloop.tables.columns.category import CategoryColumn
 from hotloop.tables.columns.column import Column, Hints, Series
 from hotloop.tables.columns.date import DateColumn
+from hotloop.tables.columns.group_means import GroupMeans
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
+from hotloop.tables.columns.statistic import Statistic
 from hotloop.tables.table import Table
 
 # The first of these that recognizes a column gets it.
 TYPES: dict[str, type[Column]] = {each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)}
-MAX_ALL_CATEGORIES = 20_000
+STATISTICS: dict[str, type[Statistic]] = {each.kind: each for each in (GroupMeans,)}
+MAX_ALL_CATEGORIES = 20_000  # that are one-hot
 
 
 def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
@@ -72,6 +75,14 @@ def restore_column(saved: Mapping[str, Any]) -> Column:
     own = {field.name: saved[field.name] for field in fields(column_type) if field.name in saved}
     arguments: dict[str, Any] = {name: tuple(map(str, x)) if isinstance(x, list) else x for name, x in own.items()}
     return column_type(**arguments)
+
+
+def restore_statistic(saved: Mapping[str, Any]) -> Statistic:
+    if saved["kind"] not in STATISTICS:
+        raise InputError(f"it has inputs of the unknown type {saved['kind']!r}.")
+    statistic_type = STATISTICS[saved["kind"]]
+    own = {field.name: saved[field.name] for field in fields(statistic_type)}
+    return statistic_type(**own | {"columns": tuple(saved["columns"])})
 
 
 class PickledColumn:

@@ -19,6 +19,7 @@ POINTWISE = {
     "at_least": "{0} >= {1}",
     "equal": "{0} == {1}",
     "to_real": "{0}.to(tl.float32)",
+    "to_integer": "{0}.to(tl.int32)",
     "where": "tl.where({0}, {1}, {2})",
     "spread": "tl.where({1} < 0, {0}, {0})",
     "absolute": "tl.abs({0})",
