@@ -22,6 +22,11 @@ _LOADERS = {
 }
 
 
+def embedder_type() -> Any:
+    """`hl.Embedder`, for the models of tables that hold one."""
+    return resolve_name(_LOADERS["embedder"].removesuffix("._from_file"))
+
+
 def load(
     path: PathLike,
     *,

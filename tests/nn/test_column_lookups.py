@@ -26,7 +26,10 @@ def test_ids_stay_exact_beside_columns_that_enter_a_product(setting, inner):
     first = X[:, :18] * (np.arange(18) != 1)
     first = first @ before["0.layer.weight"] + before["0.layer.bias"] if "0.layer.weight" in before else first
     embedded = [2 * looked_up(before["0.table0"], X[:, 20:21]), 2 * looked_up(before["0.table1"], X[:, 21:])]
-    expected = np.hstack([*embedded, X[:, 18:20], first]) @ before["1.weight"] + before["1.bias"]
+    expected = (
+        np.hstack([*embedded, X[:, 18:20] / np.hypot(1, X[:, 18:20] / 3), first]) @ before["1.weight"]
+        + before["1.bias"]
+    )
     np.testing.assert_allclose(trainer.predict(X), expected, atol=0.02)
 
     trainer.fit(X, X[:, 0])
@@ -52,4 +55,4 @@ def test_bad_settings(options):
 
 def test_too_few_columns():
     with pytest.raises(hl.HotloopError, match="more columns than the 4"):
-        hl.Trainer(nn.ColumnLookups(nn.Dense(2), TABLES), device="cpu").build(4)
+        hl.Trainer(nn.ColumnLookups(nn.Dense(2), TABLES, passed=1), device="cpu").build(4)

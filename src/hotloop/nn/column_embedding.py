@@ -17,6 +17,10 @@ MAX_CODE = 255  # bf16 holds every whole number up to here, and rounds no other 
 _BOUND = 3.0
 
 
+def softly_bounded(x: Tensor) -> Tensor:
+    return x * ops.rsqrt(1 + (x / _BOUND) ** 2)
+
+
 @dataclass(frozen=True)
 class ColumnEmbedding(Layer):
     """Turns standardized numbers into waves, and category codes into one-hot columns.
@@ -53,7 +57,7 @@ class ColumnEmbedding(Layer):
         width = waves_end + sum(self.categories)
         has_waves = waves_end > numbers
         if has_waves:
-            x = ops.where(column_index(x.width) < numbers, x * ops.rsqrt(1 + (x / _BOUND) ** 2), x)
+            x = ops.where(column_index(x.width) < numbers, softly_bounded(x), x)
 
         # One product with a matrix of ones and zeros copies each column to its places, however many columns there are.
         repeats = [self.frequencies] * numbers + list(self.categories)

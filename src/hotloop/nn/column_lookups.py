@@ -8,6 +8,7 @@ import numpy as np
 
 from hotloop import ops
 from hotloop.errors import InputError, require_integer, require_number
+from hotloop.nn.column_embedding import softly_bounded
 from hotloop.nn.scope import Layer, Scope, normal, require_layer
 from hotloop.ops import Tensor
 from hotloop.ops.pointwise import to_integer
@@ -20,14 +21,14 @@ _INITIAL_DEVIATION = 0.05  # small, so that a row which is seldom trained adds l
 class ColumnLookups(Layer):
     """Looks up the ids in the last columns of a matrix of numbers, and gives the first columns to `layer`.
 
-    The result has each table's embedding, then the `passed` columns, then what `layer` returns.
+    The result has each table's embedding, then the `passed` columns, then what `layer` makes of any before those.
 
     tables: for each, `(count, width, columns)`. The parameter `table0`, `table1` and so on is (count, width). It takes
         so many columns of whole numbers, and gives the sum of their rows. An id of `count` or more gets row 0.
-    passed: so many columns before the ids go on as they are.
+    passed: so many columns before the ids are only drawn softly within ±3, as in `ColumnEmbedding`.
     dropout: in training, the share of the rows in which a table's embedding is left out.
     gain: multiplies the embeddings. With 0 they are not used.
-    muted: the places of the first columns that `layer` gets as zeros.
+    muted: the places of columns before the ids that count as zeros.
     """
 
     layer: Layer
@@ -54,11 +55,10 @@ class ColumnLookups(Layer):
     def forward(self, scope: Scope, x: Tensor) -> Tensor:
         start = x.width - sum(columns for *_, columns in self.tables)
         first = start - self.passed
-        if first <= max(self.muted, default=0):
+        if first < 0 or start <= max(self.muted, default=-1):
             raise InputError(f"ColumnLookups needs more columns than the {x.width} of its input.")
-        mask = ops.constant(np.isin(np.arange(first), self.muted, invert=True).astype(np.float32))
-        others = [x[:, first:start] * 1.0] if self.passed else []
-        others.append(scope.apply("layer", self.layer, x[:, :first] * mask))
+        others = [softly_bounded(self._heard(x, first, start))] if self.passed else []
+        others += [scope.apply("layer", self.layer, self._heard(x, 0, first))] if first else []
 
         embeddings = []
         for number, (count, width, columns) in enumerate(self.tables):
@@ -67,6 +67,10 @@ class ColumnLookups(Layer):
             embeddings.append(total * (scope.dropout(real(x[:, start] >= 0), self.dropout) * self.gain))
             start += columns
         return ops.concat(embeddings + others)
+
+    def _heard(self, x: Tensor, start: int, stop: int) -> Tensor:
+        """A copy even if none is muted, since a product would have all of `x` stored in bf16, with its ids."""
+        return x[:, start:stop] * ops.constant(np.isin(range(start, stop), self.muted, invert=True).astype(np.float32))
 
 
 def _rows(table: Tensor, ids: Tensor) -> Tensor:

@@ -36,8 +36,7 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
         numbers, codes, ids = _separate_inputs(graph, preparation)
         inputs = f"an input for each of {len(used):,} columns, string for categories and float64 for the others"
     parts = _standardized(graph, graph.node("Concat", *numbers, axis=1), preparation) if numbers else []
-    parts[1:1] = [statistic.to_onnx(graph, ids) for statistic in preparation.statistics]
-    parts += [*codes, *ids.values()]
+    parts += [*codes, *(statistic.to_onnx(graph, ids) for statistic in preparation.statistics), *ids.values()]
     matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts), axis=1)
     outputs, count = _network(graph, fitted, matrix)
 

@@ -14,6 +14,7 @@ from hotloop.nn.description import describe
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
+from hotloop.tables.columns.embedder import TextEmbedder
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.registry import restore_column, restore_statistic
@@ -90,6 +91,9 @@ class Fitted:
             "history": asdict(self.history),
             "target_column": self.target_column and asdict(self.target_column),
         }
+        if preparation.embedder is not None:
+            header["embedder"], own = preparation.embedder.saved()
+            tensors |= own
         if preparation.fingerprints is not None:
             tensors["input/fingerprints"] = preparation.fingerprints
         return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
@@ -109,6 +113,7 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
         raise InputError(f"it has {len(keys):,} names for {len(columns):,} columns.")
     draft = Preparation(columns, bool(header["named"]), missing, Scaler.unlearned(), keys, header.get("legacy", True))
     draft = replace(draft, statistics=statistics, fingerprints=file.tensors.get("input/fingerprints"))
+    draft = replace(draft, embedder=TextEmbedder.restore(file) if "embedder" in header else None)
     if draft.width != width:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
     preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))

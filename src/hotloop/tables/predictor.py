@@ -27,6 +27,7 @@ class Predictor:
 
     @classmethod
     def place(cls, fitted: Fitted, placement: Mapping[str, Any]) -> Self:
+        fitted.preparation.place(placement)
         trainer = Trainer(fitted.network, fitted.target.loss, batch_size=fitted.batch_size, seed=0, **placement)
         trainer.set_parameters(fitted.weights)
         return cls(fitted, placement, trainer.build(fitted.preparation.width))

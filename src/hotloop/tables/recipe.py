@@ -106,7 +106,7 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
 
 def most_frequencies(preparation: Preparation) -> int:
     """Wide tables get fewer waves for each number."""
-    return min(_MOST_FREQUENCIES, _MOST_WAVES // max(preparation.number_count, 1))
+    return min(_MOST_FREQUENCIES, _MOST_WAVES // max(len(preparation.sources), 1))
 
 
 def input_layers(
@@ -130,8 +130,10 @@ def input_layers(
     if preparation.lookups:
         roles = [role for statistic in preparation.statistics for role in statistic.roles]
         unused = [role for role, is_used in {"means": means, "pairs": pairs}.items() if not is_used]
-        muted = tuple(place for place, role in enumerate(roles, len(preparation.sources)) if role in unused)
-        return [nn.ColumnLookups(columns, preparation.lookups, 0, embedding_dropout, float(embeddings), muted)]
+        passed = preparation.learned_places
+        muted = tuple(place for place, role in enumerate(roles, passed.start) if role in unused)
+        sizes = preparation.lookups, passed.stop - passed.start
+        return [nn.ColumnLookups(columns, *sizes, embedding_dropout, float(embeddings), muted)]
     if frequencies == 0 and max(preparation.code_sizes, default=1) == 1:
         return []  # a code for a single category is its own one-hot column already
     return [columns]

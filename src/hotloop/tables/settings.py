@@ -1,5 +1,6 @@
 """The estimators' parameters, their checks, and their form in a model file."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
@@ -12,6 +13,7 @@ from sklearn.utils import check_random_state
 from hotloop.distributed import world
 from hotloop.errors import InputError, require_choice, require_integer, require_number
 from hotloop.ops.activations import ACTIVATIONS
+from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.registry import TYPES
 
@@ -71,6 +73,7 @@ class Settings(BaseEstimator):
     memory_budget: int | str | None = None
     power_t: float = 0.5
     max_fun: int = 15_000
+    pretrained: PathLike | None = None
 
 
 def check_settings(settings: Settings) -> None:
@@ -120,6 +123,10 @@ def hints_of(settings: Settings) -> Hints:
         raise InputError(f"column_types must map names or positions of columns to types, got {kinds!r}.")
     for kind in kinds.values():
         require_choice("Each of column_types", kind, TYPES)
+    if not isinstance(settings.pretrained, str | os.PathLike | None):
+        raise InputError(f"pretrained must be a name on the Hugging Face Hub or a folder, got {settings.pretrained!r}.")
+    if settings.pretrained is not None and "text" not in kinds.values():
+        raise InputError("A pretrained model is for columns of text. Name one with --text, or in column_types.")
     if settings.date_order is not None:
         require_choice("date_order", settings.date_order, ("day", "month"))
     marks = () if settings.missing_values is None else settings.missing_values
@@ -143,6 +150,7 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
     saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
     saved["hidden_layer_sizes"] = widths_of(settings)
     saved["random_state"] = settings.random_state if isinstance(settings.random_state, Integral) else None
+    saved["pretrained"] = settings.pretrained and os.fspath(settings.pretrained)
     saved["missing_values"] = hints_of(settings).missing or None
     return {name: {"pairs": list(x.items())} if isinstance(x, Mapping) else x for name, x in saved.items()}
 

@@ -14,12 +14,13 @@ from hotloop.data.splits import split_rows
 from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
+from hotloop.tables.columns.embedder import TextEmbedder
 from hotloop.tables.columns.from_target import learns_from_target, to_train_on, with_statistics
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.statistic import Answers
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.copies import find_copies, sample_of_rows
-from hotloop.tables.settings import Settings, hints_of, is_auto
+from hotloop.tables.settings import Settings, hints_of, is_auto, placement_of
 from hotloop.tables.table import Selection, Table
 from hotloop.tables.targets import Numbers, Target
 
@@ -68,9 +69,12 @@ def prepare_rows(
     encoded = target.encode(y) if codes is None else codes
     is_new = preparation is None
     if preparation is None:
-        hints = replace(hints_of(settings), one_hot=bool(settings.plain) or table.legacy)
+        name = settings.pretrained
+        embedder = None if name is None else TextEmbedder.pretrained(name, placement_of(settings))
+        hints = replace(hints_of(settings), one_hot=bool(settings.plain) or table.legacy, embedder=embedder)
         preparation = Preparation.learn(table.take(kept), table, hints, _rows(weights, kept), robust=not settings.plain)
     else:
+        preparation.place(placement_of(settings))
         preparation.warn_of_left_out(table)
         preparation = preparation.with_spellings(table)
 
@@ -89,7 +93,7 @@ def prepare_rows(
     validation = None if held is None else part(preparation.apply(table.take(held), warn=not is_new), held)
     prepared = TrainingRows(preparation, target, part(X, kept), validation)
     if not table.path:  # the commands have their own words for these
-        _warn_of_copies(prepared.training, validation, preparation.statistic_places)
+        _warn_of_copies(prepared.training, validation, preparation.learned_places)
         if isinstance(target, Numbers):
             warn_of_wild_targets(table, y)
     return prepared

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from hotloop.messages import listed
 from hotloop.nn.column_embedding import MAX_CODE
 from hotloop.tables.columns.column import ID_NAME, Column, Graph, Hints, Lookup, Reading, Series
-from hotloop.tables.columns.ignored import IgnoredColumn
+from hotloop.tables.columns.ignored import FREE_TEXT, IgnoredColumn
 from hotloop.tables.columns.marked import keeping_advice, read_categories
 from hotloop.tables.columns.notation import read_numbers
 from hotloop.tables.columns.number import is_named_as_codes, why_not_quantities
@@ -249,9 +249,9 @@ def _why_useless(name: str, cells: pa.Array, counts: NDArray[np.intp], absent: i
         return "constant" if len(cells) else "empty"
     words = np.mean([len(cell.split()) for cell in cells[:1000].to_pylist()])
     if words >= 5 and len(cells) >= 5 and (counts == 1).mean() >= 0.4:
-        return "free text"
+        return FREE_TEXT
     if (len(cells) > 20 and len(cells) > counts.sum() / 2) or (len(cells) >= 8 and counts.max() == 1):
-        return "free text" if words >= 3 and not ID_NAME.search(name) else "ids or names"
+        return FREE_TEXT if words >= 3 and not ID_NAME.search(name) else "ids or names"
     return None
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.errors import InputError
 from hotloop.messages import listed
+from hotloop.tables.columns.embedder import TextEmbedder
 from hotloop.tables.table import Cells, Table, Text
 
 if TYPE_CHECKING:
@@ -28,12 +29,14 @@ class Hints:
     """What the user has said: kinds by name or position, marks for missing values, and the order within dates.
 
     one_hot: whether large categories get a column for each value too, as small ones do.
+    embedder: for columns of text.
     """
 
     kinds: Mapping[Any, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     order: str | None = None
     one_hot: bool = True
+    embedder: TextEmbedder | None = None
 
 
 class Lookup(NamedTuple):
@@ -50,12 +53,14 @@ class Series:
 
     missing: the user's own marks for a missing value.
     quiet: whether its faults have been pointed out already.
+    embedder: the model's, if it has one.
     """
 
     table: Table
     position: int
     missing: tuple[str, ...] = ()
     quiet: bool = False
+    embedder: TextEmbedder | None = None
 
     @property
     def name(self) -> str:
@@ -97,16 +102,19 @@ class Series:
 
 @dataclass(frozen=True)
 class Reading:
-    """What a column gives the network, as the column's `number_count`, `code_sizes` and `lookups` announce it.
+    """What a column gives the network, as its `number_count`, `code_sizes`, `vector_width` and `lookups` announce.
 
     numbers: not standardized yet.
-    codes, ids: one for each chosen row of the table.
+    codes, vectors, ids: columns of the matrix, with an entry for each chosen row of the table.
+    features: matrices with a row for each of those, of which the network gets only a `LinearScore`.
     news: what the column holds that training did not, in words.
     """
 
     numbers: "list[Values]" = field(default_factory=list)
     codes: list[NDArray[np.int32]] = field(default_factory=list)
+    vectors: list[NDArray[np.float32]] = field(default_factory=list)
     ids: list[NDArray[np.int32]] = field(default_factory=list)
+    features: list[Any] = field(default_factory=list)
     news: str = ""
 
 
@@ -150,6 +158,11 @@ class Column:
     def code_sizes(self) -> tuple[int, ...]:
         """For each code that it gives the network, how many categories that stands for."""
         return ()
+
+    @property
+    def vector_width(self) -> int:
+        """How many numbers it gives the first dense layer as they are."""
+        return 0
 
     @property
     def lookups(self) -> tuple[Lookup, ...]:

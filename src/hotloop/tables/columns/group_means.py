@@ -14,11 +14,11 @@ from hotloop.tables.columns.statistic import FOLDS, Answers, Learned, Readings, 
 _MOST_MEANS = 8  # for each group, however many outputs there are
 _PRIOR_ROWS = 5.0  # a mean is drawn towards that of all rows, as if its group had so many more typical ones
 _PAIR_FACTOR = 1 << 24  # above any id
-_MOST_PAIRS = 16
+_MOST_PAIR_INPUTS = 72  # those of 36 pairs, for a target of one number
 _MOST_PAIRED_COLUMNS = 12
-_MOST_PAIR_GROUPS = 1 << 18
+_MOST_PAIR_GROUPS = 1 << 21  # of all pairs together
 _CELLS_TO_CHOOSE_PAIRS = 1 << 21  # rows times candidates
-_LEAST_EVIDENCE = 4.0  # in standard errors. Two rows of a group enter each other's means, so chance alone gives 1.4
+_LEAST_EVIDENCE = 2.0  # in standard errors. It is low, since a pair that seldom repeats can matter and shows little
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +37,20 @@ class GroupMeans(Statistic):
     kind = "group means"
 
     @classmethod
-    def learn(cls, columns: tuple[int, ...], readings: Readings, answers: Answers) -> tuple[Self, NDArray[Any]]:
+    def learn(
+        cls, columns: tuple[int, ...], readings: Readings, answers: Answers, most_keys: int = 0
+    ) -> tuple[Self, NDArray[Any]]:
         groups = _keys(columns, readings)
         keys = np.empty(0, np.int64)
         if len(columns) > 1:
-            keys, groups = _frequent(groups)
+            keys, groups = _frequent(groups, most_keys)
         of_groups, of_rows = _means_and_counts(groups, answers.centred(_MOST_MEANS), answers)
         of_groups[:, -1] = np.maximum(of_groups[:, -1], of_rows[:, -1].min())  # a new value is as the rarest known one
         centre = np.r_[np.zeros(of_rows.shape[1] - 1), of_rows[:, -1].mean()]
         scale = deviations(of_rows - centre)
         scale[-1] = max(scale[-1], 1.0)  # counts that hardly differ say nothing
         values = ((of_groups - centre) / scale).astype(np.float32)
-        return cls(columns, keys, values, centre, scale), (of_rows - centre) / scale
+        return cls(columns, keys, values, centre, scale), ((of_rows - centre) / scale).astype(np.float32)
 
     @property
     def width(self) -> int:
@@ -85,7 +87,7 @@ def learn_group_means(columns: Sequence[int], readings: Readings, answers: Answe
     """For each of these large categories, and for the pairs of them that tell more than their columns do apart."""
     singles: list[Learned] = [GroupMeans.learn((index,), readings, answers) for index in columns]
     pairs = _telling_pairs(singles, readings, answers) if len(singles) > 1 else []
-    return singles + [GroupMeans.learn(pair, readings, answers) for pair in pairs]
+    return singles + [GroupMeans.learn(pair, readings, answers, _MOST_PAIR_GROUPS // len(pairs)) for pair in pairs]
 
 
 def _telling_pairs(singles: Sequence[Learned], readings: Readings, answers: Answers) -> list[tuple[int, ...]]:
@@ -109,7 +111,7 @@ def _telling_pairs(singles: Sequence[Learned], readings: Readings, answers: Answ
         means = left_over((_means_and_counts(groups, targets, answers)[1][:, :-1] * weights).ravel())
         agreement = (means * unexplained).reshape(count, -1).sum(axis=1)
         evidence[pair] = agreement.sum() / (np.linalg.norm(agreement) + 1e-9)
-    best = sorted(evidence, key=lambda pair: -evidence[pair])[:_MOST_PAIRS]
+    best = sorted(evidence, key=lambda pair: -evidence[pair])[: _MOST_PAIR_INPUTS // singles[0][0].width]
     return sorted(pair for pair in best if evidence[pair] >= _LEAST_EVIDENCE)
 
 
@@ -118,13 +120,13 @@ def _keys(columns: Sequence[int], readings: Readings) -> NDArray[np.int64]:
     return first * _PAIR_FACTOR + second[0] if second else first
 
 
-def _frequent(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _frequent(keys: NDArray[np.int64], most: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The keys that get a group of their own, and each row's group."""
     distinct, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    if len(distinct) <= _MOST_PAIR_GROUPS:
+    if len(distinct) <= most:
         return distinct, places + 1
     kept = np.zeros(len(distinct), bool)
-    kept[np.argsort(-counts, kind="stable")[:_MOST_PAIR_GROUPS]] = True
+    kept[np.argsort(-counts, kind="stable")[:most]] = True
     return distinct[kept], (np.cumsum(kept) * kept)[places]
 
 

@@ -13,6 +13,7 @@ from hotloop.tables.spelling.codes import loose_keys
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
 from hotloop.tables.table import Table
 
+FREE_TEXT = "free text"
 _ASKED = "as asked"
 _UNVARYING = ("constant", "empty")
 _MOST_COMPARED = 20  # distinct cells. More are not all spellings of one value
@@ -71,6 +72,9 @@ def warn_of_left_out(
     )
     how = "--number, --category or --date" if table.path else "column_types"
     advice = f"give its type with {how}" if is_first else f"train anew on typical rows, or with its type in {how}"
+    if free_text := names.get(f"as {FREE_TEXT}"):
+        declaring = Series(table, (table.keys or table.names).index(free_text[0])).giving_type("text")
+        advice += f". To learn from the words of a text, {declaring}"
     silence = "--ignore" if table.path else "The type 'ignored'"
     warnings.warn(f"{table.source}: {facts}. To keep one, {advice}. {silence} leaves one out quietly.", stacklevel=1)
 

@@ -1,11 +1,11 @@
 """From a table to the matrix that a network reads. All of it is learned from the training rows.
 
-The matrix has, in order: the columns' numbers, standardized; the statistics; a flag for each column whose numbers had
-gaps in training; the columns' codes; and their ids.
+The matrix has, in order: the columns' numbers, standardized; a flag for each column whose numbers had gaps in
+training; the columns' codes; the statistics; the columns' vectors; and their ids.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from hotloop.data.arrays import to_host
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.tables.columns.column import Column, Hints, Lookup, Reading, Series
+from hotloop.tables.columns.embedder import TextEmbedder
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import PickledColumn, learn_columns, restore_column
@@ -47,6 +48,7 @@ class Preparation:
     legacy: bool = True  # what a pickle that does not say is
     statistics: tuple[Statistic, ...] = ()
     fingerprints: NDArray[np.uint32] | None = None
+    embedder: TextEmbedder | None = None
 
     @classmethod
     def learn(cls, table: Table, whole: Table, hints: Hints, weights: NDArray[Any] | None, robust: bool) -> Self:
@@ -63,7 +65,7 @@ class Preparation:
                 notes.append("wild values drawn in")
             note, low, high = ", ".join(filter(None, notes)), float(survey.low[at]), float(survey.high[at])
             columns[index] = replace(columns[index], flagged=absent > 0, note=note, low=low, high=high)
-        return replace(draft, columns=tuple(columns), scaler=scaler)
+        return replace(draft, columns=tuple(columns), scaler=scaler, embedder=hints.embedder)
 
     def __getstate__(self) -> dict[str, Any]:
         """Less what is cached."""
@@ -111,26 +113,30 @@ class Preparation:
         return tuple(lookup for column in self.columns for lookup in column.lookups)
 
     @property
-    def number_count(self) -> int:
-        """How many of the matrix's columns are standardized numbers, with the statistics."""
-        return len(self.sources) + sum(statistic.width for statistic in self.statistics)
+    def statistic_places(self) -> slice:
+        start = len(self.sources) + len(self.code_sizes)
+        return slice(start, start + sum(statistic.width for statistic in self.statistics))
 
     @property
-    def statistic_places(self) -> slice:
-        return slice(len(self.sources), self.number_count)
+    def learned_places(self) -> slice:
+        """Of the statistics and the vectors, in which two copies of one row may differ."""
+        places = self.statistic_places
+        return slice(places.start, places.stop + sum(column.vector_width for column in self.columns))
 
     @property
     def width(self) -> int:
-        return self.number_count + len(self.code_sizes) + sum(lookup.ids for lookup in self.lookups)
+        return self.learned_places.stop + sum(lookup.ids for lookup in self.lookups)
 
     @property
     def spans(self) -> dict[int, list[int]]:
         """For each column that is used, the columns of the matrix that come from it."""
-        flags = [self.sources[at] for at in self.flags]
-        codes = [index for index, column in enumerate(self.columns) for _ in column.code_sizes]
-        ids = [index for index, column in enumerate(self.columns) for x in column.lookups for _ in range(x.ids)]
-        origins: list[tuple[int, ...]] = [(index,) for index in self.sources + flags + codes + ids]
-        origins[len(self.sources) : len(self.sources)] = [x.columns for x in self.statistics for _ in range(x.width)]
+        numbered = list(enumerate(self.columns))
+        origins: list[tuple[int, ...]] = [(index,) for index in self.sources]
+        origins += [(self.sources[at],) for at in self.flags]
+        origins += [(index,) for index, column in numbered for _ in column.code_sizes]
+        origins += [statistic.columns for statistic in self.statistics for _ in range(statistic.width)]
+        origins += [(index,) for index, column in numbered for _ in range(column.vector_width)]
+        origins += [(index,) for index, column in numbered for lookup in column.lookups for _ in range(lookup.ids)]
         spans: dict[int, list[int]] = {}
         for position, indices in enumerate(origins):
             for index in indices:
@@ -157,8 +163,11 @@ class Preparation:
         rows = slice(None) if table.rows is None else library.asarray(table.rows)
         flags = [library.isnan(_column_of(numbers, at)[rows]) for at in self.flags]
         codes = [code for reading in readings.values() for code in reading.codes]
+        for place, values in enumerate(flags + codes, len(self.sources)):
+            result[:, place] = values
+        vectors = [entries for reading in readings.values() for entries in reading.vectors]
         ids = [ids for reading in readings.values() for ids in reading.ids]
-        for place, values in enumerate(flags + codes + ids, self.number_count):
+        for place, values in enumerate([*vectors, *ids], self.statistic_places.stop):
             result[:, place] = values
         if warn:
             lacking = (self.sources[at] for at in np.flatnonzero(gaps))
@@ -168,6 +177,11 @@ class Preparation:
             self._warn_of_far_cells(table, far.farthest(len(table)))
             self._warn_of_other_keys(table)
         return result, readings
+
+    def place(self, placement: Mapping[str, Any]) -> None:
+        """Says where a pretrained model runs, if there is one."""
+        if self.embedder is not None:
+            self.embedder.place(placement)
 
     def warn_of_left_out(self, table: Table) -> None:
         """For more rows to train on, in which a column that was constant may vary."""
@@ -217,7 +231,7 @@ class Preparation:
             return table.data, {}
         positions = self._positions(table)
         readings = {
-            index: self.columns[index].read(Series(table, positions[index], self.missing, quiet))
+            index: self.columns[index].read(Series(table, positions[index], self.missing, quiet, self.embedder))
             for index in dict.fromkeys(indices)
         }
         numbers = [values for reading in readings.values() for values in reading.numbers]

@@ -12,13 +12,18 @@ from hotloop.tables.columns.column import Column, Hints, Series
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.group_means import GroupMeans
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
+from hotloop.tables.columns.linear_score import LinearScore
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.statistic import Statistic
+from hotloop.tables.columns.text import TextColumn
 from hotloop.tables.table import Table
 
 # The first of these that recognizes a column gets it.
-TYPES: dict[str, type[Column]] = {each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, IgnoredColumn)}
-STATISTICS: dict[str, type[Statistic]] = {each.kind: each for each in (GroupMeans,)}
+TYPES: dict[str, type[Column]] = {
+    each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, TextColumn, IgnoredColumn)
+}
+SPELLED = ("category", "date", "text")  # the kinds whose cells a file must give as they are written
+STATISTICS: dict[str, type[Statistic]] = {each.kind: each for each in (GroupMeans, LinearScore)}
 MAX_ALL_CATEGORIES = 20_000  # that are one-hot
 
 
@@ -36,7 +41,8 @@ def learn_columns(table: Table, whole: Table, hints: Hints) -> list[Column]:
             columns.append(next(filter(None, (each.recognize(*arguments) for each in TYPES.values()))))
     if all(isinstance(column, IgnoredColumn) for column in columns):
         reasons = "; ".join(f"{listed([column.name])}: {column.note}" for column in columns[:5])
-        raise InputError(f"{table.source} has no column to learn from ({reasons}). Give a column's type to keep it.")
+        advice = "Give a column's type, such as category or text, to keep it."
+        raise InputError(f"{table.source} has no column to learn from ({reasons}). {advice}")
     if (total := sum(sum(column.code_sizes) for column in columns)) > MAX_ALL_CATEGORIES:
         largest = sorted(columns, key=lambda column: -sum(column.code_sizes))
         sizes = ", ".join(f"{listed([column.name])} ({sum(column.code_sizes):,})" for column in largest[:5])

@@ -17,6 +17,7 @@ from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.marked import keeping_advice
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
+from hotloop.tables.columns.registry import SPELLED
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.csv_writer import write_predictions
 from hotloop.tables.files.pieces import TableFile
@@ -138,9 +139,7 @@ def _names_to_read(fitted: Fitted, target: str | None) -> tuple[list[str], list[
     expected = list(names) if preparation.named or preparation.keys else []
     if not all(map(str.isdecimal, expected)):  # whole numbers count only if all are there, and the target need not be
         expected.append(target_name)
-    spelled = [
-        name for name, column in zip(names, preparation.columns, strict=True) if column.kind in ("category", "date")
-    ]
+    spelled = [name for name, column in zip(names, preparation.columns, strict=True) if column.kind in SPELLED]
     return list(filter(None, expected)), [*spelled, target_name]
 
 

@@ -14,7 +14,7 @@ from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation
-from hotloop.tables.columns.registry import learn_columns
+from hotloop.tables.columns.registry import SPELLED, learn_columns
 from hotloop.tables.commands.large_files import LargeFile
 from hotloop.tables.commands.predicting import labelled_rows, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
@@ -59,7 +59,7 @@ def read_problem(
 ) -> Problem:
     """With no `test` file, a fifth of the rows is held out."""
     hints = hints_of(settings)
-    spelled = [target, *(name for name, kind in hints.kinds.items() if kind in ("category", "date"))]
+    spelled = [target, *(name for name, kind in hints.kinds.items() if kind in SPELLED)]
     source = data, options, [] if target in ("first", "last") else [target], spelled
     file = TableFile(*source)
     large = LargeFile(file, target) if is_large(file.size(), settings.memory_budget) else None

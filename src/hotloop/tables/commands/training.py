@@ -88,7 +88,7 @@ def _copies(rows: TrainingRows, problem: Problem) -> Copies:
     chosen = sample_of_rows(len(problem.y_test))
     X = rows.preparation.apply(problem.X_test.take(chosen), warn=False)
     y = rows.target.encode(rows.target.read(problem.y_test[chosen]))
-    return find_copies(rows.training.X, rows.training.y, X, y, chosen, rows.preparation.statistic_places)
+    return find_copies(rows.training.X, rows.training.y, X, y, chosen, rows.preparation.learned_places)
 
 
 def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say: Callable[[str], None]) -> str:
