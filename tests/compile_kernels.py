@@ -175,9 +175,18 @@ def pack_job(precision):
     pack.predict(rows)
 
 
+def language_job(precision):
+    """A block of the model that a megabyte of text gets: Muon's steps, validation, and sampling of whole characters."""
+    shape = {"width": 384, "layers": 1, "vocab_size": 512, "max_length": 512, "batch_tokens": 16384}
+    model = hl.LanguageModel(**shape, dropout=0.2, epochs=1, device="cuda", precision=precision)
+    text = "".join(np.random.default_rng(0).choice(list("abcdefgh "), 60_000))
+    model.fit([text], validation=[text]).generate(["a"], 4, temperature=1.0)
+
+
 JOBS = {
     "pack": pack_job,
     "embedding": embedding_job,
+    "language": language_job,
     "classifier": classifier_job,
     "parts": parts_job,
     "named": named_job,

@@ -32,6 +32,7 @@ def json_lines(*records):
         ("a.jsonl", json_lines({"text": VERSE}, {"messages": CHAT}) + "\n", {}, [VERSE, CHAT]),
         ("a.JSONL.gz", json_lines({"prompt": "a", "completion": " b"}), {}, [("a", " b")]),
         ("a.json", json_lines({"q": "Q, 1", "a": "None"}), {"prompt": "q", "answer": "a", "chat": True}, [CHAT]),
+        ("a.json", json.dumps([{"text": "a"}, "b"], indent=1), {}, ["a", "b"]),
         ("a.csv", 'id,q,a\n1,"Q, 1",None\n2,x,007\n', {"prompt": "q", "answer": "a"}, [("Q, 1", "None"), ("x", "007")]),
         ("a.dat", 'id;body\n1;"a\nb"\n2;c\n', {"text": "body"}, ["a\nb", "c"]),
     ],

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from hotloop.storage.atomic import PathLike
 from hotloop.text.files import read_lines, read_text
 from hotloop.text.language.examples import Example, Pair, as_example, require_text
 
-_JSON_LINES, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".parquet")
+_JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".parquet")
 # The keys that hold an example, where none are named. The first that a line has count.
 _USUAL_KEYS = (("messages",), ("prompt", "answer"), ("prompt", "completion"), ("prompt", "response"), ("text",))
 
@@ -41,7 +41,7 @@ class Layout:
 
     def for_another(self, path: PathLike) -> "Layout":
         """What of it applies to a file that may be of another kind."""
-        if _suffix(path) in _JSON_LINES + _TABLES:
+        if _suffix(path) in _JSON + _TABLES:
             return replace(self, lines=False)
         return Layout(lines=self.lines)
 
@@ -52,13 +52,13 @@ def read_examples(
     """`reading` has `encoding`, and the other fields of `CsvOptions`."""
     name, encoding = os.fspath(path), reading["encoding"] or "utf-8"
     examples: list[Example]
-    is_plain = _suffix(path) not in _JSON_LINES + _TABLES and not layout.names
+    is_plain = _suffix(path) not in _JSON + _TABLES and not layout.names
     if layout.lines and not is_plain:
         raise InputError(f"--lines is for plain text, and {name} is read as a table or as JSON Lines.")
     if is_plain:
         examples = [*read_lines(path, encoding)] if layout.lines else [read_text(path, encoding)]
-    elif _suffix(path) in _JSON_LINES:
-        examples = _from_json_lines(name, layout, encoding)
+    elif _suffix(path) in _JSON:
+        examples = _from_json(name, layout, encoding)
     else:
         examples = _from_table(name, layout, reading, say)
     require_text(examples, name)
@@ -83,18 +83,29 @@ def _from_table(name: str, layout: Layout, reading: Mapping[str, Any], say: Call
     return [*columns[0]] if layout.text is not None else list(map(Pair, *columns))
 
 
-def _from_json_lines(name: str, layout: Layout, encoding: str) -> list[Example]:
+def _from_json(name: str, layout: Layout, encoding: str) -> list[Example]:
     examples = []
-    for number, line in enumerate(read_lines(name, encoding), 1):
+    for place, record in _records(name, read_lines(name, encoding)):
         try:
-            if line.strip():
-                examples.append(_example_in(json.loads(line), layout))
+            examples.append(_example_in(record, layout))
         except InputError as error:
-            raise InputError(f"Line {number:,} of {name}: {error}") from None
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(f"Line {number:,} of {name} is not JSON ({reason}). Give one object a line.") from None
+            raise InputError(f"{place} of {name}: {error}") from None
     return examples
+
+
+def _records(name: str, lines: list[str]) -> Iterator[tuple[str, Any]]:
+    """Each with its place in words. The file has one a line, or one list of them all."""
+    if _suffix(name) == ".json" and next(filter(None, map(str.strip, lines)), "").startswith("["):
+        return ((f"Item {number:,}", x) for number, x in enumerate(_parsed("\n".join(lines), name, 1), 1))
+    return ((f"Line {number:,}", _parsed(x, name, number)) for number, x in enumerate(lines, 1) if x.strip())
+
+
+def _parsed(text: str, name: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line, reason = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+        raise InputError(f"Line {line:,} of {name} is not JSON ({reason}). Give one object a line.") from None
 
 
 def _example_in(record: Any, layout: Layout) -> Example:

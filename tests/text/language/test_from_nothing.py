@@ -60,6 +60,12 @@ def test_a_run_is_resumed_and_a_failed_one_changes_nothing(tmp_path):
     assert model.summary_["loss"] == whole.summary_["loss"] and model.evaluate([VERSE]) == whole.evaluate([VERSE])
 
 
+def test_a_resumed_run_can_be_made_longer(tmp_path):
+    model = hl.LanguageModel(**TINY, epochs=1).fit([VERSE * 80], checkpoint=tmp_path / "run")
+    model.set_params(epochs=9).fit([VERSE * 80], checkpoint=tmp_path / "run", resume=True, on_epoch=lambda _: True)
+    assert len(model.summary_["loss"]) == 2
+
+
 def test_conversations_get_a_plain_template():
     ask = [[{"role": "user", "content": x}] for x in ("one", "two")]
     model = hl.LanguageModel(**TINY, epochs=60).fit([(ask[0], "uno"), (ask[1], "dos")])

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from queue import SimpleQueue
@@ -13,7 +13,6 @@ from typing import Any, Self
 from hotloop.data.deferred import Deferred
 from hotloop.engine.saving import check_weights
 from hotloop.engine.training.best_epoch import unchanged_by_failure
-from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch
 from hotloop.errors import InputError, require_choice
 from hotloop.storage.atomic import PathLike, require_writable
@@ -22,7 +21,7 @@ from hotloop.text.language import new_model
 from hotloop.text.language.examples import as_examples, as_prompt, as_prompts, require_text
 from hotloop.text.language.fitted import Fitted, decoder_of
 from hotloop.text.language.recipe import OF_THE_SHAPE, Settings, window_length
-from hotloop.text.language.training import Run, Start
+from hotloop.text.language.training import Run, Start, as_begun
 from hotloop.text.model import NotFittedError, TextModel
 from hotloop.text.pretrained.folder import write_language_model
 from hotloop.text.pretrained.model import Pretrained, open_pretrained
@@ -124,7 +123,7 @@ class LanguageModel(TextModel):
         if checkpoint is not None:
             require_writable(checkpoint)
         if resume:
-            settings = replace(settings, epochs=settings.epochs or planned_epochs(checkpoint))
+            settings = as_begun(settings, checkpoint)
         examples = as_examples(documents, "documents")
         held_out = None if validation is None else as_examples(validation, "validation")
         require_text(examples, "documents")

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from itertools import compress
 
+import numpy as np
 import tokenizers
 from tokenizers import processors
 
@@ -18,10 +20,11 @@ _MOST_CHARACTERS_TO_LEARN_FROM = 20_000_000
 
 
 def learn_subwords(examples: Sequence[Example], settings: Settings) -> Subwords:
-    """From an even sample of the text, if there is much."""
+    """From a sample of the text, if there is much."""
     parts = [part for text in texts_in(examples) for part in parts_of(text)]
     characters = sum(map(len, parts))
-    sample = parts[:: 1 + characters // _MOST_CHARACTERS_TO_LEARN_FROM]
+    draws = np.random.default_rng(0).random(len(parts))  # the same on each rank, and in a resumed run
+    sample = list(compress(parts, draws * characters < _MOST_CHARACTERS_TO_LEARN_FROM))
     return Subwords.learn(sample, vocabulary_size(settings, characters, merges_to_spell(sample)), exact=True)
 
 

@@ -149,7 +149,7 @@ def for_tuning(settings: Settings, architecture: Architecture, windows: Windows,
     epochs = settings.epochs or _TUNING_EPOCHS
     largest = largest_batch(architecture, device)
     batch_tokens = settings.batch_tokens or _power_of_two_near(windows.tokens / 64, 128, largest)
-    rate = settings.learning_rate or 4 * tuning.usual_rate(architecture, settings.lora)
+    rate = settings.learning_rate or 2 * tuning.usual_rate(architecture, settings.lora)
     optimizer = tuning.optimizer_for(rate, epochs * _steps_in(windows, batch_tokens))
     if settings.weight_decay is not None:
         optimizer = replace(optimizer, weight_decay=settings.weight_decay)

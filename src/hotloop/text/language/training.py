@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.errors import InputError
+from hotloop.storage.atomic import PathLike
+from hotloop.storage.model_file import interpreting
 from hotloop.text.language import new_model, recipe
 from hotloop.text.language.chat import Chat, plain_template, template_of
 from hotloop.text.language.corpus import IGNORED, Corpus, Windows, corpus_of
@@ -125,6 +128,14 @@ class Run:
             return model
         generation = {**model.settings("generation_config.json").settings, "eos_token_id": tokens.ends + closing}
         return Pretrained(model.name, model.documents | {"generation_config.json": json.dumps(generation, indent=2)})
+
+
+def as_begun(settings: Settings, checkpoint: PathLike | None) -> Settings:
+    """For a resumed run. Its batches followed the epochs that were planned then, and stay if it is made longer."""
+    file = open_checkpoint(checkpoint)
+    with interpreting(file.path):
+        epochs, batch_tokens = file.header["run"]["epochs"], file.header["identity"]["batch"]
+        return replace(settings, epochs=settings.epochs or epochs, batch_tokens=settings.batch_tokens or batch_tokens)
 
 
 def _corpus(examples: Sequence[Example], model: Pretrained) -> Corpus:
