@@ -177,7 +177,7 @@ def pack_job(precision):
 
 def language_job(precision):
     """A block of the model that a megabyte of text gets: Muon's steps, validation, and sampling of whole characters."""
-    shape = {"width": 384, "layers": 1, "vocab_size": 512, "max_length": 512, "batch_tokens": 16384}
+    shape = {"width": 256, "layers": 1, "vocab_size": 512, "max_length": 512, "batch_tokens": 16384}
     model = hl.LanguageModel(**shape, dropout=0.2, epochs=1, device="cuda", precision=precision)
     text = "".join(np.random.default_rng(0).choice(list("abcdefgh "), 60_000))
     model.fit([text], validation=[text]).generate(["a"], 4, temperature=1.0)

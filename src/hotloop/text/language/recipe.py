@@ -22,14 +22,15 @@ _SIZES = {
         (100_000_000, 768, 12, 1024, 0.0),
         (10_000_000, 512, 8, 1024, 0.05),
         (2_000_000, 384, 6, 512, 0.1),
-        (200_000, 384, 4, 512, 0.2),
-        (0, 128, 4, 256, 0.2),
+        (200_000, 256, 4, 512, 0.2),
+        (40_000, 128, 4, 256, 0.2),
+        (0, 64, 3, 256, 0.2),
     ),
     "cpu": ((300_000, 128, 3, 256, 0.0), (60_000, 128, 3, 256, 0.1), (0, 64, 3, 256, 0.1)),
 }
 _LARGEST_BATCH = {"cuda": 65536, "cpu": 4096}
 _MOST_EPOCHS = 40
-_TOKENS_FOR_MOST_EPOCHS = 300_000  # on a GPU
+_TOKENS_FOR_MOST_EPOCHS = 180_000  # on a GPU
 _TOKENS_IN_A_RUN_ON_A_CPU = 2_000_000
 _DECAYS_IN_A_RUN = 4.0  # at the peak rate, a weight that got no gradient would shrink by e so many times
 _TUNING_EPOCHS, _LONGEST_TUNING_WINDOW = 3, 1024
