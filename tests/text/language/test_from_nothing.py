@@ -164,3 +164,8 @@ def test_the_shape_grows_with_the_corpus():
     shapes = [recipe.shape_for(recipe.Settings(), 10**power, "cuda") for power in range(2, 10)]
     sizes, dropouts = [x.layers * x.width**2 for x in shapes], [x.dropout for x in shapes]
     assert sizes == sorted(sizes) and dropouts == sorted(dropouts, reverse=True) and sizes[0] < sizes[-1]
+
+
+def test_a_stream_through_the_gpu_kernels(cuda_setting):
+    model = hl.load(SAVED_LANGUAGE_MODEL, **cuda_setting.options)
+    assert "".join(model.stream(VERSE[:8], 12, stop="\t")) == VERSE[8:].partition("\t")[0]

@@ -111,6 +111,7 @@ class Decode(Contest):
 def _in_fp32(folder: Path) -> Any:
     """On the CPU."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, logging
 
+    logging.disable_progress_bar()
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()

@@ -235,8 +235,7 @@ class LanguageModel(TextModel):
             return _start_from(self._fitted)
         if self.pretrained is None:
             return None
-        model, tensors = open_pretrained(self.pretrained)
-        decoder_of(model)
+        model, tensors = open_pretrained(self.pretrained, check=decoder_of)
         links = chain(model.architecture.links(), model.architecture.language_links())
         return Start(model, tensors.parameters(links), has_own_vocabulary=False)
 
