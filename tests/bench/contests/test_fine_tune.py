@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -49,6 +50,16 @@ def test_an_engine_agrees_on_the_gpu(engine, held):
         pytest.skip("this build of PyTorch cannot use the GPU")
     contest, setting, reference = held
     assert faults(contest, replace(setting, device="cuda", precision="bf16"), reference, engine) == []
+
+
+def test_with_one_batch_and_no_dropout_the_steps_are_the_same(tmp_path):
+    folder = make_checkpoint(tmp_path, "bert", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    contest, found = FineTune(topics(12)[0], np.arange(12, dtype=np.int32) % 3, 16, "synthetic"), []
+    for engine in ("hotloop", "transformers"):
+        (way,) = contest.entrants[engine].ways(contest, Setting(folder, "cpu", "fp32", quick=True))
+        way.reset()
+        found.append(way.evidence([way.run() for _ in range(5)][-1]))
+    assert found[0] == pytest.approx(found[1], rel=1e-4)
 
 
 def test_half_an_epoch_is_noticed(held):
