@@ -56,7 +56,7 @@ def train(
     model.summary_["layout"] = asdict(layout)
     model.set_params(warm_start=False).save(out)
     summary = model.summary_
-    say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
+    say(f"trained for {summary['training_seconds']:,.1f} s, and saved epoch {summary['kept_epoch']} as {out}")
     metrics = model.evaluate(examples["test"]) if examples["test"] else {}
     place = {"device": model.device, "precision": model.precision}
     return {**summary, **place, "test": metrics, "whole_seconds": time.perf_counter() - began}

@@ -132,7 +132,8 @@ def from_nothing(settings: Settings, decoder: nn.Decoder, dropout: float, window
     batch_tokens = settings.batch_tokens or _power_of_two_near(min(usual_batch, tokens / 8), 64, _LARGEST_BATCH[device])
     steps = epochs * _steps_in(windows, batch_tokens)
     rate = settings.learning_rate or float(f"{0.12 / math.sqrt(decoder.width):.2g}")
-    usual_decay = float(f"{min(max(0.1, epochs / _MOST_EPOCHS), _DECAYS_IN_A_RUN / (rate * steps)):.2g}")
+    strongest_decay = max(0.4, min(1.0, epochs / _MOST_EPOCHS))
+    usual_decay = float(f"{min(strongest_decay, _DECAYS_IN_A_RUN / (rate * steps)):.2g}")
     optimizer = optim.Muon(
         rate,
         betas=(0.9, 0.95),
