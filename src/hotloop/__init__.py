@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hotloop import nn, ops, optim
     from hotloop.engine.trainer import Trainer
     from hotloop.loading import load
+    from hotloop.tables.ensemble.estimators import EnsembleClassifier, EnsembleRegressor
     from hotloop.tables.estimators import MLPClassifier, MLPRegressor
     from hotloop.text.classification.classifier import TextClassifier
     from hotloop.text.embedding.embedder import Embedder
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Embedder",
+    "EnsembleClassifier",
+    "EnsembleRegressor",
     "HotloopError",
     "LanguageModel",
     "MLPClassifier",
@@ -37,6 +40,8 @@ __all__ = [
 _HOMES = {
     "Embedder": "hotloop.text.embedding.embedder",
     "LanguageModel": "hotloop.text.language.language_model",
+    "EnsembleClassifier": "hotloop.tables.ensemble.estimators",
+    "EnsembleRegressor": "hotloop.tables.ensemble.estimators",
     "MLPClassifier": "hotloop.tables.estimators",
     "MLPRegressor": "hotloop.tables.estimators",
     "TextClassifier": "hotloop.text.classification.classifier",

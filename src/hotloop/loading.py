@@ -17,6 +17,8 @@ _LOADERS = {
     "regressor": "hotloop.tables.estimators:MLPRegressor._from_file",
     "text-classifier": "hotloop.text.classification.classifier:TextClassifier._from_file",
     "language-model": "hotloop.text.language.language_model:LanguageModel._from_file",
+    "ensemble classifier": "hotloop.tables.ensemble.estimators:EnsembleClassifier._from_file",
+    "ensemble regressor": "hotloop.tables.ensemble.estimators:EnsembleRegressor._from_file",
     "translator": "hotloop.text.translation.translator:Translator._from_file",
     "embedder": "hotloop.text.embedding.embedder:Embedder._from_file",
 }

@@ -23,9 +23,18 @@ NOT_ROW_FOR_ROW = {
 
 
 @pytest.mark.filterwarnings("ignore:X holds what training did not")
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_all_of_its_checks(kind):
-    estimator = kind((32,), max_iter=20, learning_rate_init=0.02)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        *(kind((32,), max_iter=20, learning_rate_init=0.02) for kind in ESTIMATORS),
+        *(
+            kind(members=2, hidden_layer_sizes=32, max_iter=20, batch_size=64)
+            for kind in (hl.EnsembleClassifier, hl.EnsembleRegressor)
+        ),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_all_of_its_checks(estimator):
     results = check_estimator(estimator, expected_failed_checks=NOT_ROW_FOR_ROW, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45
 

@@ -9,6 +9,8 @@ from hotloop.cli.options import Model
 from hotloop.cli.terminal import say
 from hotloop.errors import InputError
 
+_WITH_NO_TEXT = ("trainer", "classifier", "regressor", "ensemble classifier", "ensemble regressor")
+
 
 def export(
     model: Model,
@@ -49,4 +51,4 @@ def _onnx_files(out: Path, kind: str | None) -> list[Path]:
 
     if kind == "translator":
         return [out, *translator_paths(out).values()]
-    return [out] if kind in ("trainer", "classifier", "regressor") else [out, tokenizer_path(out)]
+    return [out] if kind in _WITH_NO_TEXT else [out, tokenizer_path(out)]

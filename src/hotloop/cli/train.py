@@ -1,12 +1,13 @@
 """`hotloop train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
 from hotloop.cli import options
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
+from hotloop.errors import InputError
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -35,6 +36,12 @@ def train(
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="A page of scores and charts to write.")] = None,
+    ensemble: Annotated[
+        bool, Option("--ensemble", help="Train many networks at once and weight them, for a better model.")
+    ] = False,
+    members: Annotated[
+        int | None, Option(metavar="N", min=1, help="Of the ensemble. [default: 32 on a GPU, and 8 on a CPU]")
+    ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None,
     number: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of numbers. Repeatable.")] = None,
     category: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of categories. Repeatable.")] = None,
@@ -93,13 +100,26 @@ def train(
     from hotloop.tables.commands import training
     from hotloop.tables.files.csv_reader import CsvOptions
 
+    of_one_network = {
+        "--plain": plain or None,
+        "--activation": activation,
+        "--dropout": dropout,
+        "--learning-rate": learning_rate,
+        "--early-stopping": early_stopping,
+        "--memory-budget": memory_budget,
+    }
+    for flag in (flag for flag, value in of_one_network.items() if ensemble and value is not None):
+        raise InputError(f"{flag} is for one network, and does not go with --ensemble.")
+    if members is not None and not ensemble:
+        raise InputError("--members needs --ensemble.")
     settings = {
+        "members": members,
         "hidden_layer_sizes": None if hidden is None else _widths(hidden),
         "column_types": _column_types(ignored=ignore, number=number, category=category, date=date, text=text),
         "pretrained": pretrained,
         "missing_values": missing,
         "date_order": None if day_first is None else "day" if day_first else "month",
-        "plain": plain,
+        "plain": plain or None,
         "activation": activation,
         "dropout": dropout,
         "max_iter": epochs,
@@ -115,9 +135,10 @@ def train(
     given = {name: value for name, value in settings.items() if value is not None}
     reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()))
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-    result = training.train(
-        data, out, target=target, test=test, report=report, task=task, options=reading, settings=given, run=run, say=say
-    )
+    files: dict[str, Any] = {"target": target, "test": test, "report": report, "options": reading}
+    result = training.train(data, out, **files, task=task, ensemble=ensemble, settings=given, run=run, say=say)
+    if not ensemble and not plain:
+        say("--ensemble trains many networks at once, which mostly gives a better model")
     if as_json:
         print_json(result)
     else:

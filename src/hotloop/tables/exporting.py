@@ -63,8 +63,11 @@ def _network(graph: OnnxGraph, fitted: Fitted, matrix: str) -> tuple[str, int]:
     """The outputs for the prepared rows, and their width."""
     X = buffer("X", Rows(2, _ROWS), fitted.preparation.width)
     graph.row_counts[X.rows] = graph.size(matrix, 0)
-    outputs = fitted.network.forward(nn.Scope(training=False), X)
-    return convert(graph, [outputs], {"X": matrix}, fitted.weights)[0], outputs.width
+    terms = []
+    for (network, weights), share in zip(fitted.networks(), fitted.shares, strict=True):
+        outputs = network.forward(nn.Scope(training=False), X) * share
+        terms += convert(graph, [outputs], {"X": matrix}, weights)
+    return terms[0] if len(terms) == 1 else graph.node("Sum", *terms), outputs.width
 
 
 def _separate_inputs(graph: OnnxGraph, preparation: Preparation) -> tuple[list[str], list[str], dict[int, str]]:

@@ -1,5 +1,7 @@
 """All that an estimator learns, as plain data that is on no device, and its form in a model file."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -54,7 +56,22 @@ class TargetColumn:
 
 
 @dataclass(frozen=True)
+class Ensemble:
+    """
+    networks: of the members that have a share.
+    members: what became of each that was trained, with its `share`.
+    out_of_fold: the metrics on rows that were held out.
+    """
+
+    networks: tuple[nn.Layer, ...]
+    members: list[dict[str, Any]]
+    out_of_fold: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Fitted:
+    """In an `ensemble`, `network` is the first of its networks, and the weights have a first axis for those."""
+
     network: nn.Layer
     weights: dict[str, NDArray[Any]]
     preparation: Preparation
@@ -63,14 +80,28 @@ class Fitted:
     seed: int
     history: History
     target_column: TargetColumn | None = None
+    ensemble: Ensemble | None = None
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """Of each network in the model's outputs, which are their weighted mean."""
+        return np.array([x["share"] for x in self.ensemble.members if x["share"]] if self.ensemble else [1.0])
+
+    def networks(self) -> list[tuple[nn.Layer, dict[str, NDArray[Any]]]]:
+        """Each with its own weights."""
+        if self.ensemble is None:
+            return [(self.network, self.weights)]
+        return [(x, _of_member(self.weights, number)) for number, x in enumerate(self.ensemble.networks)]
 
     def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
-        """The network's outputs for a few prepared rows, op by op."""
-        rows = buffer("X", Rows(len(matrix), "rows"), matrix.shape[1])
-        outputs = self.network.forward(nn.Scope(training=False), rows)
-        memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in self.weights.items()})
-        with np.errstate(all="ignore"):
-            return evaluate([outputs], memory | {"X": matrix})[0]
+        """Each network's outputs for a few prepared rows, op by op."""
+        rows, each = buffer("X", Rows(len(matrix), "rows"), matrix.shape[1]), []
+        for network, weights in self.networks():
+            outputs = network.forward(nn.Scope(training=False), rows)
+            memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in weights.items()})
+            with np.errstate(all="ignore"):
+                each.append(evaluate([outputs], memory | {"X": matrix})[0])
+        return np.stack(each)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors. The network is described in full, so a file does not depend on any default."""
@@ -96,6 +127,8 @@ class Fitted:
             tensors |= own
         if preparation.fingerprints is not None:
             tensors["input/fingerprints"] = preparation.fingerprints
+        if self.ensemble:
+            header["ensemble"] = vars(self.ensemble) | {"networks": describe(self.ensemble.networks, nn)}
         return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
 
 
@@ -104,9 +137,11 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
     weights = file.group("parameter")
     network = read_part(header, "model")
     width, batch_size, seed = read_sizes(header)
-    target = target_type.restore(file, outputs=check_weights(network, width, weights))
     columns = tuple(restore_column(with_tensors(entry, file.tensors)) for entry in header["columns"])
     statistics = tuple(restore_statistic(with_tensors(entry, file.tensors)) for entry in header.get("statistics", ()))
+    ensemble = _read_ensemble(header["ensemble"], weights) if "ensemble" in header else None
+    outputs = check_weights(network, width, _of_member(weights, 0) if ensemble else weights)
+    target = target_type.restore(file, outputs=outputs)
     missing = tuple(map(str, header["missing"]))
     keys = tuple(map(str, header.get("keys", ())))
     if len(keys) not in (0, len(columns)):
@@ -118,4 +153,20 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
     preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))
     target_column = header["target_column"] and TargetColumn(**header["target_column"])
-    return Fitted(network, weights, preparation, target, batch_size, seed, History(**header["history"]), target_column)
+    history = History(**header["history"])
+    return Fitted(network, weights, preparation, target, batch_size, seed, history, target_column, ensemble)
+
+
+def _read_ensemble(saved: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> Ensemble:
+    networks = read_part({"model": saved["networks"]}, "model", of_members=True)
+    members = list(map(dict, saved["members"]))
+    shares = np.array([member["share"] for member in members], np.float64)
+    counts = {len(networks), np.count_nonzero(shares), *(len(array) for array in weights.values())}
+    if len(counts) > 1 or (shares < 0).any() or not np.isclose(shares.sum(), 1):
+        raise InputError("its members, their shares and their weights do not match.")
+    scores = {name: math.nan if score is None else float(score) for name, score in saved["out_of_fold"].items()}
+    return Ensemble(networks, members, scores)
+
+
+def _of_member(weights: Mapping[str, NDArray[Any]], number: int) -> dict[str, NDArray[Any]]:
+    return {name: array[number] for name, array in weights.items()}

@@ -18,7 +18,7 @@ from hotloop.errors import InputError
 from hotloop.scoring.classes import Classes
 from hotloop.tables.files.spool import spooled
 from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pieces, numbers_of, warning_once_a_column
-from hotloop.tables.settings import Settings
+from hotloop.tables.settings import SharedSettings
 from hotloop.tables.table import Table
 from hotloop.tables.targets import Target
 from hotloop.tables.training_rows import Part, TrainingRows, class_weights, warn_of_wild_targets
@@ -37,7 +37,9 @@ class Sample(Table):
         return cls(**{field.name: getattr(table, field.name) for field in fields(Table)}, rest=rest)
 
 
-def sampled_if_large(settings: Settings, kind: type[Target], table: Table, y: Any, weights: Any) -> tuple[Any, ...]:
+def sampled_if_large(
+    settings: SharedSettings, kind: type[Target], table: Table, y: Any, weights: Any
+) -> tuple[Any, ...]:
     """The table, y and weights as they are or, for a large matrix that is mapped from a file, a sample of them."""
     if y is None or mapped.mapping_of(table.data) is None or not is_large(4 * table.data.size, settings.memory_budget):
         return table, y, weights
@@ -54,7 +56,9 @@ def sampled_if_large(settings: Settings, kind: type[Target], table: Table, y: An
     return labelled(Sample.of(sample, lambda: map(labelled, beyond(sample, pieces))))
 
 
-def with_the_rest(rows: TrainingRows, settings: Settings, table: Table, y: NDArray[Any], weights: Any) -> TrainingRows:
+def with_the_rest(
+    rows: TrainingRows, settings: SharedSettings, table: Table, y: NDArray[Any], weights: Any
+) -> TrainingRows:
     """If `rows` were prepared from a sample, adds all other rows to those to train on."""
     if not isinstance(table, Sample):
         return rows

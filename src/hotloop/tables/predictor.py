@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
@@ -28,25 +29,50 @@ class Predictor:
     @classmethod
     def place(cls, fitted: Fitted, placement: Mapping[str, Any]) -> Self:
         fitted.preparation.place(placement)
-        trainer = Trainer(fitted.network, fitted.target.loss, batch_size=fitted.batch_size, seed=0, **placement)
+        pack = fitted.ensemble and fitted.ensemble.networks
+        options = {"batch_size": fitted.batch_size, "seed": 0, "members": len(pack) if pack else None, **placement}
+        trainer = Trainer(pack or fitted.network, fitted.target.loss, **options)
         trainer.set_parameters(fitted.weights)
         return cls(fitted, placement, trainer.build(fitted.preparation.width))
 
     def pieces(self, table: Table) -> OutputPieces:
+        return self._mixed(self.pieces_of_members(table))
+
+    def pieces_of(self, matrix: Any, exactly: bool = True) -> OutputPieces:
+        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32.
+
+        exactly: takes a few rows on the CPU in float64 for that reason.
+        """
+        return self._mixed(self._of_members(matrix, exactly))
+
+    def pieces_of_members(self, table: Table) -> OutputPieces:
+        """With a first axis for the model's networks."""
         if mapping_of(table.data) is not None and len(table) > piece_rows(len(table.names)):
-            return Recomputed(lambda: self._pieces_of_mapped(table))
-        return self.pieces_of(self.fitted.preparation.apply(table))
+            return Recomputed(lambda: self._of_mapped(table))
+        return self._of_members(self.fitted.preparation.apply(table))
 
-    def pieces_of(self, matrix: Any) -> OutputPieces:
-        """BLAS rounds a row by its place in the batch. scikit-learn's tolerance for that is finer than fp32."""
-        if self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
+    def _of_members(self, matrix: Any, exactly: bool = True) -> OutputPieces:
+        if exactly and self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
             return [self.fitted.outputs_in_float64(to_host(matrix))]
-        return predicted_pieces(self.trainer, matrix, self.fitted.target.outputs)
+        count, outputs = self.trainer.members or 1, self.fitted.target.outputs
 
-    def _pieces_of_mapped(self, table: Table) -> Iterator[NDArray[Any]]:
+        def compute(rows: Any) -> NDArray[Any]:
+            return to_host(self.trainer.predict(rows)).reshape(count, len(rows), outputs)
+
+        return in_pieces(compute, matrix, count * outputs)
+
+    def _of_mapped(self, table: Table) -> Iterator[NDArray[Any]]:
         with warning_once_a_column():
             for piece in matrix_pieces(table.data):
-                yield from self.pieces_of(self.fitted.preparation.apply(piece))
+                yield from self._of_members(self.fitted.preparation.apply(piece))
+
+    def _mixed(self, pieces: OutputPieces) -> OutputPieces:
+        shares = self.fitted.shares
+
+        def mean(outputs: NDArray[Any]) -> NDArray[Any]:
+            return outputs[0] if len(shares) == 1 else np.tensordot(shares, outputs, 1)
+
+        return list(map(mean, pieces)) if isinstance(pieces, list) else Recomputed(lambda: map(mean, pieces))
 
 
 def predicted_pieces(trainer: Trainer, matrix: Any, outputs: int) -> OutputPieces:

@@ -36,8 +36,26 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+class SharedSettings(BaseEstimator):
+    """The parameters that every estimator of tables has. Each lists them itself, in its own order."""
+
+    hidden_layer_sizes: int | Iterable[int] | str
+    batch_size: int | str
+    max_iter: int | str
+    plain: bool
+    random_state: int | np.random.RandomState | None
+    verbose: bool
+    column_types: Mapping[Any, str] | None
+    missing_values: Any
+    date_order: str | None
+    device: str
+    precision: str
+    deterministic: bool
+    memory_budget: int | str | None
+
+
 @dataclass(eq=False, repr=False)
-class Settings(BaseEstimator):
+class Settings(SharedSettings):
     """As scikit-learn requires, the constructor only stores its arguments. They are checked when they are used."""
 
     hidden_layer_sizes: int | Iterable[int] | str = "auto"
@@ -81,16 +99,13 @@ def check_settings(settings: Settings) -> None:
         value = getattr(settings, name, None)
         if np.isscalar(value) and (value in values if values else value != getattr(Settings, name)):
             raise InputError(f"{name}={value!r} has no meaning in hotloop. {advice}")
-    widths_of(settings)
-    hints_of(settings)
+    check_shared_settings(settings)
     require_choice("activation", settings.activation, ["auto", *ACTIVATIONS, "logistic"])
     require_choice("loss", getattr(settings, "loss", "squared_error"), ("squared_error",))
     require_choice("solver", settings.solver, ("adam", "sgd"))
     require_choice("learning_rate", settings.learning_rate, _SCHEDULES)
-    for name in ("batch_size", "max_iter", "n_iter_no_change"):
-        value = getattr(settings, name)
-        if not is_auto(value) and not (name == "n_iter_no_change" and value == np.inf):
-            require_integer(name, value)
+    if not is_auto(settings.n_iter_no_change) and settings.n_iter_no_change != np.inf:
+        require_integer("n_iter_no_change", settings.n_iter_no_change)
     for name in ("alpha", "tol"):
         require_number(name, getattr(settings, name))
     require_number("epsilon", settings.epsilon, positive=True)
@@ -99,15 +114,28 @@ def check_settings(settings: Settings) -> None:
     for name in ("dropout", "beta_2", "momentum", "beta_1", "validation_fraction"):
         if name not in ("dropout", "beta_2") or not is_auto(getattr(settings, name)):
             require_number(name, getattr(settings, name), below=1)
-    for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "deterministic", "early_stopping"):
-        value = getattr(settings, name)
-        if not isinstance(value, bool | np.bool_) and not (name == "early_stopping" and is_auto(value)):
-            raise InputError(f"{name} must be True or False, got {value!r}.")
+    for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
+        if not (name == "early_stopping" and is_auto(settings.early_stopping)):
+            _require_flag(name, getattr(settings, name))
+
+
+def _require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, got {value!r}.")
+
+
+def check_shared_settings(settings: SharedSettings) -> None:
+    widths_of(settings)
+    hints_of(settings)
+    for name in ("batch_size", "max_iter"):
+        if not is_auto(getattr(settings, name)):
+            require_integer(name, getattr(settings, name))
+    _require_flag("deterministic", settings.deterministic)
     if not isinstance(settings.random_state, np.random.RandomState | None):
         require_integer("random_state", settings.random_state, least=0)
 
 
-def widths_of(settings: Settings) -> tuple[int, ...] | str:
+def widths_of(settings: SharedSettings) -> tuple[int, ...] | str:
     sizes = settings.hidden_layer_sizes
     if is_auto(sizes):
         return "auto"
@@ -117,7 +145,7 @@ def widths_of(settings: Settings) -> tuple[int, ...] | str:
     return tuple(map(int, widths))
 
 
-def hints_of(settings: Settings) -> Hints:
+def hints_of(settings: SharedSettings) -> Hints:
     kinds = settings.column_types or {}
     if not isinstance(kinds, Mapping) or not all(isinstance(key, str | Integral) for key in kinds):
         raise InputError(f"column_types must map names or positions of columns to types, got {kinds!r}.")
@@ -134,18 +162,18 @@ def hints_of(settings: Settings) -> Hints:
     return Hints(kinds, tuple(map(str, marks)), settings.date_order)
 
 
-def seed_of(settings: Settings) -> int:
+def seed_of(settings: SharedSettings) -> int:
     if isinstance(settings.random_state, Integral):
         return int(settings.random_state)
     return world().broadcast_object(int(check_random_state(settings.random_state).randint(2**31 - 1)))
 
 
-def placement_of(settings: Settings) -> dict[str, Any]:
+def placement_of(settings: SharedSettings) -> dict[str, Any]:
     where = {"device": settings.device, "precision": settings.precision, "memory_budget": settings.memory_budget}
     return where | {"deterministic": bool(settings.deterministic)}
 
 
-def saved_settings(settings: Settings) -> dict[str, Any]:
+def saved_settings(settings: SharedSettings) -> dict[str, Any]:
     """The parameters as JSON, less those that say where the model runs. A mapping's keys need not be text."""
     saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
     saved["hidden_layer_sizes"] = widths_of(settings)

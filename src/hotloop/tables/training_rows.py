@@ -20,7 +20,7 @@ from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.statistic import Answers
 from hotloop.tables.columns.wild import wild_targets
 from hotloop.tables.copies import find_copies, sample_of_rows
-from hotloop.tables.settings import Settings, hints_of, is_auto, placement_of
+from hotloop.tables.settings import SharedSettings, hints_of, is_auto, placement_of
 from hotloop.tables.table import Selection, Table
 from hotloop.tables.targets import Numbers, Target
 
@@ -45,7 +45,7 @@ class TrainingRows:
 
 
 def prepare_rows(
-    settings: Settings,
+    settings: SharedSettings,
     table: Table,
     y: NDArray[Any],
     sample_weight: Any,
@@ -124,7 +124,7 @@ def _rows(array: Any, rows: Selection) -> Any:
     return array if array is None or rows is None else array[rows]
 
 
-def _split(settings: Settings, count: int, seed: int, weights: Any, codes: Any) -> tuple[Selection, Selection]:
+def _split(settings: Any, count: int, seed: int, weights: Any, codes: Any) -> tuple[Selection, Selection]:
     kept, held = split_rows(count, settings.validation_fraction, seed, codes)
     if len(held) and (weights is None or (weights[kept].any() and weights[held].any())):
         return kept, held

@@ -18,6 +18,7 @@ from hotloop.tables.columns.marked import keeping_advice
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import SPELLED
+from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.csv_writer import write_predictions
 from hotloop.tables.files.pieces import TableFile
@@ -25,7 +26,6 @@ from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import warning_once_a_column
-from hotloop.tables.perceptron import Perceptron
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import placement_of
 from hotloop.tables.table import Table
@@ -34,10 +34,10 @@ _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
 _BY_POSITION = "Columns are matched by position unless both the model and the file name them."
 
 
-def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> Perceptron:
+def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> TableEstimator:
     """`day_first` replaces the order within dates that training had."""
     model = load(path, device=device, precision=precision)
-    if not isinstance(model, Perceptron):
+    if not isinstance(model, TableEstimator):
         raise InputError(f"{path} holds a {type(model).__name__}, not a table model.")
     if day_first is not None:
         fitted = model.fitted_
@@ -50,7 +50,7 @@ def _with_order(column: Column, order: str) -> Column:
     return replace(column, order=order) if isinstance(column, DateColumn) and column.order != "hour" else column
 
 
-def predict(estimator: Perceptron, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
+def predict(estimator: TableEstimator, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
     """Writes a row of `out` for each row of `data`, and returns their number."""
     fitted = estimator.fitted_
     predictor = Predictor.place(fitted, placement_of(estimator))
@@ -83,7 +83,7 @@ def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArr
 
 
 def evaluate(
-    estimator: Perceptron, data: Path, options: CsvOptions, target: str | None, say: Callable[[str], None]
+    estimator: TableEstimator, data: Path, options: CsvOptions, target: str | None, say: Callable[[str], None]
 ) -> dict[str, float]:
     fitted = estimator.fitted_
     if target is None and fitted.target_column is None:

@@ -23,7 +23,7 @@ from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import infer_task, target_labels, target_notation, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.large_tables import is_large
-from hotloop.tables.settings import Settings, hints_of, seed_of
+from hotloop.tables.settings import SharedSettings, hints_of, seed_of
 from hotloop.tables.table import Table
 
 _TEST_SHARE = 0.2
@@ -51,7 +51,7 @@ class Problem:
 def read_problem(
     data: Path,
     target: str,
-    settings: Settings,
+    settings: SharedSettings,
     options: CsvOptions,
     say: Callable[[str], None],
     task: str = "auto",

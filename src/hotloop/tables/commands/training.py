@@ -11,16 +11,20 @@ from hotloop.errors import require_choice
 from hotloop.storage.atomic import require_own_files
 from hotloop.tables.commands.problem import Problem, read_problem
 from hotloop.tables.copies import Copies, find_copies, sample_of_rows
+from hotloop.tables.ensemble.estimators import EnsembleClassifier, EnsembleEstimator, EnsembleRegressor
+from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_settings
+from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.estimators import MLPClassifier, MLPRegressor
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.perceptron import Perceptron, is_legacy_run
 from hotloop.tables.predictor import Predictor
-from hotloop.tables.settings import Settings, check_settings, placement_of
+from hotloop.tables.settings import Settings, SharedSettings, check_settings, placement_of
 from hotloop.tables.training_rows import TrainingRows
 
 _NOTABLE_SHARE = 0.02  # of the test rows
 
 ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
+_ENSEMBLES: dict[str, type[EnsembleEstimator]] = {"classification": EnsembleClassifier, "regression": EnsembleRegressor}
 
 
 def train(
@@ -31,6 +35,7 @@ def train(
     test: Path | None,
     report: Path | None,
     task: str,
+    ensemble: bool,
     options: CsvOptions,
     settings: Mapping[str, Any],
     run: Mapping[str, Any],
@@ -41,8 +46,11 @@ def train(
     `run` holds the options of its `fit`.
     """
     require_choice("--task", task, ("auto", *ESTIMATORS))
-    checked = Settings(**settings)
-    check_settings(checked)
+    checked: SharedSettings
+    if ensemble:
+        check_ensemble_settings(checked := EnsembleSettings(**settings))
+    else:
+        check_settings(checked := Settings(**settings))
     backend = choose_backend(checked.device, checked.precision)
     require_own_files({"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test)
     if run["resume"]:
@@ -50,7 +58,7 @@ def train(
     problem = read_problem(data, target, checked, options, say, task, test)
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
-    estimator = ESTIMATORS[problem.task](**settings, verbose=True)
+    estimator = (_ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
     copies: Copies | None = None
 
     def look_for_copies(rows: TrainingRows) -> None:
@@ -78,7 +86,8 @@ def train(
         "device": backend.device,
         "precision": backend.precision,
         "epochs": estimator.n_iter_,
-        "kept_epoch": estimator.kept_epoch_,
+        "kept_epoch": estimator.fitted_.history.kept_epoch,
+        **({"members": kept.members, "out_of_fold": kept.out_of_fold} if (kept := estimator.fitted_.ensemble) else {}),
         "test_rows": len(problem.y_test),
         "test": estimator.evaluate(problem.X_test, problem.y_test) if len(problem.y_test) else {},
     }
@@ -91,7 +100,7 @@ def _copies(rows: TrainingRows, problem: Problem) -> Copies:
     return find_copies(rows.training.X, rows.training.y, X, y, chosen, rows.preparation.learned_places)
 
 
-def _report_copies(copies: Copies, estimator: Perceptron, problem: Problem, say: Callable[[str], None]) -> str:
+def _report_copies(copies: Copies, estimator: TableEstimator, problem: Problem, say: Callable[[str], None]) -> str:
     """Also returns the facts. In a table of few distinct values, equal rows are to be expected, and do no harm."""
     if copies.beyond_chance < _NOTABLE_SHARE:
         say(copies.in_words("test"))

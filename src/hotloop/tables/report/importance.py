@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
-from hotloop.tables.predictor import Predictor, predicted_pieces
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.table import Table
 from hotloop.tables.targets import row_losses
 
@@ -23,13 +23,15 @@ def permutation_importance(predictor: Predictor, X: Table, y: NDArray[Any]) -> t
     spans = preparation.spans
     generator = np.random.default_rng(0)
     cells_of_row = preparation.width + 10 * (fitted.target.outputs - 1)  # a softmax costs more than an input
-    affordable = int(np.clip(_PREDICTED_CELLS / (len(spans) * cells_of_row), _LEAST_ROWS, _MOST_ROWS))
+    affordable = int(
+        np.clip(_PREDICTED_CELLS / (len(fitted.shares) * len(spans) * cells_of_row), _LEAST_ROWS, _MOST_ROWS)
+    )
     rows = np.sort(generator.choice(len(y), min(len(y), affordable), replace=False))
     matrix = to_host(preparation.apply(X.take(rows), warn=False))
     encoded = fitted.target.encode(fitted.target.read(y[rows]))
 
     def loss() -> float:
-        pieces = predicted_pieces(predictor.trainer, matrix, fitted.target.outputs)
+        pieces = predictor.pieces_of(matrix, exactly=False)
         return float(row_losses(fitted.target, pieces, encoded).mean())
 
     orders = [generator.permutation(len(rows)) for _ in range(min(_MOST_REPEATS, affordable // len(rows)))]

@@ -11,6 +11,7 @@ from hotloop.scoring.pieces import OutputPieces
 from hotloop.scoring.report import charts
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table, write_page
+from hotloop.tables.fitted import Ensemble
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.report.importance import permutation_importance
 from hotloop.tables.targets import Numbers
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hotloop.tables.commands.problem import Problem
 
 _MOST_COLUMNS_SHOWN = 30
+_MOST_MEMBERS_SHOWN = 12
 
 
 def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: str) -> None:
@@ -39,6 +41,8 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: s
             sections.insert(0, _regression_scores(target, problem, outputs))
             sections += _regression(target.decode(np.concatenate(list(outputs))), y)
         sections.append(_importance(*permutation_importance(predictor, X, y), loss))
+    if fitted.ensemble:
+        sections.append(_members(fitted.ensemble))
     columns = [(column.name, column.kind, column.note) for column in fitted.preparation.columns]
     sections.append(section("Columns", "What was done with each.", table(("Column", "Type", ""), columns, "words")))
 
@@ -59,6 +63,18 @@ def _regression(predicted: NDArray[Any], y: NDArray[Any]) -> list[Markup]:
         section("Residuals", "A point for each test row, or for a sample of many.", Markup(scatter)),
         section("Spread of the residuals", "Of all test rows.", Markup(histogram)),
     ]
+
+
+def _members(ensemble: Ensemble) -> Markup:
+    kept = sorted((x for x in ensemble.members if x["share"]), key=lambda x: -x["share"])
+    diverged = sum(x["validation_loss"] is None for x in ensemble.members)
+    scores = ", ".join(f"{name} {score:.4g}" for name, score in ensemble.out_of_fold.items())
+    note = f"{len(kept)} of {len(ensemble.members)} were kept" + (f", and {diverged} diverged" if diverged else "")
+    heads = {"share": "Share", "fold": "Fold", "learning_rate": "Rate", "weight_decay": "Decay", "dropout": "Dropout"}
+    heads |= {"kept_epoch": "Epoch", "validation_loss": "Loss"}
+    rows = [[f"{member[name]:.3g}" for name in heads] for member in kept[:_MOST_MEMBERS_SHOWN]]
+    note += f". Out of fold: {scores}." + (f" These {len(rows)} count most." if len(rows) < len(kept) else "")
+    return section("Members", note, table(list(heads.values()), rows))
 
 
 def _importance(rises: dict[str, float], count: int, loss: str) -> Markup:

@@ -1,0 +1,1 @@
+"""`hl.EnsembleClassifier` and `hl.EnsembleRegressor`: many networks, trained at once and weighted."""

@@ -1,0 +1,25 @@
+"""Choosing and weighting members by rows that they did not train on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROUNDS = 12
+
+
+def greedy_shares(outputs: NDArray[Any], loss: Callable[[NDArray[Any]], float]) -> NDArray[np.float64]:
+    """The share of each of one fold's members, from their `outputs` of (members, rows, columns) on that fold.
+
+    It starts from the better half, which guards against the luck of a few rows, and then time and again adds the member
+    that lowers the loss of the mean most (Caruana and others, 2004).
+    """
+    counts = np.zeros(len(outputs))
+    counts[np.argsort(list(map(loss, outputs)), kind="stable")[: (len(outputs) + 1) // 2]] = 1
+    total = np.tensordot(counts, outputs, 1)
+    for _ in range(_ROUNDS if len(outputs) > 1 else 0):
+        best = np.argmin([loss((total + own) / (counts.sum() + 1)) for own in outputs])
+        counts[best] += 1
+        total += outputs[best]
+    return counts / counts.sum()

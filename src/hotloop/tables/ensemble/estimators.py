@@ -1,0 +1,151 @@
+"""Ensembles of dense networks for tables, with the interface of scikit-learn's estimators."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+
+from hotloop.backends import choose_backend, expect_device
+from hotloop.engine.training.best_epoch import unchanged_by_failure
+from hotloop.engine.training.checkpoint import run_seed
+from hotloop.engine.training.progress import Epoch, report
+from hotloop.engine.training.supervision import require_callback
+from hotloop.errors import require_number
+from hotloop.scoring.classes import Classes
+from hotloop.storage.atomic import PathLike, require_writable
+from hotloop.tables.ensemble.fitting import EnsembleFit, plan_in
+from hotloop.tables.ensemble.folds import dealt_folds
+from hotloop.tables.ensemble.recipe import plan_for, resumed
+from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_settings
+from hotloop.tables.estimator import TableEstimator
+from hotloop.tables.fitted import Fitted
+from hotloop.tables.frames import as_table
+from hotloop.tables.settings import placement_of, seed_of
+from hotloop.tables.targets import Numbers
+from hotloop.tables.training_rows import TrainingRows
+
+
+class EnsembleEstimator(TableEstimator, EnsembleSettings):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        on_epoch: Callable[[Epoch], object] | None = None,
+        on_prepared: Callable[[TrainingRows], object] | None = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        max_seconds: float | None = None,
+        target_loss: float | None = None,
+    ) -> Self:
+        """Trains all members from new weights, and then chooses among them. The options are those of the MLP's `fit`.
+
+        on_epoch: gets the means over the members. While it runs, this estimator predicts with the mean of them all.
+        max_seconds: takes the place of the parameter. With a `checkpoint`, it only stops the run, which can go on.
+        """
+        check_ensemble_settings(self)
+        require_callback(on_epoch)
+        seconds = self.max_seconds if max_seconds is None else max_seconds
+        if seconds is not None:
+            require_number("max_seconds", seconds, positive=True)
+        if checkpoint is not None:
+            require_writable(checkpoint)
+        seed = seed_of(self)
+        if resume:
+            seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume=True)
+        expect_device(self.device)
+        rows = self._rows(as_table(X), y, sample_weight, None, seed, lambda count: False)
+        if on_prepared is not None:
+            on_prepared(rows)
+        _, encoded, weights = rows.training
+        device = choose_backend(self.device, self.precision).device
+        plan = plan_for(self, device, len(encoded), rows, seconds if checkpoint is None else None)
+        plan = resumed(plan_in(checkpoint), self, plan) if resume else plan
+        classes = encoded if isinstance(rows.target, Classes) else None
+        splits = dealt_folds(len(encoded), plan.folds, plan.parts, seed, classes, weights)
+        if self.verbose:
+            shape = "-".join(map(str, plan.widths))
+            report(f"{plan.members} members of {shape} on {len(splits)} folds, in batches of {plan.batch_size:,}")
+        run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": seconds, "target_loss": target_loss}
+        with unchanged_by_failure(self):
+            fit = EnsembleFit(plan, rows, splits, seed, placement_of(self))
+            self.fitted_ = fit.run(on_epoch, lambda x: setattr(self, "fitted_", x), verbose=self.verbose, **run)
+            del fit  # so that the device's memory is free
+            self._predictor()
+        if self.verbose:
+            scores = ", ".join(f"{name} {score:.4g}" for name, score in self.out_of_fold_.items())
+            dropped = f", and dropped {self.n_diverged_} that diverged" if self.n_diverged_ else ""
+            report(f"kept {self.n_kept_} of {plan.members} members{dropped}. Out of fold: {scores}")
+        return self
+
+    def _describe(self, fitted: Fitted) -> None:
+        assert fitted.ensemble is not None
+        self.members_, self.out_of_fold_ = fitted.ensemble.members, fitted.ensemble.out_of_fold
+        self.n_kept_ = len(fitted.ensemble.networks)
+        self.n_diverged_ = sum(member["validation_loss"] is None for member in self.members_)
+
+    def _spread(self, X: Any, finish: Callable[[NDArray[Any]], NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """What `finish` makes of the mixture's outputs, and the deviation of what it makes of each member's."""
+        shares, means, deviations = self.fitted_.shares, [], []
+        table = self._table(X)
+        for outputs in self._predictor().pieces_of_members(table):
+            each = np.stack(list(map(finish, outputs)))
+            means.append(finish(np.tensordot(shares, outputs, 1)))
+            deviations.append(np.sqrt(np.tensordot(shares, np.square(each - np.tensordot(shares, each, 1)), 1)))
+        return np.concatenate(means), np.concatenate(deviations)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
+    """Many dense networks that differ in their settings, trained at once over folds, and weighted on held-out rows.
+
+    It takes the X of `MLPClassifier`, and prepares the columns alike. What is "auto" suits the device and the table.
+
+    members: how many are trained: 32 on a GPU, and 8 on a CPU.
+    folds: each member holds one out, to find its best epoch and its share. By default 8.
+    max_seconds: plans a shorter run if the usual one would take longer, and stops it then in any case.
+    hidden_layer_sizes, max_iter, batch_size: of every member. `max_iter` counts epochs.
+    class_weight, column_types, missing_values, date_order: as for `MLPClassifier`.
+    random_state, verbose, device, precision, deterministic: likewise.
+
+    After `fit`: `out_of_fold_` (the metrics of `evaluate`, from each fold's members on that fold), `members_`
+    (each one's fold, share, settings, kept epoch and validation loss), `n_kept_` and `n_diverged_`. Also `classes_`,
+    `n_features_in_`, `feature_names_in_`, `columns_`, `n_iter_`, and `loss_curve_` and `validation_loss_curve_`, which
+    are means over the members that were kept.
+    """
+
+    class_weight: str | Mapping[Any, float] | None = None
+
+    _kind, _target_type = "ensemble classifier", Classes
+
+    def predict_proba(self, X: Any, return_std: bool = False) -> Any:
+        """Each row's probability of each of `classes_`.
+
+        return_std: also returns the standard deviation of the members' own probabilities.
+        """
+        probabilities = cast(Classes, self.fitted_.target).probabilities
+        return self._spread(X, probabilities) if return_std else self._each_piece(probabilities, X)
+
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class EnsembleRegressor(MultiOutputMixin, RegressorMixin, EnsembleEstimator):
+    """An ensemble that predicts one or more numbers. It is otherwise as `EnsembleClassifier`."""
+
+    _kind, _target_type = "ensemble regressor", Numbers
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """A number for each row, as a NumPy array.
+
+        return_std: also returns the standard deviation of the members' own predictions. It tells where they disagree,
+            and leaves out the noise in y.
+        """
+        return self._spread(X, self.fitted_.target.decode) if return_std else super().predict(X)

@@ -1,0 +1,147 @@
+"""One fit of an ensemble: a pack trained over folds, and then the choice among its members."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.data.arrays import to_host
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.best_epoch import state_of_callback
+from hotloop.engine.training.checkpoint import open_checkpoint
+from hotloop.engine.training.member_watch import MemberWarning
+from hotloop.engine.training.progress import Epoch
+from hotloop.errors import InputError
+from hotloop.scoring.classes import Classes
+from hotloop.sizes import ceil_div
+from hotloop.storage.atomic import PathLike
+from hotloop.storage.model_file import interpreting
+from hotloop.tables.ensemble.choosing import greedy_shares
+from hotloop.tables.ensemble.folds import Split
+from hotloop.tables.ensemble.recipe import Plan, decay_of, draws_for, model_of, optimizer_of
+from hotloop.tables.fitted import Ensemble, Fitted, History
+from hotloop.tables.training_rows import TrainingRows
+
+_MOST_OUTPUTS_JUDGED = 1 << 25  # of all members on one fold, which are in memory at once
+
+
+def plan_in(checkpoint: PathLike | None) -> Plan:
+    file = open_checkpoint(checkpoint)
+    with interpreting(file.path):
+        state = (file.header["callback"] or {}).get("callback")
+        plan = state.get("plan") if isinstance(state, dict) else None
+        if plan is not None:
+            return Plan(**plan | {"widths": tuple(plan["widths"])})
+    raise InputError(f"{file.path} is not the checkpoint of an ensemble, so it cannot be resumed here.")
+
+
+@dataclass(frozen=True)
+class _Callback:
+    """The user's own, if there is one. It also has a checkpoint note the plan."""
+
+    plan: Plan
+    own: Any
+    before: Callable[[], None]
+
+    def __call__(self, epoch: Epoch) -> object:
+        if self.own is None:
+            return False
+        self.before()
+        return self.own(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"plan": asdict(self.plan), "own": state_of_callback(self.own)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> bool:
+        restorable = state["own"] is not None and hasattr(self.own, "load_state_dict")
+        return bool(restorable and self.own.load_state_dict(state["own"]))
+
+
+class EnsembleFit:
+    def __init__(
+        self, plan: Plan, rows: TrainingRows, splits: Sequence[Split], seed: int, placement: Mapping[str, Any]
+    ) -> None:
+        self._plan, self._rows, self._splits, self._seed = plan, rows, splits, seed
+        self._draws = draws_for(plan, len(splits), seed, rows.target)
+        self._models = [model_of(draw, plan, rows.preparation, rows.target.outputs) for draw in self._draws]
+        steps = plan.epochs * ceil_div(max(len(training) for training, _ in splits), plan.batch_size)
+        self._pack = Trainer(
+            self._models,
+            rows.target.loss,
+            [optimizer_of(draw, model, steps) for draw, model in zip(self._draws, self._models, strict=True)],
+            members=plan.members,
+            average=[decay_of(draw, steps) for draw in self._draws],
+            batch_size=plan.batch_size,
+            seed=seed,
+            **placement,
+        )
+
+    def run(self, on_epoch: Any, show: Callable[[Fitted], None], **options: Any) -> Fitted:
+        """`show` gets the members as they are, with equal shares, before each call of `on_epoch`."""
+        X, y, weights = self._rows.training
+        callback = _Callback(self._plan, on_epoch, lambda: show(self._fitted(self._sound / self._sound.sum(), {})))
+        with warnings.catch_warnings(action="ignore", category=MemberWarning):  # dropping them is its usual work
+            self._pack.fit(
+                X, y, self._plan.epochs, sample_weight=weights, splits=self._splits, on_epoch=callback, **options
+            )
+        return self._fitted(*self._chosen())
+
+    @property
+    def _sound(self) -> NDArray[np.bool_]:
+        assert self._pack.member_history is not None
+        return ~self._pack.member_history.diverged
+
+    def _chosen(self) -> tuple[NDArray[np.float64], dict[str, float]]:
+        """Each member's share, of which each fold has the same, and the metrics of the folds' own mixtures on them."""
+        (X, y, weights), target, members = self._rows.training, self._rows.target, self._plan.members
+        shares, judged, mixtures = np.zeros(members), [], []
+        for fold, (_, held) in enumerate(self._splits):
+            own = np.flatnonzero(self._sound & (np.arange(members) % len(self._splits) == fold))
+            if not len(own):
+                continue
+            held = held[:: ceil_div(len(held) * members * target.outputs, _MOST_OUTPUTS_JUDGED)]
+            outputs = to_host(self._pack.predict(X[held]))[own].astype(np.float64)
+            labels, counts = y[held], None if weights is None else weights[held, 0]
+
+            def loss(mixture: NDArray[Any], labels: Any = labels, counts: Any = counts) -> float:
+                return float(np.average(target.row_losses(mixture, labels), weights=counts))
+
+            shares[own] = greedy_shares(outputs, loss)
+            judged.append(labels)
+            mixtures.append(np.tensordot(shares[own], outputs, 1))
+        encoded = np.concatenate(judged)
+        truth = target.labels[encoded] if isinstance(target, Classes) else target.scaler.undo(encoded)
+        return shares / shares.sum(), target.metrics(mixtures, truth)
+
+    def _fitted(self, shares: NDArray[np.float64], out_of_fold: dict[str, float]) -> Fitted:
+        history, rows, kept = self._pack.member_history, self._rows, np.flatnonzero(shares)
+        assert history is not None
+        members = [
+            {
+                "fold": number % len(self._splits),
+                "share": float(shares[number]),
+                **asdict(draw),
+                "kept_epoch": int(history.kept_epoch[number]),
+                "validation_loss": None if history.diverged[number] else float(history.best_loss[number]),
+            }
+            for number, draw in enumerate(self._draws)
+        ]
+        networks = tuple(self._models[number] for number in kept)
+        weights = {name: array[kept] for name, array in self._pack.parameters().items()}
+        losses, validation = ((x[:, kept] @ shares[kept]).tolist() for x in (history.loss, history.validation_loss))
+        course = History(losses, validation, int(np.median(history.kept_epoch[kept])))
+        ensemble = Ensemble(networks, members, out_of_fold)
+        return Fitted(
+            networks[0],
+            weights,
+            rows.preparation,
+            rows.target,
+            self._plan.batch_size,
+            self._seed,
+            course,
+            None,
+            ensemble,
+        )

@@ -1,0 +1,35 @@
+"""Dealing rows into the folds on which members are judged."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Split: TypeAlias = tuple[NDArray[np.int32], NDArray[np.int32]]  # the rows to train on, and those held out
+
+_MOST_ROWS_IN_A_FOLD = 25_000  # enough to tell members apart. The other rows are better spent on training.
+
+
+def dealt_folds(
+    count: int, folds: int, parts: int, seed: int, classes: NDArray[Any] | None, weights: NDArray[Any] | None
+) -> list[Split]:
+    """Each class is spread evenly over the folds, and rows of no weight are in none.
+
+    parts: the rows are dealt into so many, of which the folds are the first.
+    """
+    order = np.random.default_rng([seed, count]).permutation(count).astype(np.int32)
+    if weights is not None:
+        order = order[weights[order, 0] > 0]
+    if len(order) == 1:
+        return [(order, order)]
+    parts = min(parts, len(order))
+    held = order[: parts * _MOST_ROWS_IN_A_FOLD]
+    if classes is not None:
+        held = held[np.argsort(classes[held], kind="stable")]
+    splits = []
+    for fold in range(min(folds, parts)):
+        trains = np.zeros(count, bool)
+        trains[order] = True
+        trains[held[fold::parts]] = False
+        splits.append((np.flatnonzero(trains).astype(np.int32), np.sort(held[fold::parts])))
+    return splits

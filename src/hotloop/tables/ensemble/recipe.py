@@ -1,0 +1,171 @@
+"""One rule for all tables: how large a pack the device affords, and the space that its members are drawn from."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hotloop import nn, optim
+from hotloop.scoring.classes import Classes
+from hotloop.sizes import ceil_div
+from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.ensemble.settings import EnsembleSettings
+from hotloop.tables.recipe import _chosen as chosen
+from hotloop.tables.recipe import _power_of_two as power_of_two
+from hotloop.tables.recipe import input_layers, most_frequencies
+from hotloop.tables.settings import is_auto, widths_of
+from hotloop.tables.targets import Numbers, Target
+from hotloop.tables.training_rows import TrainingRows
+
+_DEPTH = 3
+_FOLDS = 8
+_MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
+_MOST_DROPOUT = {Classes: 0.4, Numbers: 0.2}
+_LEAST_STEPS = 200  # in a plan that a time limit has shortened
+
+
+@dataclass(frozen=True)
+class _Device:
+    """What a device affords by default.
+
+    least_epochs: of a table so large that `steps` would be fewer.
+    operations, overhead: a second's arithmetic, and the seconds that a member's step takes beyond its own.
+    """
+
+    members: int
+    widest: int
+    steps: int
+    least_epochs: int
+    operations: float
+    overhead: float
+
+
+_DEVICES = {"cuda": _Device(32, 384, 3000, 4, 1e14, 1e-5), "cpu": _Device(8, 128, 1200, 1, 5e10, 2e-3)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The sizes of a run. A checkpoint holds them, so that any device resumes it.
+
+    parts: each fold is one of so many parts of the rows. They are more than the folds if members are too few.
+    """
+
+    members: int
+    folds: int
+    parts: int
+    widths: tuple[int, ...]
+    batch_size: int
+    epochs: int
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One member's own settings."""
+
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+    initial_frequency: float
+    average: float
+    embeddings: bool
+    means: bool
+    pairs: bool
+
+
+# Each setting's least and greatest. All but dropout are drawn evenly in their logarithm.
+_SPACE = {
+    "learning_rate": (1e-3, 1e-2),
+    "weight_decay": (1e-2, 3.0),
+    "dropout": (0.0, 1.0),  # the share of its most
+    "initial_frequency": (0.03, 3.0),
+    "average": (0.003, 0.03),  # the share of the run that it spans
+}
+# The share of members that get each kind of input from large categories. Each helps on some tables and harms on others.
+_CHANCES = {"embeddings": 0.75, "means": 0.75, "pairs": 0.5}
+
+
+def plan_for(settings: EnsembleSettings, device: str, rows: int, prepared: TrainingRows, seconds: float | None) -> Plan:
+    """`seconds` shortens the run to what a typical device of this kind does in that time."""
+    own, preparation = _DEVICES[device], prepared.preparation
+    members = int(chosen(settings.members, max(own.members, chosen(settings.folds, 0))))
+    widths = chosen(widths_of(settings), (128 if rows < 2000 else own.widest,) * _DEPTH)
+    # Muon's work on a step does not shrink with the batch, so a small table takes few steps in an epoch.
+    batch_size = int(
+        chosen(settings.batch_size, power_of_two(max(2.5 * math.sqrt(rows), min(rows / 4, 256)), 16, 4096))
+    )
+    steps_per_epoch = ceil_div(rows, batch_size)
+    steps = max(
+        min(own.steps, _MOST_EPOCHS[type(prepared.target)] * steps_per_epoch), own.least_epochs * steps_per_epoch
+    )
+    if seconds is not None:
+        inputs = preparation.width * (1 + most_frequencies(preparation))
+        affordable = 0.7 * seconds / (members * _seconds_of_a_step(own, (inputs, *widths), batch_size))
+        steps = min(steps, max(int(affordable), _LEAST_STEPS))
+    epochs = int(chosen(settings.max_iter, ceil_div(steps, steps_per_epoch)))
+    parts = int(chosen(settings.folds, _FOLDS))
+    return Plan(members, min(members, parts), parts, tuple(widths), batch_size, epochs)
+
+
+def resumed(earlier: Plan, settings: EnsembleSettings, now: Plan) -> Plan:
+    """What was chosen for a run stands, since it may have been for another device. What is given now must agree."""
+    given = {"members": "members", "folds": "folds", "widths": "hidden_layer_sizes", "batch_size": "batch_size"}
+    given |= {"parts": "folds", "epochs": "max_iter"}
+    return replace(earlier, **{x: getattr(now, x) for x, name in given.items() if not is_auto(getattr(settings, name))})
+
+
+def _seconds_of_a_step(device: _Device, widths: tuple[int, ...], batch_size: int) -> float:
+    """Of one member: its three products for each layer, and Muon's fifteen."""
+    operations = sum(6 * batch_size * a * b + 30 * min(a, b) * a * b for a, b in pairwise(widths))
+    return device.overhead + operations / device.operations
+
+
+def draws_for(plan: Plan, folds: int, seed: int, target: Target) -> list[Draw]:
+    """Member k has fold k modulo `folds`. Within a fold, each setting's range is covered evenly.
+
+    A poor draw is only found out beside others of its fold. So the fewer share one, the nearer all keep to the middle.
+    """
+    generator = np.random.default_rng([seed, plan.members])
+    names = [*_SPACE, *_CHANCES]
+    places = np.empty((plan.members, len(names)))
+    for fold in range(folds):
+        count = len(places[fold::folds])
+        strata = generator.permuted(np.tile(np.arange(count)[:, None], len(names)), axis=0)
+        places[fold::folds] = 0.5 + ((strata + generator.random(strata.shape)) / count - 0.5) * min(1, 0.25 + count / 4)
+
+    def value(name: str, place: float) -> Any:
+        if name in _CHANCES:
+            return bool(place < _CHANCES[name])
+        low, high = _SPACE[name]
+        number = high * place * _MOST_DROPOUT[type(target)] if name == "dropout" else low * (high / low) ** place
+        return float(f"{number:.3g}")
+
+    return [Draw(**{name: value(name, place) for name, place in zip(names, own, strict=True)}) for own in places]
+
+
+def model_of(draw: Draw, plan: Plan, preparation: Preparation, outputs: int) -> nn.Sequential:
+    layers = input_layers(
+        preparation,
+        frequencies=most_frequencies(preparation),
+        initial_frequency=draw.initial_frequency,
+        embedding_dropout=draw.dropout,
+        **{name: getattr(draw, name) for name in _CHANCES},
+    )
+    for width in plan.widths:
+        layers += [nn.Dense(width, "relu"), nn.Dropout(draw.dropout)]
+    return nn.Sequential(*layers, nn.Dense(outputs))
+
+
+def optimizer_of(draw: Draw, model: nn.Sequential, steps: int) -> optim.Optimizer:
+    """Muon suits the hidden layers, and not the last."""
+    adam = optim.AdamW(draw.learning_rate, (0.9, 0.99), weight_decay=draw.weight_decay)
+    muon = optim.Muon(draw.learning_rate, adam.betas, weight_decay=draw.weight_decay)
+    return replace(
+        muon, schedule="linear", warmup_steps=min(50, steps // 10), groups={str(len(model.layers) - 1): adam}
+    )
+
+
+def decay_of(draw: Draw, steps: int) -> float:
+    """Of the moving average of its weights."""
+    return max(0.0, 1 - 1 / (draw.average * steps))

@@ -1,0 +1,169 @@
+"""What all estimators of tables share: reading their rows, running, saving and pickling."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn.exceptions
+from numpy.typing import NDArray
+
+from hotloop.data import arrays
+from hotloop.engine.training.progress import report
+from hotloop.errors import InputError
+from hotloop.scoring.classes import Classes
+from hotloop.storage.atomic import PathLike
+from hotloop.storage.model_file import ModelFile, interpreting, write_model
+from hotloop.tables.columns.registry import summary
+from hotloop.tables.fitted import Fitted, restore_fitted
+from hotloop.tables.frames import as_table
+from hotloop.tables.large_rows import sampled_if_large, with_the_rest
+from hotloop.tables.predictor import Predictor
+from hotloop.tables.settings import (
+    SharedSettings,
+    placement_of,
+    restored_settings,
+    saved_settings,
+)
+from hotloop.tables.table import Table
+from hotloop.tables.targets import Target
+from hotloop.tables.training_rows import TrainingRows, prepare_rows
+
+
+class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
+    """An estimator was used before `fit`."""
+
+
+class TableEstimator(SharedSettings):
+    """`_fitted` is the model, and outlasts a fit that fails. `_running` is a copy of it on a device."""
+
+    _kind: ClassVar[str]
+    _target_type: ClassVar[type[Target]]
+    _fitted: Fitted | None = None
+    _running: Predictor | None = None
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """A label or a number for each row, as a NumPy array."""
+        return self._each_piece(self.fitted_.target.decode, X)
+
+    def evaluate(self, X: Any, y: Any) -> dict[str, float]:
+        """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`."""
+        table = self._table(X)
+        targets = self._targets(y, table)
+        return self.fitted_.target.metrics(self._predictor().pieces(table), targets)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model to one file, which `hl.load` opens on any device."""
+        header, tensors = self.fitted_.saved()
+        write_model(path, self._kind, header | {"settings": saved_settings(self)}, tensors)
+
+    def export(self, path: PathLike) -> str:
+        """Writes the model as ONNX, with its preparation inside, and returns a line that says what it wrote."""
+        from hotloop.tables.exporting import export_estimator  # onnx is slow to import
+
+        return export_estimator(self.fitted_, path)
+
+    @property
+    def fitted_(self) -> Fitted:
+        """All that `fit` has learned. Its fields may change in a later release."""
+        if self._fitted is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @fitted_.setter
+    def fitted_(self, fitted: Fitted) -> None:
+        """Also sets the attributes that scikit-learn's users expect."""
+        self._fitted = fitted
+        keeps_weights = self._running and self._running.fitted.weights is fitted.weights
+        self._running = replace(self._running, fitted=fitted) if self._running and keeps_weights else None
+
+        self.columns_ = {column.name: column.kind for column in fitted.preparation.columns}
+        self.n_features_in_ = len(fitted.preparation.columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.preparation.named:
+            self.feature_names_in_ = np.array(list(self.columns_), object)
+
+        history = fitted.history
+        self.loss_curve_, self.validation_loss_curve_ = list(history.losses), list(history.validation_losses)
+        self.n_iter_ = len(history.losses) - history.earlier_epochs
+        if isinstance(fitted.target, Classes):
+            self.classes_ = fitted.target.labels
+        self._describe(fitted)
+
+    def _describe(self, fitted: Fitted) -> None:
+        """Sets the attributes of this kind of estimator."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_running"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+    @classmethod
+    def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
+        if given:
+            raise InputError(f"{file.path} holds an {cls.__name__}, which takes no {' or '.join(given)}.")
+        with interpreting(file.path):
+            estimator = cls(**restored_settings(file.header["settings"]), **placement)
+            estimator.fitted_ = restore_fitted(file, cls._target_type)
+        estimator._predictor()
+        return estimator
+
+    def _rows(
+        self,
+        table: Table,
+        y: Any,
+        weights: Any,
+        earlier: Fitted | None,
+        seed: int,
+        validates: Callable[[int], bool],
+        classes: Any = None,
+    ) -> TrainingRows:
+        """`validates` says from the number of rows whether some are held out."""
+        table, y, weights = sampled_if_large(self, self._target_type, table, y, weights)
+        y = self._targets(y, table)
+        target = earlier.target if earlier else None
+        preparation = earlier.preparation if earlier else None
+        seed = earlier.seed if earlier else seed
+        if target is None and self._target_type is Classes:
+            target = Classes.learn(y if classes is None else Classes.read(classes))
+        split_seed = seed if validates(len(y)) else None
+        rows = prepare_rows(self, table, y, weights, target=target, preparation=preparation, split_seed=split_seed)
+        if self.verbose and not earlier:
+            report("\n".join(summary(rows.preparation.columns)))
+        return with_the_rest(rows, self, table, y, weights)
+
+    def _table(self, X: Any) -> Table:
+        preparation = self.fitted_.preparation
+        table = as_table(X, preparation.legacy)
+        if not preparation.matches_by_name(table) and len(table.names) != len(preparation.columns):
+            raise InputError(
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{len(preparation.columns)} features as input."
+            )
+        return table
+
+    def _targets(self, y: Any, features: Any) -> NDArray[Any]:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        targets = self._target_type.read(y)
+        arrays.require_same_rows(features, targets, "y")
+        if len(targets) == 0:
+            raise InputError("X and y have no rows.")
+        return targets
+
+    def _predictor(self) -> Predictor:
+        """The fitted model on the device that the parameters name now."""
+        placement = placement_of(self)
+        if self._running is None or self._running.placement != placement:
+            self._running = Predictor.place(self.fitted_, placement)
+        return self._running
+
+    def _each_piece(self, work: Callable[[NDArray[Any]], NDArray[Any]], X: Any) -> NDArray[Any]:
+        """What `work` makes of the outputs, for all rows."""
+        table = self._table(X)
+        first, *others = map(work, self._predictor().pieces(table))
+        return np.concatenate([first, *others]) if others else first
