@@ -20,6 +20,7 @@ PAGES = [
     "README.md",
     "docs/sequence-models.md",
     "docs/packs.md",
+    "docs/ensembles.md",
     *(
         f"docs/{name}.md"
         for name in ("tables", "command-line", "precision", "own-models", "inputs", "onnx", "performance")

@@ -65,9 +65,9 @@ class EnsembleFit:
         self, plan: Plan, rows: TrainingRows, splits: Sequence[Split], seed: int, placement: Mapping[str, Any]
     ) -> None:
         self._plan, self._rows, self._splits, self._seed = plan, rows, splits, seed
-        self._draws = draws_for(plan, len(splits), seed, rows.target)
-        self._models = [model_of(draw, plan, rows.preparation, rows.target.outputs) for draw in self._draws]
         steps = plan.epochs * ceil_div(max(len(training) for training, _ in splits), plan.batch_size)
+        self._draws = draws_for(plan, len(splits), steps, seed, rows.target)
+        self._models = [model_of(draw, plan, rows.preparation, rows.target.outputs) for draw in self._draws]
         self._pack = Trainer(
             self._models,
             rows.target.loss,

@@ -23,6 +23,7 @@ _DEPTH = 3
 _FOLDS = 8
 _MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
 _MOST_DROPOUT = {Classes: 0.4, Numbers: 0.2}
+_SHORT_RUN = 1000  # steps. With fewer, the rates rise so that the weights get about as far.
 _LEAST_STEPS = 200  # in a plan that a time limit has shortened
 
 
@@ -117,11 +118,12 @@ def resumed(earlier: Plan, settings: EnsembleSettings, now: Plan) -> Plan:
 
 def _seconds_of_a_step(device: _Device, widths: tuple[int, ...], batch_size: int) -> float:
     """Of one member: its three products for each layer, and Muon's fifteen."""
-    operations = sum(6 * batch_size * a * b + 30 * min(a, b) * a * b for a, b in pairwise(widths))
+    operations = sum(6 * batch_size * a * b for a, b in pairwise(widths))
+    operations += sum(30 * min(a, b) * a * b for a, b in pairwise(widths[1:]))
     return device.overhead + operations / device.operations
 
 
-def draws_for(plan: Plan, folds: int, seed: int, target: Target) -> list[Draw]:
+def draws_for(plan: Plan, folds: int, steps: int, seed: int, target: Target) -> list[Draw]:
     """Member k has fold k modulo `folds`. Within a fold, each setting's range is covered evenly.
 
     A poor draw is only found out beside others of its fold. So the fewer share one, the nearer all keep to the middle.
@@ -134,12 +136,14 @@ def draws_for(plan: Plan, folds: int, seed: int, target: Target) -> list[Draw]:
         strata = generator.permuted(np.tile(np.arange(count)[:, None], len(names)), axis=0)
         places[fold::folds] = 0.5 + ((strata + generator.random(strata.shape)) / count - 0.5) * min(1, 0.25 + count / 4)
 
+    factors = {"dropout": _MOST_DROPOUT[type(target)], "learning_rate": np.clip(math.sqrt(_SHORT_RUN / steps), 1, 5)}
+
     def value(name: str, place: float) -> Any:
         if name in _CHANCES:
             return bool(place < _CHANCES[name])
         low, high = _SPACE[name]
-        number = high * place * _MOST_DROPOUT[type(target)] if name == "dropout" else low * (high / low) ** place
-        return float(f"{number:.3g}")
+        number = low * (high / low) ** place if low else high * place
+        return float(f"{number * factors.get(name, 1):.3g}")
 
     return [Draw(**{name: value(name, place) for name, place in zip(names, own, strict=True)}) for own in places]
 
@@ -158,12 +162,15 @@ def model_of(draw: Draw, plan: Plan, preparation: Preparation, outputs: int) -> 
 
 
 def optimizer_of(draw: Draw, model: nn.Sequential, steps: int) -> optim.Optimizer:
-    """Muon suits the hidden layers, and not the last."""
-    adam = optim.AdamW(draw.learning_rate, (0.9, 0.99), weight_decay=draw.weight_decay)
-    muon = optim.Muon(draw.learning_rate, adam.betas, weight_decay=draw.weight_decay)
-    return replace(
-        muon, schedule="linear", warmup_steps=min(50, steps // 10), groups={str(len(model.layers) - 1): adam}
-    )
+    """Muon takes the layers between the first and the last. In the first it would learn noise as fast as signal."""
+    rule: dict[str, Any] = {
+        "learning_rate": draw.learning_rate,
+        "betas": (0.9, 0.99),
+        "weight_decay": draw.weight_decay,
+    }
+    dense = [place for place, layer in enumerate(model.layers) if isinstance(layer, nn.Dense)]
+    groups = {f"{place}.weight": optim.Muon(**rule) for place in dense[1:-1]}
+    return optim.AdamW(**rule, schedule="linear", warmup_steps=min(50, steps // 10), groups=groups)
 
 
 def decay_of(draw: Draw, steps: int) -> float:
