@@ -100,6 +100,13 @@ def test_members_differ_in_what_they_take_from_large_categories(tmp_path):
     np.testing.assert_allclose(outputs, model.predict(frame), atol=1e-4)
 
 
+def test_it_learns_from_a_column_of_text():
+    words = np.random.default_rng(0).choice(["good", "poor", "the", "fit", "is", "very"], (600, 5))
+    frame, y = pd.DataFrame({"review": list(map(" ".join, words))}), (words == "good").sum(1) - (words == "poor").sum(1)
+    model = hl.EnsembleRegressor(**SMALL | {"max_iter": 15}, column_types={"review": "text"}).fit(frame[:500], y[:500])
+    assert model.score(frame[500:], y[500:]) > 0.7
+
+
 def test_the_choice_mixes_members_whose_errors_cancel_and_leaves_out_a_poor_one():
     outputs = np.array([1.0, -2.0, 9.0, 30.0])[:, None, None]
     shares = greedy_shares(outputs, lambda mixture: abs(mixture.item()))

@@ -48,6 +48,7 @@ class SharedSettings(BaseEstimator):
     column_types: Mapping[Any, str] | None
     missing_values: Any
     date_order: str | None
+    pretrained: PathLike | None
     device: str
     precision: str
     deterministic: bool

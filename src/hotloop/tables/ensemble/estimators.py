@@ -110,7 +110,7 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     folds: each member holds one out, to find its best epoch and its share. By default 8.
     max_seconds: plans a shorter run if the usual one would take longer, and stops it then in any case.
     hidden_layer_sizes, max_iter, batch_size: of every member. `max_iter` counts epochs.
-    class_weight, column_types, missing_values, date_order: as for `MLPClassifier`.
+    class_weight, column_types, missing_values, date_order, pretrained: as for `MLPClassifier`.
     random_state, verbose, device, precision, deterministic: likewise.
 
     After `fit`: `out_of_fold_` (the metrics of `evaluate`, from each fold's members on that fold), `members_`

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.errors import InputError, require_integer, require_number
+from hotloop.storage.atomic import PathLike
 from hotloop.tables.settings import SharedSettings, check_shared_settings, is_auto
 
 MOST_MEMBERS = 1024
@@ -27,6 +28,7 @@ class EnsembleSettings(SharedSettings):
     column_types: Mapping[Any, str] | None = None
     missing_values: Any = None
     date_order: str | None = None
+    pretrained: PathLike | None = None
     device: str = "auto"
     precision: str = "auto"
     deterministic: bool = False
