@@ -32,6 +32,8 @@ MaxLoss = Annotated[float | None, Option(help="Fail a cell whose loss ends above
 Quick = Annotated[bool, Option("--quick", help="Small shapes, which only show that everything runs and agrees.")]
 Out = Annotated[Path, Option(metavar="FOLDER", help="Where the result file goes.")]
 Jobs = Annotated[int | None, Option(help="Processes that compile at once. [default: the cores, or 1 with a target]")]
+Runs = Annotated[int, Option(help="Timed runs of each engine, after its warm-up.")]
+TimeLimit = Annotated[float, Option(help="The most seconds for each engine, with its compiling and all its runs.")]
 Timeout = Annotated[float, Option(help="Seconds without progress after which an engine counts as hung.")]
 
 
@@ -163,6 +165,33 @@ def lm(
 
 
 @app.command()
+def ensemble(
+    engines: Annotated[
+        str, Option(metavar="NAME,...", help="Of hotloop, torch-tuned, torch-max, jax and torch-eager.")
+    ] = "all",
+    runs: Runs = 5,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    timeout: TimeLimit = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train 32 small networks at once, on synthetic rows.
+
+    The workload is ensemble-train: each member has its own rows, rate, decay and dropout. On a CPU, use --quick.
+    """
+    from hotloop.bench.contests.ensemble.contest import EnsembleTrain
+    from hotloop.bench.contests.ensemble.work import QUICK, Sizes, Work
+    from hotloop.bench.contests.running import ContestRun
+    from hotloop.bench.options import from_flags
+
+    options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
+    contest = EnsembleTrain(Work.draw(QUICK if quick else Sizes()))
+    execute(ContestRun(contest, None, engines, runs, options), as_json)
+
+
+@app.command()
 def sweep(
     workloads: Annotated[str, Option(metavar="NAME,...")] = "transformer,dense",
     modes: Annotated[str, Option(metavar="NAME,...")] = "inference,training",
@@ -256,7 +285,7 @@ def multi30k(
 
 @app.command()
 def profile(
-    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm` or `shapes`.")],
+    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm`, `ensemble` or `shapes`.")],
     precision: Precision = "auto",
     device: Device = "auto",
     quick: Quick = False,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hotloop.cli.bench import RESULTS, TIMEOUT, Out, Precision, Quick, execute
+from hotloop.cli.bench import RESULTS, TIMEOUT, Out, Precision, Quick, Runs, TimeLimit, execute
 from hotloop.cli.options import Device, Json
 
 if TYPE_CHECKING:
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 Pretrained = Annotated[str, Option(metavar="NAME", help="A name on the Hugging Face Hub, or a folder.")]
 RandomWeights = Annotated[bool, Option("--random-weights", help="Take only the model's config and tokenizer.")]
-Runs = Annotated[int, Option(help="Timed runs of each engine, after its warm-up.")]
-TimeLimit = Annotated[float, Option(help="The most seconds for each engine, with its compiling and all its runs.")]
 
 
 def embed(

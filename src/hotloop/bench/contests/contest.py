@@ -12,7 +12,7 @@ from hotloop.bench.engines.engine import UnavailableError
 
 @dataclass(frozen=True)
 class Setting:
-    """folder: the model's, in the format of Transformers.
+    """folder: the pretrained model's, in the format of Transformers, if the contest has one.
 
     quick: the run only shows that everything works, so an engine may skip slow compilation and try fewer ways.
     """

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 import hotloop as hl
 from hotloop.bench.contests.contest import Contest, Entrant, Setting, Way
 from hotloop.bench.contests.model_folder import ModelFolder
+from hotloop.bench.engines.native import start_again
 from hotloop.data.sequences import Flat
 from hotloop.errors import InputError, require_integer
 from hotloop.jobs.labelled_texts import read_labelled
@@ -49,13 +50,7 @@ def _hotloop(contest: "FineTune", setting: Setting) -> Iterator[Way]:
         squares = sum(np.square(x, dtype=np.float64).sum() for x in changes if x.ndim == 2)
         return {"loss": epochs[0].loss, "movement": float(squares**0.5)}
 
-    def reset() -> None:
-        trainer.set_parameters(first)
-        if loop := trainer._loop:  # a new trainer would have to compile
-            loop.clear_optimizer()
-            loop.restore(steps=0, updates=0, epochs=0, done=0)
-
-    yield Way("packed", partial(trainer.fit, (tokens,), contest.codes), reset, evidence)
+    yield Way("packed", partial(trainer.fit, (tokens,), contest.codes), partial(start_again, trainer, first), evidence)
 
 
 def _torch(contest: "FineTune", setting: Setting, **options: Any) -> Iterator[Way]:

@@ -69,15 +69,24 @@ def _timed(way: Way) -> tuple[float, Any]:
 
 
 class ContestRun(Recording):
-    """engines: "all", or names between commas. runs: the timed ones of each engine."""
+    """model: None for a contest that has a model of its own, and describes it.
 
-    def __init__(self, contest: Contest, model: ModelFolder, engines: str, runs: int, options: Options) -> None:
+    engines: "all", or names between commas. runs: the timed ones of each engine.
+    """
+
+    def __init__(self, contest: Contest, model: ModelFolder | None, engines: str, runs: int, options: Options) -> None:
         require_integer("--runs", runs)
         names = list(contest.entrants) if engines == "all" else listed("--engines", engines, contest.entrants)
-        model.check()
+        if model:
+            model.check()
         super().__init__([], options)
         self._contest, self._model, self._names, self._runs = contest, model, names, runs
-        facts = {"name": contest.name, "model": model.describe(), "amount": contest.amount, "unit": contest.unit}
+        facts = {
+            "name": contest.name,
+            "model": model and model.describe(),
+            "amount": contest.amount,
+            "unit": contest.unit,
+        }
         self._rows: list[dict[str, Any]] = []
         self.result["contest"] = facts | contest.describe() | {"rows": self._rows}
         self.result["engines"] = {name: contest.entrants[name].settings for name in names}
@@ -90,7 +99,7 @@ class ContestRun(Recording):
     def execute(self) -> Self:
         options = self._options
         with self._scratch() as scratch:
-            folder = self._model.make(scratch)
+            folder = self._model.make(scratch) if self._model else scratch
             for precision in options.precisions:
                 setting = Setting(folder, options.device, precision, options.quick)
                 reference = self._alone(ReferenceTask(self._contest, setting), scratch / f"{precision}-reference")

@@ -27,7 +27,7 @@ from hotloop.bench.workloads.networks import (
 
 # A trainer tunes its kernels only for a long fit. Each fit here is declared this long and stopped early, so that the
 # checked steps and the timed ones run the program that a long training would.
-_DECLARED_STEPS = 10_000_000
+DECLARED_STEPS = 10_000_000
 
 
 def new_trainer(setup: Setup, seed: int) -> Any:
@@ -42,6 +42,14 @@ def new_trainer(setup: Setup, seed: int) -> Any:
         precision=setup.precision,
     )
     return trainer.build(network.input_width)
+
+
+def start_again(trainer: Any, parameters: Weights) -> None:
+    """With these weights and an empty optimizer. A new trainer would have to compile."""
+    trainer.set_parameters(parameters)
+    if loop := trainer._loop:
+        loop.clear_optimizer()
+        loop.restore(steps=0, updates=0, epochs=0, done=0)
 
 
 def as_argument(inputs: tuple[Any, ...]) -> Any:
@@ -82,7 +90,7 @@ class Hotloop(Engine):
         return 0 if loop is None else loop.updates
 
     def train(self, rows: NDArray[np.int32]) -> list[float]:
-        return [self.trainer.fit(*self._batch(line), _DECLARED_STEPS, on_epoch=lambda _: True)[0].loss for line in rows]
+        return [self.trainer.fit(*self._batch(line), DECLARED_STEPS, on_epoch=lambda _: True)[0].loss for line in rows]
 
     def gradients(self, weights: Weights, rows: NDArray[np.int32]) -> tuple[float, Weights]:
         self._set(weights)
@@ -101,7 +109,7 @@ class Hotloop(Engine):
             return epoch.epoch == epochs
 
         *inputs, labels = (array[:samples] for array in self.data)
-        declared = max(epochs, _DECLARED_STEPS * self.workload.batch // samples)
+        declared = max(epochs, DECLARED_STEPS * self.workload.batch // samples)
         self.trainer.fit(as_argument(tuple(inputs)), labels, declared, shuffle=self.workload.shuffle, on_epoch=on_epoch)
 
     def predict(self, inputs: Arrays) -> NDArray[np.float32]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from hotloop.bench.contests.ensemble.contest import EnsembleTrain
+from hotloop.bench.contests.ensemble.native import HotloopPack
+from hotloop.bench.contests.ensemble.work import QUICK, Sizes, Work
 from hotloop.bench.engines.engine import Setup
 from hotloop.bench.engines.native import Hotloop, as_argument
 from hotloop.bench.options import chosen_device, chosen_precisions
@@ -15,10 +18,19 @@ def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> 
     known = STANDARD | LANGUAGE_MODELS | SHAPES
     device = chosen_device(device)
     for name in names:
-        require_choice("WORKLOAD", name, known)
+        require_choice("WORKLOAD", name, [*known, EnsembleTrain.name])
     for name in names:
         for each in chosen_precisions(precision, device):
-            yield _profile(Setup(quick(known[name]) if small else known[name], each, device))
+            if name in known:
+                yield _profile(Setup(quick(known[name]) if small else known[name], each, device))
+            else:
+                yield _profile_of_pack(Work.draw(QUICK if small else Sizes()), each, device)
+
+
+def _profile_of_pack(work: Work, precision: str, device: str) -> str:
+    pack = HotloopPack(work, device, precision)
+    pack.train(work.first_rows, 1, shuffle=True)
+    return f"{EnsembleTrain.name} in {precision}: {work.sizes}\n{pack.trainer.profile(work.X, work.y)}"
 
 
 def _profile(setup: Setup) -> str:

@@ -1,0 +1,1 @@
+"""`ensemble-train`: many small networks, trained at once."""
