@@ -39,6 +39,7 @@ bench:
 bench-quick: $(VENV)/.installed-with-peers
 	$(BIN)/hotloop bench all --quick --device cpu --out build/bench
 	$(BIN)/hotloop bench lm --quick --device cpu --out build/bench
+	$(BIN)/hotloop bench ensemble --quick --device cpu --out build/bench
 
 benchmarks-page: $(VENV)/.installed-for-tests
 	$(BIN)/hotloop bench report benchmarks/results/*.json --page docs/benchmarks.md

@@ -22,8 +22,8 @@ _LAYOUTS = {"equal layers stacked": True, "layers apart": False}  # in Newton-Sc
 
 _OF_THE_FIRST_STEPS = {
     "ieee": {"first loss": 1e-4, "first matrices": 0.05, "first others": 0.05},
-    "tf32": {"first loss": 0.01, "first matrices": 0.2, "first others": 0.3},
-    "bf16": {"first loss": 0.02, "first matrices": 0.3, "first others": 0.4},
+    "tf32": {"first loss": 0.005, "first matrices": 0.25, "first others": 0.3},
+    "bf16": {"first loss": 0.005, "first matrices": 0.3, "first others": 0.4},
 }
 _OF_THE_TIMED_RUN = {"steps": 0.0, "losses": 0.1, "movement": 0.1}
 

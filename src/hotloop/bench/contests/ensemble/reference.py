@@ -25,7 +25,8 @@ class ReferencePack(Pack):
 
     def __init__(self, work: Work, device: str) -> None:
         super().__init__(work)
-        os.environ.setdefault("CUPY_ACCELERATORS", "")  # CUB's reductions take long to compile
+        if device == "cuda":
+            os.environ["CUPY_ACCELERATORS"] = ""  # CUB's reductions take longer to compile than they would save
         self._xp = import_module("cupy" if device == "cuda" else "numpy")
         self._generator = np.random.default_rng(1)
         self._X, self._y = self._upload(work.X), self._upload(work.y[:, None])

@@ -31,7 +31,7 @@ class Sizes:
         return f"{self.members} members of {'-'.join(map(str, self.widths))}-1, relu, batch {self.batch:,}"
 
 
-QUICK = Sizes(members=4, widths=(16, 32, 32, 32), batch=128, steps=20, epochs=2)
+QUICK = Sizes(members=4, widths=(16, 48, 48, 48), batch=128, steps=20, epochs=3)
 
 
 @dataclass(frozen=True)
