@@ -291,7 +291,7 @@ def profile(
     quick: Quick = False,
 ) -> None:
     """Show hotloop's kernels for a workload, with their times."""
-    from hotloop.bench.measuring.profile import profiles
+    from hotloop.bench.profile import profiles
 
     for table in profiles(workloads, precision, device, quick):
         print(table, end="\n\n", flush=True)
