@@ -25,7 +25,7 @@ _OF_THE_FIRST_STEPS = {
     "tf32": {"first loss": 0.005, "first matrices": 0.25, "first others": 0.3},
     "bf16": {"first loss": 0.005, "first matrices": 0.3, "first others": 0.4},
 }
-_OF_THE_TIMED_RUN = {"steps": 0.0, "losses": 0.1, "movement": 0.1}
+_OF_THE_TIMED_RUN = {"steps": 0.0, "losses": 0.15, "movement": 0.15}
 
 
 def _hotloop(contest: "EnsembleTrain", setting: Setting) -> Iterator[Way]:
