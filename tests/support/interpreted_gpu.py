@@ -166,11 +166,12 @@ class InterpretedGpu:
             for address, (rows, columns, pitch) in zip((a, b), shape.matrices, strict=False)
         )
         with np.errstate(all="ignore"):
-            result = (a.T if shape.transpose_a else a) @ (b.T if shape.transpose_b else b)
+            result = np.float32(shape.scales[0]) * (a.T if shape.transpose_a else a) @ (b.T if shape.transpose_b else b)
             if bias:
                 result += _matrix(bias, (1, shape.out[1]), shape.out_type)
             if addend:
-                result += _matrix(addend, shape.out, shape.out_type, shape.pitches[2])
+                added = _matrix(addend, shape.out, shape.out_type, shape.pitches[2])
+                result += np.float32(shape.scales[1]) * added.astype(np.float32)
             target = _matrix(out, shape.out, shape.out_type, shape.pitches[2])
             target[...] = np.maximum(result, 0) if shape.relu else result
 

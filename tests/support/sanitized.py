@@ -16,14 +16,15 @@ __device__ float read(const void* at, long long index, bool half) {
 extern "C" __global__ void plain_product(
     const void* a, const void* b, void* out, const void* bias, const void* addend, long long rows, long long width,
     long long depth, long long a_row, long long a_step, long long b_column, long long b_step, long long half,
-    long long half_out, long long relu, long long pitch
+    long long half_out, long long relu, long long pitch, double scale, double addend_scale
 ) {
     long long index = blockIdx.x * (long long)blockDim.x + threadIdx.x, row = index / width, column = index % width;
     if (row >= rows) return;
     index = row * pitch + column;
-    double exact = (bias ? read(bias, column, half_out) : 0.0) + (addend ? read(addend, index, half_out) : 0.0);
+    double exact = bias ? read(bias, column, half_out) : 0.0;
+    exact += (addend ? addend_scale * read(addend, index, half_out) : 0.0);
     for (long long k = 0; k < depth; k++)
-        exact += read(a, row * a_row + k * a_step, half) * read(b, column * b_column + k * b_step, half);
+        exact += scale * read(a, row * a_row + k * a_step, half) * read(b, column * b_column + k * b_step, half);
     float sum = relu && exact < 0 ? 0 : exact;
     if (half_out) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(((unsigned short*)out)[index]) : "f"(sum));
     else ((float*)out)[index] = sum;
@@ -40,7 +41,7 @@ def _launch_product(self, shape, algorithm, pointers, strides):
     flags = shape.precision.halves, shape.out_type == "bf16", shape.relu
     for each in pointers_of_members(shape, pointers, strides):
         arguments = *each, rows, width, shape.depth, *a_steps, *b_steps, *flags, out_pitch
-        _PRODUCT((-(-rows * width // 128),), (128,), tuple(map(np.int64, arguments)))
+        _PRODUCT((-(-rows * width // 128),), (128,), (*map(np.int64, arguments), *map(np.float64, shape.scales)))
 
 
 def sanitize():

@@ -112,6 +112,14 @@ def _sum_goes_straight_to_its_buffer(placement: _Placement, value: Value) -> int
     return None
 
 
+def _scaled_sum_goes_with_its_product(placement: _Placement, value: Value) -> int | None:
+    """A product of parameters, as in an optimizer's rule, takes no other work, but the library does that in passing."""
+    found = placement.graph.scaled_sum(value) if placement.graph.rules.enabled else None
+    if found is None or placement.home[found.addend] >= placement.home[found.product]:
+        return None
+    return placement.home[found.product]
+
+
 def _vector_products_of_one_row_stay_together(placement: _Placement, value: Value) -> int | None:
     """As the two of a gated layer do. They share the operand and the launch, and what joins them can follow."""
     graph = placement.graph
@@ -184,6 +192,7 @@ def _value_joins_its_data(placement: _Placement, value: Value) -> int:
 _RULES: list[Callable[[_Placement, Value], int | None]] = [
     _results_of_one_call_stay_together,
     _sum_goes_straight_to_its_buffer,
+    _scaled_sum_goes_with_its_product,
     _vector_products_of_one_row_stay_together,
     _large_product_leads_a_region,
     _assignment_joins_the_one_that_it_must_not_follow,

@@ -52,6 +52,15 @@ class Place:
     start: int = 0
 
 
+@dataclass(frozen=True)
+class ScaledSum:
+    """`scales[0] * product + scales[1] * addend`, which a library computes in one call."""
+
+    product: Value
+    addend: Value
+    scales: tuple[float, float]
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """
@@ -246,6 +255,23 @@ class PinnedGraph:
         values, inputs = self._alone[member]
         whole = self.read_whole(member)
         return {x.width for x in values} | {x.width for x in inputs if x not in whole}
+
+    def scaled_sum(self, value: Value) -> ScaledSum | None:
+        """A value in that form, if it is all that reads a product of parameters, and adds an earlier matrix to it."""
+        if value.op != "add" or value.rows.name:
+            return None
+        (addend, its_scale), (product, scale) = sorted(map(self._scaled, value.inputs), key=lambda x: x[0].serial)
+        is_its_only_reader = kind_of(product) is Kind.PRODUCT and self.readers[product] == [value]
+        is_stored = addend in self.pinned and addend is not product and addend.shaped_like(value)
+        is_large = is_its_only_reader and self.role(product) is Role.PRODUCT and product.shaped_like(value)
+        return ScaledSum(product, addend, (scale, its_scale)) if is_large and is_stored else None
+
+    def _scaled(self, term: Value) -> tuple[Value, float]:
+        if term.op == "multiply" and term not in self.pinned:
+            for factor, matrix in (term.inputs, term.inputs[::-1]):
+                if factor.op == "constant":
+                    return matrix, factor.attributes["number"]
+        return term, 1.0
 
     def only_store_of(self, value: Value) -> Value | None:
         """The `add_to` that takes `value`, if nothing else reads it."""

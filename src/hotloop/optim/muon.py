@@ -6,10 +6,8 @@ from typing import ClassVar
 from hotloop import ops
 from hotloop.errors import require_integer, require_number
 from hotloop.ops import Tensor
-from hotloop.ops.pointwise import equal
 from hotloop.ops.products import summed_over_rows
 from hotloop.ops.reductions import column_sum
-from hotloop.ops.tensor import column_index, real, row_index
 from hotloop.optim.optimizers import AdamW, Optimizer
 
 # Of `a s + b s³ + c s⁵`, which five times over takes a singular value s from 0.002 to 1 to between 0.7 and 1.2.
@@ -55,6 +53,5 @@ def _newton_schulz(x: Tensor) -> Tensor:
     """Applies the polynomial to the singular values, through the Gram matrix of the shorter side."""
     is_wide = x.rows.size <= x.width
     gram = ops.matmul(x, x, transpose_b=True) if is_wide else summed_over_rows(x, x)
-    identity = real(equal(row_index(gram.rows), column_index(gram.width)))
-    factor = _A * identity + _B * gram + _C * (gram @ gram)
-    return factor @ x if is_wide else x @ factor
+    factor = _B * gram + _C * (gram @ gram)
+    return _A * x + (factor @ x if is_wide else x @ factor)

@@ -182,6 +182,7 @@ class ProductShape:
     deterministic: bool
     alignment: int  # the bytes to which all its matrices are aligned, as far as its views tell
     members: int = 1
+    scales: tuple[float, float] = (1.0, 1.0)  # of the product and of the addend
 
     @property
     def matrices(self) -> list[tuple[int, int, int]]:

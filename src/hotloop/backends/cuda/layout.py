@@ -115,5 +115,7 @@ class Layout:
             return True
         if value.op == "in_fp32" or value in self._exact:
             return False
+        if scaled := graph.scaled_sum(value):  # the library has one type for both
+            return self._is_halved(scaled.addend)
         stays_exact = is_data(value) and all(kind_of(x) is not Kind.PRODUCT for x in graph.consumers[value])
         return bool(value.rows.name) and value.width > graph.rules.contracted and not stays_exact

@@ -68,7 +68,8 @@ class Step:
             adding = backend.compile([root for x in self._sparse for root in x.sum_for_owners()], network.buffers)
             self._summing += [choosing, adding]
             sums = {self.gradient: [x.ids_array for x in self._sparse], adding: [x.summed_array for x in self._sparse]}
-        self.programs = [*self._summing, *(backend.compile(x, network.buffers) for x in update.graphs(self._sparse))]
+        updating = update.graphs(self._sparse, self.gradient.overwritten)
+        self.programs = [*self._summing, *(backend.compile(x, network.buffers) for x in updating)]
         self._counting: list[Program] = []  # what follows the gradient in a batch with no update
         if self._accumulate > 1:
             self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))

@@ -1,6 +1,6 @@
 """The optimizer on the device: its state, its settings, and the graphs that apply each group's rule."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -100,8 +100,8 @@ class Update:
             self._latest_settings = key, {name: [own[name] for own in each] for name in each[0]}
         return self._latest_settings[1]
 
-    def graphs(self, sparse: Sequence[SparseGradient]) -> list[list[Tensor]]:
-        """They update the parameters and all that goes with them, and clear the gradients that are summed into.
+    def graphs(self, sparse: Sequence[SparseGradient], overwritten: Container[str]) -> list[list[Tensor]]:
+        """They update the parameters and all that goes with them, and clear the gradients that are not `overwritten`.
 
         Rules that work element by element run on flat segments, in the first graph. The others have products, which
         would make a backend keep flat values in bf16, so they get a second one. Sparse tables get the last, where the
@@ -123,7 +123,8 @@ class Update:
                 penalized = real(float(self._is_matrix(name)))
                 view = partial(store.matrix, name)
                 whole += self._apply_to_all(segment, rule, view, buffer("gradient_scale"), penalized)
-                whole.append(assign(store.matrix(name, "gradient"), real(0.0)))
+                if name_of(gradient := store.matrix(name, "gradient")) not in overwritten:
+                    whole.append(assign(gradient, real(0.0)))
         touched = [root for gradient in sparse for root in self._apply_to_touched_rows(gradient)]
         flat += [root for gradient in sparse for root in self.weights.before_update(gradient, self.counter.next)]
         if whole or touched:

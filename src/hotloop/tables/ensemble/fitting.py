@@ -71,7 +71,10 @@ class EnsembleFit:
         self._pack = Trainer(
             self._models,
             rows.target.loss,
-            [optimizer_of(draw, model, steps) for draw, model in zip(self._draws, self._models, strict=True)],
+            [
+                optimizer_of(draw, model, steps, len(rows.training.y))
+                for draw, model in zip(self._draws, self._models, strict=True)
+            ],
             members=plan.members,
             average=[decay_of(draw, steps) for draw in self._draws],
             batch_size=plan.batch_size,

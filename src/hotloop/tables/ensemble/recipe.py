@@ -21,6 +21,7 @@ from hotloop.tables.training_rows import TrainingRows
 
 _DEPTH = 3
 _FOLDS = 8
+_FEW_ROWS = 2000
 _MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
 _MOST_DROPOUT = {Classes: 0.4, Numbers: 0.2}
 _SHORT_RUN = 1000  # steps. With fewer, the rates rise so that the weights get about as far.
@@ -91,7 +92,7 @@ def plan_for(settings: EnsembleSettings, device: str, rows: int, prepared: Train
     """`seconds` shortens the run to what a typical device of this kind does in that time."""
     own, preparation = _DEVICES[device], prepared.preparation
     members = int(chosen(settings.members, max(own.members, chosen(settings.folds, 0))))
-    widths = chosen(widths_of(settings), (128 if rows < 2000 else own.widest,) * _DEPTH)
+    widths = chosen(widths_of(settings), (128 if rows < _FEW_ROWS else own.widest,) * _DEPTH)
     # Muon's work on a step does not shrink with the batch, so a small table takes few steps in an epoch.
     batch_size = int(
         chosen(settings.batch_size, power_of_two(max(2.5 * math.sqrt(rows), min(rows / 4, 256)), 16, 4096))
@@ -118,8 +119,7 @@ def resumed(earlier: Plan, settings: EnsembleSettings, now: Plan) -> Plan:
 
 def _seconds_of_a_step(device: _Device, widths: tuple[int, ...], batch_size: int) -> float:
     """Of one member: its three products for each layer, and Muon's fifteen."""
-    operations = sum(6 * batch_size * a * b for a, b in pairwise(widths))
-    operations += sum(30 * min(a, b) * a * b for a, b in pairwise(widths[1:]))
+    operations = sum((6 * batch_size + 30 * min(a, b)) * a * b for a, b in pairwise(widths))
     return device.overhead + operations / device.operations
 
 
@@ -161,15 +161,15 @@ def model_of(draw: Draw, plan: Plan, preparation: Preparation, outputs: int) -> 
     return nn.Sequential(*layers, nn.Dense(outputs))
 
 
-def optimizer_of(draw: Draw, model: nn.Sequential, steps: int) -> optim.Optimizer:
-    """Muon takes the layers between the first and the last. In the first it would learn noise as fast as signal."""
+def optimizer_of(draw: Draw, model: nn.Sequential, steps: int, rows: int) -> optim.Optimizer:
+    """Muon takes the hidden layers. With few rows it leaves the first, where it would learn noise as fast as signal."""
     rule: dict[str, Any] = {
         "learning_rate": draw.learning_rate,
         "betas": (0.9, 0.99),
         "weight_decay": draw.weight_decay,
     }
     dense = [place for place, layer in enumerate(model.layers) if isinstance(layer, nn.Dense)]
-    groups = {f"{place}.weight": optim.Muon(**rule) for place in dense[1:-1]}
+    groups = {f"{place}.weight": optim.Muon(**rule) for place in dense[int(rows < _FEW_ROWS) : -1]}
     return optim.AdamW(**rule, schedule="linear", warmup_steps=min(50, steps // 10), groups=groups)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from hotloop import nn, ops
+from hotloop import nn, ops, optim
 from hotloop.backends.cuda.discovery import gpu_is_present
 from tests.support.bounds import BOUNDS, assert_close, bound
 from tests.support.graphs import choose_candidate
+from tests.support.models import launches
 from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting, settings
 
@@ -55,3 +56,17 @@ def test_a_narrow_layer_is_computed_again_for_its_gradient_and_only_its_result_i
     assert_matches_oracle(trainer, X, y, bound(cuda_setting, "model"), predict=False)
     launches = trainer._loop.step.gradient.launches
     assert len({x for launch in launches for x in launch.writes if x.home == "arena" and x.pitch == 136}) == 1
+
+
+@pytest.mark.parametrize("width", [5, 12])
+def test_an_iteration_of_muon_is_three_calls_of_the_library(width, cuda_setting):
+    X, y = np.random.default_rng(0).standard_normal((2, 16, 8))
+
+    def trained(setting, iterations):
+        trainer = setting.trainer(nn.Dense(width, bias=False), optimizer=optim.Muon(1.0, iterations=iterations))
+        trainer.fit(X, y[:, :1].repeat(width, 1) + np.eye(16, width) * 9)
+        return trainer
+
+    two, three = (trained(cuda_setting, iterations) for iterations in (2, 3))
+    assert launches(three) - launches(two) == 3
+    assert_close(two.parameters(), trained(Setting("cpu", "fp32"), 2).parameters(), bound(cuda_setting, "model"))

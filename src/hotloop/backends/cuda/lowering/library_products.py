@@ -21,12 +21,16 @@ class Epilogue:
     bias: Value | None = None
     addend: Value | None = None
     relu: bool = False
+    scales: tuple[float, float] = (1.0, 1.0)  # of the product and of the addend
 
 
 def longest_epilogue(layout: Layout, region: Region, may_add: bool = True) -> Epilogue:
     """Follows the product through a bias, an added matrix and a ReLU, for as long as nothing else reads a step."""
     graph = layout.graph
-    found = Epilogue([region.members[0]])
+    found, last = Epilogue([region.members[0]]), region.members[-1]
+    if may_add and (scaled := graph.scaled_sum(last)):
+        is_plain = _lie_alike(layout, scaled.addend, last) and is_regular(last, graph.place(last))
+        return Epilogue([scaled.product, last], addend=scaled.addend, scales=scaled.scales) if is_plain else found
     while not found.relu and len(graph.readers[found.members[-1]]) == 1:
         last = found.members[-1]
         (reader,) = graph.readers[last]
@@ -84,6 +88,7 @@ def _launches(layout: Layout, epilogue: Epilogue, algorithm: int) -> list[Launch
         bias=bias is not None,
         relu=epilogue.relu,
         deterministic=target.deterministic,
+        scales=epilogue.scales,
         alignment=math.gcd(ALIGNMENT, *(x.offset for x in (a, b, out, addend) if x)),
     )
     summary = f"{' '.join(x.op for x in epilogue.members)} {out.rows}x{out.columns}x{depth} (algorithm {algorithm})"

@@ -16,7 +16,6 @@ _DATA_TYPES = {"fp32": 0, "bf16": 14}  # CUDA_R_32F, CUDA_R_16BF
 _COMPUTE_TYPES = {"bf16": 68, "tf32": 77, "ieee": 68}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32
 _REDUCE_IN_COMPUTE_TYPE, _REDUCE_ANYHOW = 2, 7
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
-_ONE_AND_ZERO = np.array([1, 0], np.float32)
 
 
 def _set(setter: Callable[..., None], target: int, attribute: Any, number: int, dtype: str) -> None:
@@ -36,6 +35,7 @@ class Product:
 
     def __init__(self, library: Library, shape: ProductShape) -> None:
         self._library = library
+        self._scales = np.array([*shape.scales, 0], np.float32)  # the last is for no addend
         self._description = lt.matmul_desc_create(_COMPUTE_TYPES[shape.precision.products], _DATA_TYPES["fp32"])
         self._describe(lt.MatmulDescAttribute.TRANSA, shape.transpose_b)
         self._describe(lt.MatmulDescAttribute.TRANSB, shape.transpose_a)
@@ -86,12 +86,12 @@ class Product:
             self._describe(lt.MatmulDescAttribute.BIAS_POINTER, bias, "uint64")
         if strides:
             self._set_strides(*strides[:4], strides[4] if addend else strides[2])
-        one = _ONE_AND_ZERO.ctypes.data
+        scales = self._scales.ctypes.data
         lt.matmul(
             self._library.handle,
             self._description,
-            *(one, b, self._b, a, self._a),
-            *(one if addend else one + 4, addend or out, self._addend, out, self._out),
+            *(scales, b, self._b, a, self._a),
+            *(scales + (4 if addend else 8), addend or out, self._addend, out, self._out),
             self._found[algorithm].ptr,  # the algorithm is a result's first field
             *(workspace.data.ptr, workspace.size, stream),
         )
