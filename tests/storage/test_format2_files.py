@@ -55,6 +55,15 @@ def test_a_checkpoint_resumes_to_the_model_of_the_unbroken_run(tmp_path):
     assert callback.seen == 6
 
 
+def test_an_ensemble():
+    """It has three members of 4 hidden units, from `numbers()` of the tests."""
+    model = opened("ensemble", "safetensors")
+    np.testing.assert_allclose(
+        model.predict(np.eye(4)[:2], return_std=True), [[0.1207957, -0.3667093], [0.434346, 0.2738829]], rtol=1e-5
+    )
+    assert [member["fold"] for member in model.members_] == [0, 1, 0]
+
+
 def test_a_translator():
     sources, targets = number_words()[1]
     assert opened("translator", "safetensors").translate(sources) == targets

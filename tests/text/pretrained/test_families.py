@@ -11,10 +11,11 @@ from hotloop.nn.scope import Parameter
 from hotloop.text.pretrained import folder as folders
 from hotloop.text.pretrained.architecture import Classifier
 from hotloop.text.pretrained.model import open_pretrained
-from tests.support.bounds import BOUNDS, assert_close
+from tests.support.bounds import BOUNDS, assert_close, relative_error
 from tests.support.checkpoints import CONFIGS, DECODERS, TEXTS, in_transformers, make_checkpoint, real
 from tests.support.pytorch import torch
 from tests.support.sequences import attention_bound
+from tests.support.settings import Setting
 
 BODY, CLASSIFIER, LANGUAGE = "AutoModel", "AutoModelForSequenceClassification", "AutoModelForCausalLM"
 LIMIT = BOUNDS["ieee"]["model"]
@@ -56,6 +57,22 @@ def test_states(kind, native_setting, tmp_path):
 @pytest.mark.parametrize("kind", ["bert", "qwen2"])
 def test_states_through_the_gpu_kernels(kind, cuda_setting, tmp_path):
     assert_matches(make_checkpoint(tmp_path, kind), BODY, attention_bound(cuda_setting), cuda_setting.trainer)
+
+
+def errors_beside_transformers(source, setting, dtype):
+    """How far hotloop is from float64, and how far Transformers is in that type."""
+    model, trainer = loaded(source, BODY, setting.trainer)
+    own = trainer.predict((model.tokenizer.encode(TEXTS)[0],))
+    exact, theirs = (in_transformers(source, BODY, dtype=x)[1] for x in (torch.float64, dtype))
+    return [relative_error(np.concatenate(x), np.concatenate(exact)) for x in (own, theirs)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_on_a_gpu_it_is_as_near_to_float64_as_transformers_in_bf16(kind, tmp_path, monkeypatch):
+    setting = Setting("gpu", "bf16").activate(monkeypatch)
+    own, theirs = errors_beside_transformers(make_checkpoint(tmp_path, kind), setting, torch.bfloat16)
+    assert own <= theirs
 
 
 @pytest.mark.parametrize(
