@@ -9,7 +9,7 @@ V = TypeVar("V", bound=Value)
 
 
 def _inputs(value: V) -> tuple[V, ...]:
-    return cast(tuple[V, ...], value.inputs)  # a graph is all of one class
+    return cast("tuple[V, ...]", value.inputs)  # a graph is all of one class
 
 
 def ordered(roots: Iterable[V], stop: Callable[[V], bool] = lambda _: False) -> list[V]:

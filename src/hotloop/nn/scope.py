@@ -102,18 +102,23 @@ class Scope:
         """Runs a layer, with its parameters under `name`. Applying it again under one name shares them."""
         require_layer("What scope.apply gets after the name", layer)
         try:
-            inspect.signature(layer.forward).bind(self, *inputs, **options)
-        except TypeError as error:
-            place = f"{type(layer).__name__}.forward does not suit its inputs at {self.path}{name} ({error})"
-            advice = "Sequential passes on one, so apply a layer that needs more from a layer of your own"
-            raise InputError(f"{place}. {advice}.") from None
-        try:
             return layer.forward(self.inside(name), *inputs, **options)
+        except TypeError:  # only now, since reading a signature takes as long as tracing a layer
+            self._require_suitable(name, layer, inputs, options)
+            raise
         except AttributeError as error:
             if error.name != "width" or all(error.obj is not x for x in inputs):
                 raise
             place = f"{type(layer).__name__} at {self.path}{name}"
             raise InputError(f"{place} takes a tensor, got {type(error.obj).__name__}.") from None
+
+    def _require_suitable(self, name: str, layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) -> None:
+        try:
+            inspect.signature(layer.forward).bind(self, *inputs, **options)
+        except TypeError as error:
+            place = f"{type(layer).__name__}.forward does not suit its inputs at {self.path}{name} ({error})"
+            advice = "Sequential passes on one, so apply a layer that needs more from a layer of your own"
+            raise InputError(f"{place}. {advice}.") from None
 
     def inside(self, name: str) -> "Scope":
         """The scope of the layer that is applied under `name`."""

@@ -1,6 +1,6 @@
 """One graph for models that differ only in their numbers. Those that differ become data, with a value for each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
@@ -92,7 +92,7 @@ class MemberModels(Layer):
 def _merged(roots: Sequence[Sequence[Tensor]], shared: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Like code makes its values in like order, so the graphs are walked side by side."""
     graphs = list(map(ordered, roots))
-    _require_alike([_outline(graph, own) for graph, own in zip(graphs, roots, strict=True)])
+    _require_alike(map(_outline, graphs, roots))
     merged: dict[Tensor, Tensor] = {}
     for first, *others in zip(*graphs, strict=True):
         inputs = tuple(merged[x] for x in first.inputs)
@@ -116,13 +116,15 @@ def _outline(graph: Sequence[Tensor], roots: Sequence[Tensor]) -> list[object]:
     places = {value: place for place, value in enumerate(graph)}
 
     def of(value: Tensor) -> object:
-        settings = None if any(key in value.attributes for key in _NUMBERS) else value.attributes
+        settings = value.attributes if value.attributes.keys().isdisjoint(_NUMBERS) else None
         return value.op, value.rows, value.width, value.dtype, [places[x] for x in value.inputs], settings
 
     return [*map(of, graph), [places[root] for root in roots]]
 
 
-def _require_alike(outlines: Sequence[object]) -> None:
-    for place, outline in enumerate(outlines):
-        if outline != outlines[0]:
+def _require_alike(outlines: Iterable[object]) -> None:
+    others = iter(outlines)
+    first = next(others)
+    for place, outline in enumerate(others, 1):
+        if outline != first:
             raise _UnlikeError(place)
