@@ -134,6 +134,15 @@ def test_a_member_with_fewer_rows_meets_each_once_in_smaller_batches(native_exac
     assert set(np.round(1 / shares[1, 5:24])) == {2, 3}
 
 
+def test_a_split_with_no_weight_does_not_silently_win():
+    rows = np.arange(62)
+    splits = [(rows[:40], rows[40:]), (rows[20:], rows[:20])]
+    with pytest.raises(InputError, match="above zero in the validation rows of split 1"):
+        hl.Trainer(network(), members=2).fit(X, Y, sample_weight=rows >= 20, splits=splits)
+    with pytest.warns(UserWarning, match="Every label is ignored"):
+        hl.Trainer(network(), members=2, ignore_label=-9).fit(X, np.where(rows >= 20, Y, -9), splits=splits)
+
+
 def test_a_member_that_diverges_is_counted_and_the_others_are_untouched(native_default_setting, tmp_path):
     def fit(rate, **options):
         rules = [optim.SGD(0.01), optim.SGD(rate), optim.SGD(0.02)]
@@ -218,6 +227,7 @@ def test_one_models_weights_start_every_member():
         ({"splits": [[1, 2, 3]]}, "splits must be pairs"),
         ({"splits": [([1], [62])]}, "validation rows of split 0 must hold a row number from 0 to 61"),
         ({"splits": [([1], [2]), ([1], None)]}, "validation rows of split 1 are missing"),
+        ({"splits": [([[1, 2], [3]], [4])]}, "training rows of split 0 must be an array of numbers"),
         ({"splits": [(Y > 0, Y < 0)]}, "got a mask"),
     ],
 )

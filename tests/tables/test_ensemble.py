@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import hotloop as hl
+from hotloop.data import threads
 from hotloop.errors import FileError, InputError
 from hotloop.storage.model_file import read_model, write_model
 from hotloop.tables.ensemble import fitting, recipe
@@ -85,6 +86,21 @@ def test_random_labels_score_as_chance_out_of_fold():
     rows, labels = numbers(1200, 8)[0], np.random.default_rng(1).integers(2, size=1200)
     model = hl.EnsembleClassifier(**SMALL | {"max_iter": 12}).fit(rows, labels)
     assert abs(model.out_of_fold_["auc"] - 0.5) < 0.06
+
+
+def test_the_target_means_of_ids_do_not_give_random_labels_away():
+    generator = np.random.default_rng(0)
+    ids, labels = np.char.add("id", np.arange(2400).astype(str)), generator.integers(2, size=2400)
+    frame = pd.DataFrame({"unique": ids, "shared": generator.choice(ids[:300], 2400)})
+    kinds = dict.fromkeys(frame, "category")
+    model = hl.EnsembleClassifier(**SMALL, column_types=kinds).fit(frame[:1200], labels[:1200])
+    assert abs(model.out_of_fold_["auc"] - 0.5) < 0.06
+    assert abs(model.evaluate(frame[1200:], labels[1200:])["auc"] - 0.5) < 0.06
+
+
+def test_folds_that_are_judged_on_threads_get_the_same_shares(regressor, monkeypatch):
+    monkeypatch.setattr(threads, "_LEAST_ELEMENTS", 0)
+    assert hl.EnsembleRegressor(**SMALL).fit(X, Y).members_ == regressor.members_
 
 
 def test_members_differ_in_what_they_take_from_large_categories(tmp_path):
@@ -207,7 +223,8 @@ hl.EnsembleRegressor(**{SMALL}).fit(*numbers(200)).save("model")
     ("settings", "message"),
     [
         ({"members": 0}, "members must be a positive integer"),
-        ({"members": 5000}, "members must be"),
+        ({"members": 5000}, "members must be at most 1,024"),
+        ({"folds": 2000}, "folds must be at most 1,024"),
         ({"folds": 1}, "folds must be"),
         ({"members": 2, "folds": 3}, "Each of 3 folds needs a member"),
         ({"max_seconds": 0}, "max_seconds must be"),

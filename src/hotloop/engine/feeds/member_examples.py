@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends.protocol import Array
-from hotloop.data.arrays import as_indices, on_host
+from hotloop.data.arrays import as_array, as_indices, on_host
 from hotloop.distributed import ProcessGroup
 from hotloop.engine.feeds.batch import Batch, Places, targets_key
 from hotloop.engine.feeds.examples import batch_number, checked_tables, places_in_batch, table_batch
 from hotloop.engine.feeds.fingerprint import table_checksum
-from hotloop.engine.feeds.targets import Target
+from hotloop.engine.feeds.targets import Target, warn_that_nothing_counts
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
 from hotloop.ir import DType
@@ -46,11 +46,12 @@ class Splits:
 
 
 def _row_numbers(given: Any, name: str, rows: int) -> NDArray[np.int32]:
-    if given is None or not np.size(given):
+    numbers = as_array([] if given is None else given, name)
+    if not numbers.size:
         raise InputError(f"{name} are missing.")
-    if getattr(given, "dtype", np.asarray(given).dtype) == np.bool_:
+    if numbers.dtype == np.bool_:
         raise InputError(f"{name} must be row numbers, got a mask. Use np.flatnonzero.")
-    return on_host(as_indices(given, name, rows, "row number"))
+    return on_host(as_indices(numbers, name, rows, "row number"))
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,18 @@ class MemberExamples:
         return buffer(f"{self._purpose} {name}", dtype=dtype)
 
     def _weight_factors(self, sets: RowSets) -> dict[str, NDArray[np.float64]]:
-        """Weights have a mean of 1 over all rows. These give them that over each set."""
-        factors = {}
-        for name in {target.table("weights") for target in self._data.targets} & self.tables.keys():
-            weights = self._data.network.backend.read(self.tables[name])[:, 0]
-            factors[name] = np.array([1 / (weights[rows].mean(dtype=np.float64) or 1) for rows in sets])
-        return factors
+        """Weights have a mean of 1 over all rows. These give them that over each set.
+
+        A set with no weight would have a loss of 0, and win any search. It is met as if it were all the data.
+        """
+        data, means = self._data, {}
+        for target in (x for x in data.targets if x.table("weights") in self.tables):
+            name = target.table("weights")
+            weights = data.network.backend.read(self.tables[name])[:, 0]
+            means[name] = np.array([weights[rows].mean(dtype=np.float64) for rows in sets])
+            if not target.ignores and not means[name].all():
+                rows = f"the {self._purpose} rows of split {means[name].argmin()}"
+                raise InputError(f"{target.weights_name} must have at least one weight above zero in {rows}.")
+        if len(means) == len(data.targets) and not np.sum(list(means.values()), axis=0).all():
+            warn_that_nothing_counts()
+        return {name: 1 / np.where(mean > 0, mean, 1) for name, mean in means.items()}

@@ -1,12 +1,31 @@
 """Choosing and weighting members by rows that they did not train on."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.tables.targets import Target
+
 _ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class JudgedFold:
+    """The numbers of a fold's members, their outputs on its rows, and the targets and weights of those."""
+
+    members: NDArray[np.intp]
+    outputs: NDArray[np.float64]
+    y: NDArray[Any]
+    weights: NDArray[Any] | None
+
+    def shares(self, target: Target) -> NDArray[np.float64]:
+        def loss(mixture: NDArray[Any]) -> float:
+            return float(np.average(target.row_losses(mixture, self.y), weights=self.weights))
+
+        return greedy_shares(self.outputs, loss)
 
 
 def greedy_shares(outputs: NDArray[Any], loss: Callable[[NDArray[Any]], float]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """One fit of an ensemble: a pack trained over folds, and then the choice among its members."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
+from hotloop.data.threads import in_threads
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import state_of_callback
 from hotloop.engine.training.checkpoint import open_checkpoint
@@ -19,7 +20,7 @@ from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import interpreting
-from hotloop.tables.ensemble.choosing import greedy_shares
+from hotloop.tables.ensemble.choosing import JudgedFold
 from hotloop.tables.ensemble.folds import Split
 from hotloop.tables.ensemble.recipe import Plan, decay_of, draws_for, model_of, optimizer_of
 from hotloop.tables.fitted import Ensemble, Fitted, History
@@ -99,25 +100,26 @@ class EnsembleFit:
 
     def _chosen(self) -> tuple[NDArray[np.float64], dict[str, float]]:
         """Each member's share, of which each fold has the same, and the metrics of the folds' own mixtures on them."""
-        (X, y, weights), target, members = self._rows.training, self._rows.target, self._plan.members
-        shares, judged, mixtures = np.zeros(members), [], []
+        target, shares = self._rows.target, np.zeros(self._plan.members)
+        folds = list(self._judged_folds())
+        chosen = in_threads(lambda fold: fold.shares(target), folds, sum(fold.outputs.size for fold in folds))
+        for fold, own in zip(folds, chosen, strict=True):
+            shares[fold.members] = own
+        mixtures = [np.tensordot(shares[fold.members], fold.outputs, 1) for fold in folds]
+        encoded = np.concatenate([fold.y for fold in folds])
+        truth = target.labels[encoded] if isinstance(target, Classes) else target.scaler.undo(encoded)
+        return shares / shares.sum(), target.metrics(mixtures, truth)
+
+    def _judged_folds(self) -> Iterator[JudgedFold]:
+        """Those that have a sound member."""
+        (X, y, weights), members = self._rows.training, self._plan.members
         for fold, (_, held) in enumerate(self._splits):
             own = np.flatnonzero(self._sound & (np.arange(members) % len(self._splits) == fold))
             if not len(own):
                 continue
-            held = held[:: ceil_div(len(held) * members * target.outputs, _MOST_OUTPUTS_JUDGED)]
+            held = held[:: ceil_div(len(held) * members * self._rows.target.outputs, _MOST_OUTPUTS_JUDGED)]
             outputs = to_host(self._pack.predict(X[held]))[own].astype(np.float64)
-            labels, counts = y[held], None if weights is None else weights[held, 0]
-
-            def loss(mixture: NDArray[Any], labels: Any = labels, counts: Any = counts) -> float:
-                return float(np.average(target.row_losses(mixture, labels), weights=counts))
-
-            shares[own] = greedy_shares(outputs, loss)
-            judged.append(labels)
-            mixtures.append(np.tensordot(shares[own], outputs, 1))
-        encoded = np.concatenate(judged)
-        truth = target.labels[encoded] if isinstance(target, Classes) else target.scaler.undo(encoded)
-        return shares / shares.sum(), target.metrics(mixtures, truth)
+            yield JudgedFold(own, outputs, y[held], None if weights is None else weights[held, 0])
 
     def _fitted(self, shares: NDArray[np.float64], out_of_fold: dict[str, float]) -> Fitted:
         history, rows, kept = self._pack.member_history, self._rows, np.flatnonzero(shares)

@@ -39,12 +39,17 @@ class EnsembleSettings(SharedSettings):
 
 def check_ensemble_settings(settings: EnsembleSettings) -> None:
     check_shared_settings(settings)
-    if not is_auto(settings.members):
-        require_integer("members", settings.members)
-        require_number("members", settings.members, below=MOST_MEMBERS + 1)
-    if not is_auto(settings.folds):
-        require_integer("folds", settings.folds, least=2)
-        if not is_auto(settings.members) and int(settings.folds) > int(settings.members):
-            raise InputError(f"Each of {settings.folds} folds needs a member, and there are {settings.members}.")
+    members, folds = _count("members", settings.members, least=1), _count("folds", settings.folds, least=2)
+    if members and folds and folds > members:
+        raise InputError(f"Each of {folds} folds needs a member, and there are {members}.")
     if settings.max_seconds is not None:
         require_number("max_seconds", settings.max_seconds, positive=True)
+
+
+def _count(name: str, given: Any, least: int) -> int | None:
+    if is_auto(given):
+        return None
+    require_integer(name, given, least=least)
+    if given > MOST_MEMBERS:
+        raise InputError(f"{name} must be at most {MOST_MEMBERS:,}, got {given:,}.")
+    return int(given)
