@@ -115,3 +115,18 @@ def with_parameter(*shapes, initial=0.0):
 def test_mistake(mistake, message):
     with pytest.raises(InputError, match=message):
         parameters_of(mistake())
+
+
+def test_a_layer_that_needs_other_inputs_is_named_and_a_type_error_of_its_own_is_kept():
+    class Pair(nn.Layer):
+        def forward(self, scope, x, other):
+            return x + other
+
+    class Faulty(nn.Layer):
+        def forward(self, scope, x):
+            raise TypeError("its own")
+
+    with pytest.raises(InputError, match=r"Pair\.forward does not suit its inputs at 1 \(missing .* 'other'"):
+        hl.Trainer(nn.Sequential(nn.Dense(1), Pair())).build(2)
+    with pytest.raises(TypeError, match="its own"):
+        hl.Trainer(nn.Sequential(nn.Dense(1), Faulty())).build(2)
