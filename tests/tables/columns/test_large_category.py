@@ -118,6 +118,7 @@ def test_rare_whole_numbers_match_with_or_without_a_point(monkeypatch):
         X = pd.DataFrame({"code": list(map(written.format, codes))})
         model = hl.MLPRegressor(**QUICK, column_types={"code": "category"}).fit(X, codes)
         np.testing.assert_array_equal(model.predict(X.assign(code=list(map(other.format, codes)))), model.predict(X))
+        np.testing.assert_allclose(model.predict(X[57:60]), model.predict(X)[57:60], rtol=0.02)
 
 
 def test_a_plain_network_keeps_one_hot_columns():

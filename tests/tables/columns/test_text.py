@@ -94,6 +94,12 @@ def test_a_text_with_no_word_twice_gets_a_warning(cells, tmp_path):
     assert np.isfinite(hl.load(tmp_path / "model").predict(X)).all()
 
 
+def test_a_gap_where_training_had_none_gets_a_warning():
+    X, y = reviews(100)
+    with pytest.warns(UserWarning, match="column 'review' has a missing value"):
+        hl.MLPRegressor(**DECLARED).fit(X, y).predict(X.assign(review=None))
+
+
 def test_onnx_refuses_it_by_name(tmp_path):
     with pytest.raises(hl.HotloopError, match="Column 'review' is text"):
         hl.MLPRegressor(**DECLARED).fit(*reviews(100)).export(tmp_path / "onnx")

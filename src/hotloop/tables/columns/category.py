@@ -185,7 +185,11 @@ class CategoryColumn(Column):
         return text, codes, cells.take(unseen[codes[unseen] == 0])
 
     def _exact_codes(self, cells: pa.Array) -> NDArray[np.int32]:
-        return pc.index_in(cells, self._known).fill_null(-1).to_numpy() + 1
+        known, codes = self._known, np.arange(len(self.categories) + 1, dtype=np.int32)
+        if len(known) > max(_MOST_MERGED, 4 * len(cells)):  # hashing the few and looking up the many is much quicker
+            present = pc.indices_nonzero(pc.is_in(known, cells)).to_numpy()
+            known, codes = known.take(present), np.r_[codes[:1], codes[1:][present]]
+        return codes[pc.index_in(cells, known).fill_null(-1).to_numpy() + 1]
 
     @cached_property
     def _like_marks(self) -> list[str]:

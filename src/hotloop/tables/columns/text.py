@@ -39,6 +39,7 @@ class TextColumn(Column):
     embedded: the terms with the ids 1, 2 and so on, most frequent first.
     id_count: how many ids a text gives. Those that it has no terms for are 0.
     dimensions: of a pretrained model's vector, if there is one.
+    had_gaps: whether some texts of training were missing.
     """
 
     words: tuple[str, ...] = ()
@@ -47,6 +48,7 @@ class TextColumn(Column):
     embedded: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     id_count: int = 1
     dimensions: int = 0
+    had_gaps: bool = False
 
     kind = "text"
     onnx_type = object
@@ -78,6 +80,7 @@ class TextColumn(Column):
             embedded=embedded,
             id_count=min(2 ** int(usual).bit_length(), _MOST_IDS),
             dimensions=hints.embedder.dimensions if hints.embedder else 0,
+            had_gaps=_has_gaps(texts),
         )
 
     @property
@@ -91,7 +94,8 @@ class TextColumn(Column):
     def read(self, series: Series) -> Reading:
         texts, found, of_rows = _chosen_texts(series)
         terms = self._terms(found, len(texts))
-        reading = Reading(ids=list(self._ids(terms)[of_rows].T), features=[terms[of_rows]])
+        news = "a missing value" if _has_gaps(texts) and not self.had_gaps else ""
+        reading = Reading(ids=list(self._ids(terms)[of_rows].T), features=[terms[of_rows]], news=news)
         if not self.dimensions:
             return reading
         assert series.embedder is not None
@@ -139,6 +143,10 @@ def _chosen_texts(series: Series) -> tuple[pa.Array, Words, NDArray[np.intp]]:
     used, of_rows = np.unique(series.table.chosen(text.codes), return_inverse=True)
     texts = pc.if_else(marked[used], "", text.values.take(used))
     return texts, words_of(texts), of_rows
+
+
+def _has_gaps(texts: pa.Array) -> bool:
+    return pc.index(texts, "").as_py() >= 0
 
 
 def _presence(owners: NDArray[Any], terms: NDArray[Any], shape: tuple[int, int]) -> "csr_array":
