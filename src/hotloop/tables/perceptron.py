@@ -173,7 +173,7 @@ class Perceptron(TableEstimator, Settings):
             return last.trainer
         seed += len(earlier.history.losses) if earlier else 0  # so that the earlier shuffles are not repeated
         options = {"batch_size": recipe.batch_size, "seed": seed, **placement_of(self)}
-        trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, **options)
+        trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, average=recipe.average, **options)
         if earlier:
             try:
                 check_weights(recipe.network, earlier.preparation.width, earlier.weights)

@@ -1,7 +1,7 @@
 """What "auto" means: one rule that turns a table's size into a network, an optimizer and a length of training."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ _PEAK_RATE = 6e-3
 _CONSTANT_RATE = 1e-3
 _LEAST_ROWS_TO_VALIDATE = 200  # a tenth of fewer says too little about which epoch is best
 _FEW_LABELS = 1_000
+_LEAST_ROWS_TO_AVERAGE = 1_000
+_AVERAGED_SHARE = 1 / 16  # of the planned steps
 _DECAY_STEPS = 200  # an epoch of more steps decays the weights no more in all
 _ROWS_THAT_HALVE_DROPOUT = (100_000, 1_000_000)
 
@@ -43,7 +45,7 @@ class _Restraint:
 
 
 _OF_NUMBERS = _Restraint(0.1, 0.0, 0.1, 4_000, (20, 200))
-_OF_LABELS = _Restraint(0.2, 0.1, 0.3, 4_000, (20, 100))
+_OF_LABELS = _Restraint(0.2, 0.1, 0.3, 4_000, (20, 100), initial_frequency=0.25)
 _OF_FEW_LABELS = _Restraint(0.2, 0.1, 0.3, 240, (30, 200), initial_frequency=0.1, label_smoothing=0.05)
 
 
@@ -55,6 +57,7 @@ class Recipe:
     batch_size: int
     epochs: int
     patience: float  # epochs with no gain after which training stops
+    average: float | None  # the decay of the weights' moving average
 
     def goes_on_with(self, trainer: Trainer) -> bool:
         """Whether a trainer was made for this recipe, at a rate that does not depend on where a run ends."""
@@ -73,6 +76,9 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     rows = len(prepared.training.y)
     few = rows < _FEW_LABELS and not (settings.plain or settings.warm_start)  # more rows may follow a warm start
     restraint = (_OF_FEW_LABELS if few else _OF_LABELS) if isinstance(target, Classes) else _OF_NUMBERS
+    is_legacy = prepared.preparation.legacy  # a run of release 0.1 goes on as it began
+    if is_legacy and restraint is _OF_LABELS:
+        restraint = replace(restraint, initial_frequency=_OF_NUMBERS.initial_frequency)
     batch_size = int(_chosen(settings.batch_size, _power_of_two(2 * math.sqrt(rows), *_BATCHES)))
     steps_per_epoch = ceil_div(rows, batch_size)
     affordable = restraint.steps / steps_per_epoch
@@ -101,7 +107,14 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     l2 = settings.alpha * target.penalty_factor / min(batch_size, rows)
     decay = restraint.weight_decay * min(1, _DECAY_STEPS / steps_per_epoch)
     optimizer = _optimizer(settings, max([_WIDTHS[0], *widths]), l2, decay)
-    return Recipe(nn.Sequential(*layers, nn.Dense(target.outputs)), loss, optimizer, batch_size, epochs, patience)
+
+    # The best epoch often comes while the rate is still high. An average is then as settled as a decayed rate would be.
+    averages = prepared.validation and rows >= _LEAST_ROWS_TO_AVERAGE
+    average = None
+    if averages and not (settings.plain or settings.warm_start or is_legacy):
+        average = 1 - 1 / _power_of_two(_AVERAGED_SHARE * epochs * steps_per_epoch, 2, 4096)
+    network = nn.Sequential(*layers, nn.Dense(target.outputs))
+    return Recipe(network, loss, optimizer, batch_size, epochs, patience, average)
 
 
 def most_frequencies(preparation: Preparation) -> int:
