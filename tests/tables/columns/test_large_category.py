@@ -39,9 +39,10 @@ def test_means_and_counts_are_those_of_the_formula():
     (means,) = rows.preparation.statistics
     target, weights = rows.training.y[:, 0].astype(float), weights / weights.mean()
     target -= np.average(target, weights=weights)
-    same, folds = X.shop.to_numpy()[:, None] == X.shop.to_numpy(), Answers.of(y, 1, None).folds
-    others = same & (folds[:, None] != folds)
+    same, turns = X.shop.to_numpy()[:, None] == X.shop.to_numpy(), Answers.of(y, 1, None).turns
     counts = same @ (weights > 0).astype(int)
+    others = same & np.where(counts[:, None] < 8, turns[:, None] % 5 != turns % 5, turns[:, None] > turns)
+    assert counts.min() < 8 <= counts.max()
     in_training = np.c_[others @ (weights * target) / (others @ weights + 5), np.log1p(counts - (weights > 0))]
     later = np.c_[same @ (weights * target) / (same @ weights + 5), np.log1p(counts)]
     np.testing.assert_allclose(rows.training.X[:, :2] * means.scale + means.centre, in_training, atol=1e-5)
@@ -65,6 +66,14 @@ def test_random_labels_stay_unpredictable_through_a_warm_start(values):
         model.fit(X[:count], y[:count])
         assert min(model.loss_curve_) > 0.66 and min(model.validation_loss_curve_[:6]) > 0.68
     assert abs(model.evaluate(X[3400:], y[3400:])["auc"] - 0.5) < 0.07
+
+
+def test_an_ensemble_cannot_tell_a_held_out_label_from_a_mean_and_an_embedding():
+    generator = np.random.default_rng(0)
+    X, y = pd.DataFrame({"id": generator.permutation(4000) % 100}), generator.integers(0, 2, 4000)
+    options = {"members": 2, "folds": 2, "hidden_layer_sizes": (32,), "max_iter": 30, "random_state": 0}
+    model = hl.EnsembleClassifier(**options, column_types={"id": "category"}).fit(X, y)
+    assert model.fitted_.ensemble.out_of_fold["auc"] < 0.54
 
 
 def test_later_rows_get_the_stored_means_unless_those_were_learned_from_them(monkeypatch):

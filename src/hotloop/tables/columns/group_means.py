@@ -13,6 +13,7 @@ from hotloop.tables.columns.statistic import FOLDS, Answers, Learned, Readings, 
 
 _MOST_MEANS = 8  # for each group, however many outputs there are
 _PRIOR_ROWS = 5.0  # a mean is drawn towards that of all rows, as if its group had so many more typical ones
+_LEAST_ROWS_IN_TURN = 8
 _PAIR_FACTOR = 1 << 24  # above any id
 _MOST_PAIR_INPUTS = 72  # those of 36 pairs, for a target of one number
 _MOST_PAIRED_COLUMNS = 12
@@ -93,8 +94,8 @@ def learn_group_means(columns: Sequence[int], readings: Readings, answers: Answe
 def _telling_pairs(singles: Sequence[Learned], readings: Readings, answers: Answers) -> list[tuple[int, ...]]:
     """Those whose means, out of fold, go most clearly with what a linear fit of the single means leaves over."""
     paired = min(len(singles), _MOST_PAIRED_COLUMNS)
-    count = min(len(answers.folds), _CELLS_TO_CHOOSE_PAIRS // (paired * (paired - 1) // 2))
-    rows = np.sort(np.random.default_rng(0).choice(len(answers.folds), count, replace=False))
+    count = min(len(answers.turns), _CELLS_TO_CHOOSE_PAIRS // (paired * (paired - 1) // 2))
+    rows = np.sort(np.random.default_rng(0).choice(len(answers.turns), count, replace=False))
     answers = answers.take(rows)
     targets, weights = answers.centred(_MOST_MEANS), np.sqrt(answers.weights)[:, None]
     wanted = (targets * weights).ravel()
@@ -133,13 +134,26 @@ def _frequent(keys: NDArray[np.int64], most: int) -> tuple[NDArray[np.int64], ND
 def _means_and_counts(
     groups: NDArray[np.int64], targets: NDArray[np.float64], answers: Answers
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Those of each group, and those of each row: its means from the other folds, and its count less itself."""
+    """Those of each group, and those of each row: its means from the other folds, and its count less itself.
+
+    A network can learn a large group's total, and from that and a row's mean it could tell the targets of the row's own
+    fold. So in such a group each row is a fold of its own, and has the means of the rows whose turns come before it.
+    """
     size = int(groups.max()) + 1
     cells = groups * FOLDS + answers.folds
+    counted = answers.weights > 0
+    counts = np.bincount(groups, counted, size)
+    in_turn = np.flatnonzero(counts[groups] >= _LEAST_ROWS_IN_TURN)
+    in_turn = in_turn[np.argsort(groups[in_turn] << 32 | answers.turns[in_turn])]
+    is_first = np.diff(groups[in_turn], prepend=-1) > 0
+    firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
 
     def sums(values: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
         total = np.bincount(groups, values, size)
-        return total, total[groups] - np.bincount(cells, values)[cells]
+        of_others = total[groups] - np.bincount(cells, values)[cells]
+        before = np.cumsum(np.r_[0, values[in_turn]])[:-1]
+        of_others[in_turn] = before - before[firsts]
+        return total, of_others
 
     of_groups, of_rows = (np.empty((count, targets.shape[1] + 1)) for count in (size, len(groups)))
     weight, weight_of_others = sums(answers.weights)
@@ -147,7 +161,5 @@ def _means_and_counts(
         total, total_of_others = sums(column * answers.weights)
         of_groups[:, at] = total / (weight + _PRIOR_ROWS)
         of_rows[:, at] = total_of_others / (weight_of_others + _PRIOR_ROWS)
-    counted = answers.weights > 0
-    counts = np.bincount(groups, counted, size)
     of_groups[:, -1], of_rows[:, -1] = np.log1p(counts), np.log1p(counts[groups] - counted)
     return of_groups, of_rows

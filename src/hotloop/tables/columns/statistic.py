@@ -21,7 +21,7 @@ Readings: TypeAlias = Mapping[int, Reading]  # by the index of the column
 
 @dataclass(frozen=True)
 class Answers:
-    """The targets of some rows, and a weight and a fold for each.
+    """The targets of some rows, and for each a weight and a turn in a random order.
 
     encoded: standardized columns of numbers, or each row's class number.
     outputs: how many numbers the network predicts.
@@ -30,15 +30,19 @@ class Answers:
     encoded: NDArray[Any]
     outputs: int
     weights: NDArray[np.float64]
-    folds: NDArray[np.intp]
+    turns: NDArray[np.intp]
 
     @classmethod
     def of(cls, encoded: NDArray[Any], outputs: int, weights: NDArray[Any] | None) -> Self:
         each = np.ones(len(encoded)) if weights is None else weights.ravel().astype(np.float64)
-        return cls(encoded, outputs, each, np.random.default_rng(_SEED).permutation(len(encoded)) % FOLDS)
+        return cls(encoded, outputs, each, np.random.default_rng(_SEED).permutation(len(encoded)))
+
+    @property
+    def folds(self) -> NDArray[np.intp]:
+        return self.turns % FOLDS
 
     def take(self, rows: NDArray[np.intp]) -> Self:
-        return replace(self, encoded=self.encoded[rows], weights=self.weights[rows], folds=self.folds[rows])
+        return replace(self, encoded=self.encoded[rows], weights=self.weights[rows], turns=self.turns[rows])
 
     def centred(self, most: int) -> NDArray[np.float64]:
         """A column for each output, less its mean. Over `most` outputs are mixed into so many, with random factors."""
