@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hotloop as hl
+from hotloop.tables.recipe import choose_recipe
 from tests.support.tables import KINDS, QUICK, customers, numbers
 
 
@@ -225,3 +226,16 @@ def test_a_gpu_array_gives_the_model_of_a_host_array():
     np.testing.assert_allclose(resident.predict(cupy.asarray(X)), expected, atol=1e-3)
     with pytest.warns(UserWarning, match="far outside"):
         resident.predict(cupy.asarray(X + 1000))
+
+
+@pytest.mark.parametrize(("options", "decay"), [({}, 7 / 8), ({"plain": True}, None), ({"warm_start": True}, None)])
+def test_a_network_that_validates_predicts_with_its_averaged_weights(options, decay):
+    (X, y), seen = numbers(1200), []
+    model = hl.MLPRegressor(**QUICK | {"max_iter": 8}, **options, device="cpu").fit(X, y, on_prepared=seen.append)
+    recipe = choose_recipe(model, seen[0])
+    trainer = hl.Trainer(
+        recipe.network, recipe.loss, recipe.optimizer, batch_size=64, average=decay, seed=0, device="cpu"
+    )
+    trainer.fit(*seen[0].training[:2], epochs=8)
+    assert model.kept_epoch_ == 8
+    np.testing.assert_allclose(model.coefs_[-1], list(trainer.parameters().values())[-2], atol=1e-6)

@@ -87,32 +87,34 @@ class GroupMeans(Statistic):
 def learn_group_means(columns: Sequence[int], readings: Readings, answers: Answers) -> list[Learned]:
     """For each of these large categories, and for the pairs of them that tell more than their columns do apart."""
     singles: list[Learned] = [GroupMeans.learn((index,), readings, answers) for index in columns]
-    pairs = _telling_pairs(singles, readings, answers) if len(singles) > 1 else []
+    pairs = _telling_pairs(columns, readings, answers) if len(columns) > 1 else []
     return singles + [GroupMeans.learn(pair, readings, answers, _MOST_PAIR_GROUPS // len(pairs)) for pair in pairs]
 
 
-def _telling_pairs(singles: Sequence[Learned], readings: Readings, answers: Answers) -> list[tuple[int, ...]]:
+def _telling_pairs(columns: Sequence[int], readings: Readings, answers: Answers) -> list[tuple[int, ...]]:
     """Those whose means, out of fold, go most clearly with what a linear fit of the single means leaves over."""
-    paired = min(len(singles), _MOST_PAIRED_COLUMNS)
+    paired = min(len(columns), _MOST_PAIRED_COLUMNS)
     count = min(len(answers.turns), _CELLS_TO_CHOOSE_PAIRS // (paired * (paired - 1) // 2))
     rows = np.sort(np.random.default_rng(0).choice(len(answers.turns), count, replace=False))
     answers = answers.take(rows)
     targets, weights = answers.centred(_MOST_MEANS), np.sqrt(answers.weights)[:, None]
-    wanted = (targets * weights).ravel()
-    known = np.column_stack([(values[rows, :-1] * weights).ravel() for _, values in singles])
+
+    def means_of(indices: Sequence[int]) -> NDArray[np.float64]:
+        groups = np.unique(_keys(indices, readings)[rows], return_inverse=True)[1]
+        return (_means_and_counts(groups, targets, answers, least=np.inf)[1][:, :-1] * weights).ravel()
+
+    wanted, known = (targets * weights).ravel(), np.column_stack([means_of([index]) for index in columns])
     inverse = np.linalg.pinv(known.T @ known)
 
     def left_over(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values - known @ (inverse @ (values @ known))
 
-    strongest = np.sort(np.argsort(-(wanted @ known), kind="stable")[:paired])
+    strongest = np.sort(np.argsort(-(wanted @ known) / deviations(known), kind="stable")[:paired])
     unexplained, evidence = left_over(wanted), {}
-    for pair in combinations([singles[at][0].columns[0] for at in strongest], 2):
-        groups = np.unique(_keys(pair, readings)[rows], return_inverse=True)[1]
-        means = left_over((_means_and_counts(groups, targets, answers)[1][:, :-1] * weights).ravel())
-        agreement = (means * unexplained).reshape(count, -1).sum(axis=1)
+    for pair in combinations([columns[at] for at in strongest], 2):
+        agreement = (left_over(means_of(pair)) * unexplained).reshape(count, -1).sum(axis=1)
         evidence[pair] = agreement.sum() / (np.linalg.norm(agreement) + 1e-9)
-    best = sorted(evidence, key=lambda pair: -evidence[pair])[: _MOST_PAIR_INPUTS // singles[0][0].width]
+    best = sorted(evidence, key=lambda pair: -evidence[pair])[: _MOST_PAIR_INPUTS // (targets.shape[1] + 1)]
     return sorted(pair for pair in best if evidence[pair] >= _LEAST_EVIDENCE)
 
 
@@ -132,18 +134,18 @@ def _frequent(keys: NDArray[np.int64], most: int) -> tuple[NDArray[np.int64], ND
 
 
 def _means_and_counts(
-    groups: NDArray[np.int64], targets: NDArray[np.float64], answers: Answers
+    groups: NDArray[np.int64], targets: NDArray[np.float64], answers: Answers, least: float = _LEAST_ROWS_IN_TURN
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Those of each group, and those of each row: its means from the other folds, and its count less itself.
 
     A network can learn a large group's total, and from that and a row's mean it could tell the targets of the row's own
-    fold. So in such a group each row is a fold of its own, and has the means of the rows whose turns come before it.
+    fold. So in a group of `least` rows or more, a row has the means of those whose turns come before its own.
     """
     size = int(groups.max()) + 1
     cells = groups * FOLDS + answers.folds
     counted = answers.weights > 0
     counts = np.bincount(groups, counted, size)
-    in_turn = np.flatnonzero(counts[groups] >= _LEAST_ROWS_IN_TURN)
+    in_turn = np.flatnonzero(counts[groups] >= least)
     in_turn = in_turn[np.argsort(groups[in_turn] << 32 | answers.turns[in_turn])]
     is_first = np.diff(groups[in_turn], prepend=-1) > 0
     firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
