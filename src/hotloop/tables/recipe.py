@@ -93,7 +93,7 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
         prepared.preparation,
         frequencies=frequencies,
         initial_frequency=restraint.initial_frequency,
-        embedding_dropout=_EMBEDDING_DROPOUT * share,
+        embedding_dropout=_EMBEDDING_DROPOUT * share if is_auto(settings.dropout) else 0.0,
     )
     if not settings.plain:
         layers.append(nn.Dropout(restraint.input_dropout * share if is_auto(settings.dropout) else 0.0))

@@ -12,6 +12,7 @@ import pytest
 import hotloop as hl
 from hotloop.tables.columns import category, from_target, group_means
 from hotloop.tables.columns.statistic import Answers
+from tests.support.runs import python
 from tests.support.tables import QUICK, hotloop  # noqa: F401
 
 
@@ -142,10 +143,23 @@ def test_copies_are_found_though_their_means_differ():
 
 
 def test_a_run_resumes_to_the_unbroken_one(tmp_path):
-    X, y = visits(1000)
+    X, y = visits(1200)
     hl.MLPRegressor(**QUICK, device="cpu").fit(X, y, checkpoint=tmp_path / "run", on_epoch=lambda _: True)
     resumed = hl.MLPRegressor(**QUICK, device="cpu").fit(X, y, checkpoint=tmp_path / "run", resume=True)
     np.testing.assert_equal(resumed.fitted_.weights, hl.MLPRegressor(**QUICK, device="cpu").fit(X, y).fitted_.weights)
+
+
+def test_ranks_train_the_model_of_one_process(tmp_path):
+    X, y = visits(1200)
+    X = X.assign(note=X.shop + " " + X.kind)
+    model = hl.MLPRegressor(**QUICK, device="cpu", dropout=0.0, column_types={"note": "text"})
+    (tmp_path / "job").write_bytes(pickle.dumps((model, X, y)))
+    program = "import pickle; model, X, y = pickle.load(open('job', 'rb')); model.fit(X, y).save('model')"
+    result = python("-c", program, ranks=2, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    np.testing.assert_allclose(
+        hl.load(tmp_path / "model", device="cpu").predict(X), model.fit(X, y).predict(X), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("streams", [False, True])
