@@ -11,7 +11,7 @@ import numpy as np
 from hotloop import nn, ops
 from hotloop.ir import Rows
 from hotloop.ops.memory import scatter_add, take
-from hotloop.ops.pointwise import equal
+from hotloop.ops.pointwise import equal, to_integer
 from hotloop.ops.products import summed_over_rows
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import column_index, row_index
@@ -197,7 +197,7 @@ def reductions_of_weights(scope, x):
 @case(33, 65)
 def lookup(scope, x):
     """Some rows of the table are taken many times, and some never."""
-    index = ops.where(ops.row_sum(x) > 1 / 16, ops.minimum(row_index(x.rows), 30), 2)
+    index = ops.where(ops.row_sum(x) > 1 / 16, to_integer(ops.minimum(row_index(x.rows), 30.0)), 2)
     return x * take(odd(scope, "table", (31, x.width), 1 / 4), index)
 
 

@@ -61,7 +61,7 @@ def _exported(network: Network, traced: Mapping[str | None, Tensor], chosen: Any
         )
         if chosen is not None or left_out == names:
             raise InputError(f"{which} cannot be exported. {reason}")
-        warnings.warn(f"{which} is left out of the file. {reason} Choose the others with outputs=.", stacklevel=4)
+        warnings.warn(f"{which} is left out of the file. {reason} Choose the others with outputs=.", stacklevel=5)
     return [network.outputs[name] for name in names if name in traced]
 
 

@@ -140,9 +140,10 @@ class TablePredictor:
 
 
 def compile_inference(network: Network, graph: list[Tensor], tables: Memory, capacity: int, unit: str) -> Program:
-    """Its future use is unknown, so it is tuned if a few hundred runs would repay that."""
+    """Its future use is unknown, so it is tuned if a few hundred runs of one model would repay that."""
     backend = network.backend
+    runs = max(1, 300 // math.prod(backend.member_axis))
     try:
-        return backend.compile(graph, network.buffers, tables if backend.wants_tuning(graph, runs=300) else None)
+        return backend.compile(graph, network.buffers, tables if backend.wants_tuning(graph, runs) else None)
     except PlanTooLargeError as error:
         raise error.advice(capacity, unit) from None

@@ -40,7 +40,10 @@ class TrainedModels:
             raise InputError(f"members is at most {MOST_MEMBERS:,}, got {count:,}.")
         given = {"model": model, "optimizer": optimizer, "average": average, "seed": seed}
         lists = (_one_each(name, x, count) for name, x in given.items())
-        each = [cls._of_one(layer, rule, decay or None, key) for layer, rule, decay, key in zip(*lists, strict=True)]
+        each = [
+            cls._of_one(layer, rule, None if np.ndim(decay) == 0 and decay == 0 else decay, key)
+            for layer, rule, decay, key in zip(*lists, strict=True)
+        ]
         offsets = range(count) if not _is_list(seed) else [(x.seed or 0) - (each[0].seed or 0) for x in each]
         models, optimizers = (
             MemberModels(tuple(x.model for x in each), tuple(offsets)),
