@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hotloop.backends.cuda.backend import CudaBackend
@@ -17,6 +18,6 @@ def test_cached_attention_in_one_warp_passes_nothing_through_shared_memory(size)
     pytest.importorskip("triton")
     gpu, ((mixed,), _) = CompilingGpu(replace(CARDS[90], multiprocessors=1)), cached_graph(0, size)
     result = assign(buffer("result", mixed.rows, mixed.width), mixed)
-    CudaBackend(gpu, "fp32").compile([result], dict.fromkeys(buffers_of([result])))
+    CudaBackend(gpu, "fp32").compile([result], dict.fromkeys(buffers_of([result]), np.zeros((1, 1))))
     (binary,) = (binary for kernel, binary in gpu.binaries.items() if kernel.name == "cached_attention")
     assert binary.image and binary.shared == 0
