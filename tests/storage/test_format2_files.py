@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hotloop as hl
@@ -80,3 +81,8 @@ def test_a_text_classifier():
     assert model.classes_.tolist() == ["cards", "loans", "rates"]
     expected = [[0.920663, 0.030178, 0.049159], [0.039817, 0.935496, 0.024686]]
     np.testing.assert_allclose(model.predict_proba(["a e c", "i l"]), expected, atol=1e-5)
+
+
+def test_a_regressor_of_two_large_categories_their_pair_and_a_text():
+    rows = pd.DataFrame({"shop": ["s1", "s2"], "clerk": ["c1", "c3"], "note": ["Very good!", "not good w4"]})
+    np.testing.assert_allclose(opened("columns", "safetensors").predict(rows), [3.868357, 2.137829], rtol=1e-5)

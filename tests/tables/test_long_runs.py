@@ -81,7 +81,8 @@ def interrupt_in_epoch_eleven(monkeypatch):
     def interrupted(self, examples, step, replay, run, stop, steps):
         if len(run.history) == 10:
             signal.raise_signal(signal.SIGINT)
-        advance(self, examples, step, replay, run, min(stop, run.done + 2) if len(run.history) == 10 else stop, steps)
+            stop = min(stop, run.done + 2)
+        return advance(self, examples, step, replay, run, stop, steps)
 
     monkeypatch.setattr(Loop, "_advance", interrupted)
 

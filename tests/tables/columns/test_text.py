@@ -63,7 +63,9 @@ def test_terms_and_scores_are_those_of_scikit_learn():
         ridge = Ridge(2.0, fit_intercept=False, tol=1e-8).fit(theirs[folds != fold], target[folds != fold])
         expected[folds == fold] = ridge.predict(theirs[folds == fold])
     np.testing.assert_allclose(rows.training.X[:, 1] * score.scale, expected, atol=1e-3)
-    assert (np.count_nonzero(reading.ids, axis=0) >= 7).all() and np.max(reading.ids) < column.lookups[0].rows
+    *ids, hashes = reading.ids
+    assert (np.count_nonzero(ids, axis=0) >= 7).all() and np.max(ids) < column.lookups[0].rows < hashes.min()
+    assert len(set(hashes)) == len(X)
 
 
 def test_pairs_of_words_are_learned_and_stored(native_default_setting, tmp_path):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
+from hotloop.ops.random import mix_bits
 from hotloop.tables.columns.column import Column, Graph, Hints, Lookup, Reading, Series
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.spelling.words import Words, words_of
@@ -27,6 +28,7 @@ _LEAST_TEXTS_TO_EMBED = 16
 _MOST_EMBEDDED = 2_047
 _EMBEDDING_WIDTH = 16
 _MOST_IDS = 16  # of one text
+_HASHES = 1 << 23  # they start here too, so they lie beyond any table and are exact in fp32
 _VECTOR_LENGTH = 32**0.5  # that of 32 standardized numbers, so that a vector does not drown the other columns
 
 
@@ -37,7 +39,8 @@ class TextColumn(Column):
     pairs: the same for pairs, in rising order. Each is its first word's place times `len(words)`, plus its second's.
     rarities: the inverse document frequency of each term: of the words, and then of the pairs.
     embedded: the terms with the ids 1, 2 and so on, most frequent first.
-    id_count: how many ids a text gives. Those that it has no terms for are 0.
+    id_count: how many such ids a text gives. Those that it has no terms for are 0. A last id is a hash of all its
+        terms, which has no embedding. It keeps different texts from passing for copies of each other.
     dimensions: of a pretrained model's vector, if there is one.
     had_gaps: whether some texts of training were missing.
     """
@@ -85,7 +88,7 @@ class TextColumn(Column):
 
     @property
     def lookups(self) -> tuple[Lookup, ...]:
-        return (Lookup(2 ** len(self.embedded).bit_length(), _EMBEDDING_WIDTH, self.id_count),)
+        return (Lookup(2 ** len(self.embedded).bit_length(), _EMBEDDING_WIDTH, self.id_count + 1),)
 
     @property
     def vector_width(self) -> int:
@@ -95,7 +98,9 @@ class TextColumn(Column):
         texts, found, of_rows = _chosen_texts(series)
         terms = self._terms(found, len(texts))
         news = "a missing value" if _has_gaps(texts) and not self.had_gaps else ""
-        reading = Reading(ids=list(self._ids(terms)[of_rows].T), features=[terms[of_rows]], news=news)
+        reading = Reading(
+            ids=[*self._ids(terms)[of_rows].T, _hashes(terms)[of_rows]], features=[terms[of_rows]], news=news
+        )
         if not self.dimensions:
             return reading
         assert series.embedder is not None
@@ -143,6 +148,11 @@ def _chosen_texts(series: Series) -> tuple[pa.Array, Words, NDArray[np.intp]]:
     used, of_rows = np.unique(series.table.chosen(text.codes), return_inverse=True)
     texts = pc.if_else(marked[used], "", text.values.take(used))
     return texts, words_of(texts), of_rows
+
+
+def _hashes(terms: "csr_array") -> NDArray[np.int32]:
+    sums = np.cumsum(np.r_[0, mix_bits(0, terms.indices)], dtype=np.int64)
+    return (np.diff(sums[terms.indptr]) % _HASHES + _HASHES).astype(np.int32)
 
 
 def _has_gaps(texts: pa.Array) -> bool:
