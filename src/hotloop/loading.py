@@ -1,14 +1,18 @@
 """`hl.load`: opens any model file."""
 
+import os
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
-from hotloop.errors import FileError
+from hotloop.errors import FileError, InputError
+from hotloop.messages import with_article
 from hotloop.nn import Layer, Loss
 from hotloop.optim import Optimizer
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import read_model
+
+Model = TypeVar("Model")
 
 # Each kind's `loader(file, placement, given)`, by name, so that one kind does not wait for another's imports.
 _LOADERS = {
@@ -53,3 +57,16 @@ def load(
     parts = {"model": model, "loss": loss, "optimizer": optimizer}
     given = {name: part for name, part in parts.items() if part is not None}
     return resolve_name(_LOADERS[file.kind])(file, placement, given)
+
+
+def load_as(kind: type[Model], wanted: str, path: PathLike, **placement: Any) -> Model:
+    """For a command that takes one `kind` of model, which is `wanted` in words."""
+    model = load(path, **placement)
+    if not isinstance(model, kind):
+        raise InputError(f"{path} holds {with_article(type(model).__name__)}, and not {wanted}.")
+    return model
+
+
+def names_a_file(name: str) -> bool:
+    """Whether a command's argument means a model file, and not a folder or a model on the Hugging Face Hub."""
+    return os.path.isfile(name) or (name.endswith(".safetensors") and not os.path.isdir(name))

@@ -1,6 +1,7 @@
 """Messages on standard error, and their wording. None is worth a run, so one that cannot be shown is dropped."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,14 @@ def show(text: str, end: str = "\n") -> None:
     if sys.stderr is not None:  # it is None in a process that was started without one
         with suppress(*_STREAM_ERRORS):
             print(text, end=end, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """A warning that names the caller's own line, however deep in hotloop it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hotloop."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def is_terminal() -> bool:
@@ -40,3 +49,7 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def with_article(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOU' or name.startswith('MLP') else 'a'} {name}"

@@ -68,7 +68,7 @@ def test_settings_and_a_saved_model(hotloop, folder):
         assert hotloop("embed", "lines.txt", "--out", "out.npy", "--pretrained", *given).count("were cut to") == 1
         assert_wrote(expected)
     assert "model-tokenizer.json" in hotloop("export", "model", "--out", "model.onnx")
-    assert "Embedder, not a table model" in hotloop("predict", "model", "customers.csv", "--out", "x.csv", status=2)
+    assert "an Embedder, and not a table" in hotloop("predict", "model", "customers.csv", "--out", "x.csv", status=2)
 
 
 @pytest.mark.parametrize("given", ["lines.txt", "table.csv --text first", "table.parquet --text first"])
@@ -106,6 +106,7 @@ def test_only_a_small_part_of_a_file_is_held(given, hotloop, folder, monkeypatch
         ("lines.txt --out lines.txt", "it is also an input"),
         ("lines.txt --prompt-name title", "must be one of 'query', 'document'"),
         ("lines.txt --pretrained lines.txt --no-normalize", "leave --normalize out"),
+        ("lines.txt --pretrained absent.safetensors", "Cannot read absent.safetensors"),
         ("lines.txt --pretrained trainer", "holds a Trainer, and not an Embedder"),
         ("broken.txt", "not utf-8 text, at line 3"),
     ],

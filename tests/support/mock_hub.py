@@ -9,6 +9,7 @@ import urllib.parse
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 from huggingface_hub import constants
 
 COMMIT = "1234567890" * 4
@@ -35,9 +36,16 @@ class MockHub(ThreadingHTTPServer):
     def unplug(self):
         self._lead_to(self._deaf.getsockname())
 
-    def _lead_to(self, address):
+    def be_a_closed_proxy(self):
+        """It refuses the tunnel that HTTPS asks for."""
+        self._lead_to(self._deaf.getsockname(), "https")
+        self._monkeypatch.setenv("https_proxy", "http://{}:{}".format(*self.server_address))
+        self._monkeypatch.setenv("no_proxy", "")
+        huggingface_hub.close_session()
+
+    def _lead_to(self, address, scheme="http"):
         self._addresses.append(address)
-        endpoint = "http://{}:{}".format(*address)
+        endpoint = "{}://{}:{}".format(scheme, *address)
         self._monkeypatch.setattr(constants, "ENDPOINT", endpoint)
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         self._monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -45,8 +53,6 @@ class MockHub(ThreadingHTTPServer):
     @contextmanager
     def in_place_of_the_real_one(self, cache):
         """With no token, no proxy, no waits between tries, and no connection to anything else."""
-        import huggingface_hub
-
         patch, connect = self._monkeypatch, socket.create_connection
 
         def only_here(address, *arguments, **options):

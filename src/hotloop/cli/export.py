@@ -8,6 +8,7 @@ from typer import Option
 from hotloop.cli.options import Model
 from hotloop.cli.terminal import say
 from hotloop.errors import InputError
+from hotloop.messages import with_article
 
 _WITH_NO_TEXT = ("trainer", "classifier", "regressor", "ensemble classifier", "ensemble regressor")
 
@@ -37,7 +38,8 @@ def export(
     opened = load(model, device="cpu", precision="fp32", **stand_ins)
     if folder:
         if not hasattr(opened, "save_pretrained"):
-            raise InputError(f"{model} holds a {type(opened).__name__}, which Transformers cannot load. Use --out.")
+            held = with_article(type(opened).__name__)
+            raise InputError(f"{model} holds {held}, which Transformers cannot load. Use --out.")
         opened.save_pretrained(folder)
         say(f"wrote {folder}")
     if out:

@@ -1,6 +1,6 @@
 """Callers' sequences, flattened into one column, and cut into batches."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -75,6 +75,7 @@ def flatten(sequences: Any, name: str) -> Flat:
         count, length, *columns = array.shape
         flat = Flat(array.reshape(count * length, *columns), np.full(count, length), is_array=True)
     else:
+        sequences = list(sequences) if isinstance(sequences, Iterator) else sequences  # it is read twice
         try:
             lengths = np.fromiter(map(len, sequences), np.int64)
             values = np.concatenate([x for x in sequences if len(x)]) if lengths.any() else np.empty(0, np.int32)

@@ -62,7 +62,7 @@ def train(
     fitted = classifier.fitted_ = replace(classifier.fitted_, columns=whole.columns)
     classifier.save(out)
     summary = classifier.summary_
-    say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
+    say(f"trained for {summary['training_seconds']:,.1f} s, and saved epoch {summary['kept_epoch']} as {out}")
     outputs = list(fitted.outputs([tested.texts.tolist()]))
     if report:
         from hotloop.jobs.classifier_report import write_report  # matplotlib is slow to import

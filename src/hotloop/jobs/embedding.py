@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.loading import load
+from hotloop.loading import load_as, names_a_file
 from hotloop.storage.atomic import PathLike, replacing
 from hotloop.text.embedding.embedder import Embedder
 from hotloop.text.files import arriving_sentences
@@ -22,14 +22,11 @@ _SECONDS_BETWEEN_LINES = 10
 
 def open_embedder(name: str, settings: Mapping[str, Any], device: str, precision: str) -> Embedder:
     """name: on the Hub, or of a folder, or of a saved Embedder, which has its own `settings`."""
-    if not os.path.isfile(name):
+    if not names_a_file(name):
         return Embedder(pretrained=name, **settings, device=device, precision=precision)
     if given := [key for key, value in settings.items() if value is not None]:
         raise InputError(f"{name} is a saved model with its own settings, so leave --{given[0].replace('_', '-')} out.")
-    model = load(name, device=device, precision=precision)
-    if not isinstance(model, Embedder):
-        raise InputError(f"{name} holds a {type(model).__name__}, and not an Embedder.")
-    return model
+    return load_as(Embedder, "an Embedder", name, device=device, precision=precision)
 
 
 def text_pieces(path: PathLike, column: str | None, reading: Mapping[str, Any], say: Say) -> Iterator[list[str]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from hotloop.errors import InputError
 from hotloop.jobs.example_files import Layout, read_examples
-from hotloop.loading import load
-from hotloop.storage.atomic import PathLike, require_writable
+from hotloop.loading import load_as, names_a_file
+from hotloop.storage.atomic import PathLike, require_own_files
 from hotloop.storage.model_file import interpreting
 from hotloop.text.files import read_text
 from hotloop.text.language.language_model import LanguageModel
@@ -35,13 +35,9 @@ def train(
     """
     began = time.perf_counter()
     inputs = [warm_start, *(path for paths in files.values() for path in paths)]
-    require_writable(out, *inputs)
-    if checkpoint := run["checkpoint"]:
-        require_writable(checkpoint, *inputs)
-        if os.path.realpath(checkpoint) == os.path.realpath(out):
-            raise InputError("--out and --checkpoint must each name a file of its own.")
+    require_own_files({"--out": out, "--checkpoint": run["checkpoint"]}, *inputs)
     pretrained = settings["pretrained"]
-    if pretrained is not None and (warm_start or os.path.isfile(pretrained)):
+    if pretrained is not None and (warm_start or names_a_file(pretrained)):
         raise InputError("Give a name or a folder as --pretrained, or else a model file as --warm-start.")
     if warm_start is None:
         model = LanguageModel(**settings, **placement, verbose=True)
@@ -77,8 +73,7 @@ def generate(
     name: str, prompt: str, *, chat: bool, system: str | None, search: Mapping[str, Any], placement: Mapping[str, Any]
 ) -> Iterator[str]:
     """The continuation in pieces. `name` is a model file's, a folder's, or one on the Hub."""
-    is_file = os.path.isfile(name) or name.endswith(".safetensors")
-    model = _open_file(name, placement) if is_file else LanguageModel(pretrained=name, **placement)
+    model = _open_file(name, placement) if names_a_file(name) else LanguageModel(pretrained=name, **placement)
     prompt = read_text(None) if prompt == "-" else prompt
     messages = [{"role": "system", "content": system}] if system is not None else []
     given = [*messages, {"role": "user", "content": prompt}] if chat or messages else prompt
@@ -88,7 +83,4 @@ def generate(
 
 
 def _open_file(path: PathLike, placement: Mapping[str, Any]) -> LanguageModel:
-    model = load(path, **placement)
-    if not isinstance(model, LanguageModel):
-        raise InputError(f"{path} holds a {type(model).__name__}, and not a language model from `hotloop train-lm`.")
-    return model
+    return load_as(LanguageModel, "a language model from `hotloop train-lm`", path, **placement)

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from hotloop.backends import choose_backend
 from hotloop.engine.training.progress import report
-from hotloop.errors import InputError, require_integer
+from hotloop.errors import InputError, require_choice, require_integer
+from hotloop.messages import with_article
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, write_model
 
@@ -16,6 +17,8 @@ class NotFittedError(InputError, AttributeError):
 
 
 class TextModel(ABC):
+    warm_start: bool
+
     def __init__(
         self, random_state: int | None, verbose: bool, device: str, precision: str, deterministic: bool
     ) -> None:
@@ -44,8 +47,9 @@ class TextModel(ABC):
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
         if given:
-            kind = f"{'an' if cls.__name__[0] in 'AEIOU' else 'a'} {cls.__name__}"
-            raise InputError(f"{file.path} holds {kind}, whose {' and '.join(given)} cannot be replaced.")
+            raise InputError(
+                f"{file.path} holds {with_article(cls.__name__)}, whose {' and '.join(given)} cannot be replaced."
+            )
         return cls._read(file, placement)
 
     @abstractmethod
@@ -58,6 +62,13 @@ class TextModel(ABC):
     @abstractmethod
     def _read(cls, file: ModelFile, placement: Mapping[str, Any]) -> Self:
         """The opposite of `_as_file`. `placement` has any of `device`, `precision` and `deterministic`."""
+
+    def _keywords(self, own: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the constructor, apart from the placement, after the `changes` that `set_params` got."""
+        given = {**own, "warm_start": self.warm_start, "random_state": self._seed, "verbose": self._verbose}
+        for name in changes:
+            require_choice("A setting of set_params", name, tuple(given))
+        return {**given, **changes}
 
     def _say(self, message: str) -> None:
         if self._verbose:

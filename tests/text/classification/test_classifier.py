@@ -100,7 +100,7 @@ def test_no_texts(trained):
 def test_many_texts_go_in_pieces_and_long_ones_get_one_warning(trained, monkeypatch):
     texts, whole = ["a " * 100, *NEW_X, "a " * 62, "a " * 63], trained.predict_proba(NEW_X)
     monkeypatch.setattr(fitted, "_TEXTS_AT_ONCE", 7)
-    with pytest.warns(UserWarning, match="2 texts had more than 64 tokens") as warned:
+    with pytest.warns(UserWarning, match="2 of .* texts were cut to the limit of 64 tokens") as warned:
         chances = trained.predict_proba(texts)
     assert len(warned) == 1
     np.testing.assert_allclose(chances[1:-2], whole, atol=1e-5)

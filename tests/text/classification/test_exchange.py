@@ -126,7 +126,7 @@ def test_a_file_whose_parts_do_not_agree(damage, trained, tmp_path):
         hl.load(tmp_path / "model")
 
 
-@pytest.mark.filterwarnings("ignore:.* had more than")
+@pytest.mark.filterwarnings("ignore:.* cut to")
 @pytest.mark.parametrize(("kind", "labels"), [("bert", Y), ("llama", [0, 1] * 15)])
 def test_onnx(kind, labels, tmp_path):
     model = hl.TextClassifier(pretrained=make_checkpoint(tmp_path / "given", kind), max_length=9, **QUICK)

@@ -140,8 +140,8 @@ def test_a_wrong_document(document, contents, words, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "call", "words"),
     [
-        ({"max_length": 65}, {}, "max_length is 65, and .* has only 64 positions"),
-        ({"max_length": 2}, {}, "counts the model's 2 marks, must be an integer of at least 3"),
+        ({"max_length": 65}, {}, "max_length must be from 3 to 64 tokens for .*, got 65"),
+        ({"max_length": 2}, {}, "max_length must be from 3 to 64 tokens for .*, got 2"),
         ({"pooling": "max"}, {}, "pooling must be one of"),
         ({"prompts": "query: "}, {}, "prompts must be a dict"),
         ({"batch_size": 1}, {}, "batch_size must be at least 2"),
@@ -182,6 +182,17 @@ def test_a_file_that_does_not_add_up(name, change, folder, tmp_path):
     write_model(tmp_path / "model", file.kind, file.header, file.tensors)
     with pytest.raises(FileError, match="is damaged"):
         hl.load(tmp_path / "model")
+
+
+def test_set_params(folder):
+    embedder = hl.Embedder(pretrained=folder)
+    expected = hl.Embedder(pretrained=folder, pooling="first", normalize=False).embed(TEXTS)
+    assert not np.allclose(embedder.embed(TEXTS), expected)
+    assert embedder.set_params(pooling="first", normalize=False, warm_start=True).warm_start
+    for wrong in ({"max_length": 65, "pooling": "last"}, {"device": "cpu"}, {"random_state": -1}):
+        with pytest.raises(InputError, match=next(iter(wrong))):
+            embedder.set_params(**wrong, warm_start=False)
+    assert embedder.warm_start and np.array_equal(embedder.embed(TEXTS), expected)
 
 
 def test_a_file_of_this_release():

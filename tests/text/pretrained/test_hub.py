@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 import hotloop as hl
 from hotloop.errors import FileError, InputError
+from hotloop.text.pretrained.model import open_pretrained
 from tests.support.mock_hub import MockHub
 
 NAME, TEXTS, WEIGHTS = "someone/tiny", ["a b c", "The cat"], "model.safetensors"
@@ -71,6 +72,30 @@ def test_a_model_is_fetched_once_and_then_works_offline(sharded, hub, assert_loa
     assert_loads()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert_loads()
+
+
+def test_a_cache_that_transformers_filled_lacks_the_pooling(hub, assert_loads):
+    for path in ("config.json", "tokenizer.json", WEIGHTS):
+        hf_hub_download(NAME, path)
+    hub.unplug()
+    assert f"modules.json of {NAME} is not in the cache" in refusal()
+    open_pretrained(NAME)  # the other models have no use for it
+    hub.plug_in()
+    assert_loads()
+
+
+def test_a_plain_model_is_known_for_one_offline(hub):
+    del hub.models[NAME]["modules.json"]
+    vectors = hl.Embedder(pretrained=NAME).embed(TEXTS)
+    hub.unplug()
+    assert np.array_equal(hl.Embedder(pretrained=NAME).embed(TEXTS), vectors)
+
+
+def test_a_proxy_that_lets_nothing_through(hub, assert_loads):
+    assert_loads()
+    hub.be_a_closed_proxy()
+    assert_loads()
+    assert "cannot be reached (the proxy says 501" in refusal("someone/other")
 
 
 def test_no_network(hub, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.loading import load
+from hotloop.loading import load_as
 from hotloop.messages import counted
 from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Column, Series
@@ -36,9 +36,7 @@ _BY_POSITION = "Columns are matched by position unless both the model and the fi
 
 def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> TableEstimator:
     """`day_first` replaces the order within dates that training had."""
-    model = load(path, device=device, precision=precision)
-    if not isinstance(model, TableEstimator):
-        raise InputError(f"{path} holds a {type(model).__name__}, not a table model.")
+    model = load_as(TableEstimator, "a table model", path, device=device, precision=precision)  # type: ignore[type-abstract]
     if day_first is not None:
         fitted = model.fitted_
         columns = tuple(_with_order(column, "day" if day_first else "month") for column in fitted.preparation.columns)

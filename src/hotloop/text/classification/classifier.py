@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from hotloop.backends import expect_device
+from hotloop.data.deferred import deferred
 from hotloop.distributed import world
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
@@ -22,12 +23,13 @@ from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, interpreting
 from hotloop.text.classification.examples import Examples, Labelled, as_labelled, as_texts, held_apart, tokenized
-from hotloop.text.classification.fitted import Columns, Fitted, deferred, length_limit, read_parts, warn_of_cuts
+from hotloop.text.classification.fitted import Columns, Fitted, read_parts
 from hotloop.text.classification.recipe import LOSS, Recipe, recipe_for
 from hotloop.text.classification.start import NotFittedError, Start, as_published, for_classes
 from hotloop.text.model import TextModel
 from hotloop.text.pretrained import tuning
 from hotloop.text.pretrained.architecture import Classifier
+from hotloop.text.pretrained.tokenizer import warn_of_cuts
 from hotloop.text.training import train
 
 KIND = "text-classifier"
@@ -220,7 +222,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
             start = Start(earlier.pretrained, earlier.classes, deferred(earlier.parameters()))
         else:
             start = for_classes(self.pretrained, Classes.learn(labels))
-        return start, length_limit(start.pretrained, self.max_length)
+        return start, start.pretrained.length_limit(self.max_length)
 
     def _examples(
         self, given: Labelled, validation: Any, start: Start, limit: int, seed: int
@@ -229,7 +231,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
         encoded = partial(tokenized, classes=start.classes, tokenizer=start.pretrained.tokenizer, limit=limit)
         training, cut = encoded(given)
         if validation is None:
-            warn_of_cuts(cut, limit)
+            warn_of_cuts(cut, len(training.y), limit)
             return held_apart(training, self.validation_fraction, seed)
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise InputError("validation must be (X, y) or (X, y, sample_weight).")
@@ -237,7 +239,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
             held_out, also_cut = encoded(as_labelled(*validation))
         except InputError as error:
             raise InputError(f"In validation: {error}") from None
-        warn_of_cuts(cut + also_cut, limit)
+        warn_of_cuts(cut + also_cut, len(training.y) + len(held_out.y), limit)
         return training, held_out
 
     def _trainer(self, start: Start, training: Examples, epochs: int | None, seed: int) -> tuple[Trainer, Recipe]:
@@ -261,7 +263,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
         if self._published is None or self._published[0] != settings:
             self._check_settings()
             start = as_published(self.pretrained)
-            limit = length_limit(start.pretrained, self.max_length)
+            limit = start.pretrained.length_limit(self.max_length)
             self._published = (
                 settings,
                 Fitted.place(start.pretrained, start.classes, limit, start.weights, self._where()),

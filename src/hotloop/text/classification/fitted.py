@@ -1,7 +1,6 @@
 """A classifier that is ready to predict: its tokenizer, its labels, and its weights on a device."""
 
 import json
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.data.deferred import Deferred
+from hotloop.data.deferred import Deferred, deferred
 from hotloop.data.threads import ahead
 from hotloop.engine.trainer import Trainer
-from hotloop.errors import InputError, require_integer
-from hotloop.messages import counted
+from hotloop.errors import require_integer
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.text.pretrained.architecture import Architecture, Classifier
 from hotloop.text.pretrained.folder import write_classifier
-from hotloop.text.pretrained.links import Link
+from hotloop.text.pretrained.links import Link, require_parameters
 from hotloop.text.pretrained.model import Pretrained
+from hotloop.text.pretrained.tokenizer import warn_of_cuts
 from hotloop.text.pretrained.tuning import merged
 
 _TEXTS_AT_ONCE = 1 << 14
@@ -74,12 +73,12 @@ class Fitted:
     def outputs(self, parts: Iterable[list[str]]) -> Iterator[NDArray[Any]]:
         """As `Classes` takes them, for one run of texts after another. Texts that were cut get one warning."""
         pieces = (x[start : start + _TEXTS_AT_ONCE] for x in parts for start in range(0, len(x), _TEXTS_AT_ONCE))
-        cut = 0
+        cut = count = 0
         for tokens, cut_here in ahead(partial(self.pretrained.tokenizer.encode, limit=self.max_length), pieces):
             logits = self.trainer.predict((tokens,))
             yield np.diff(logits) if self.classes.outputs == 1 else logits
-            cut += cut_here
-        warn_of_cuts(cut, self.max_length)
+            cut, count = cut + cut_here, count + len(logits)
+        warn_of_cuts(cut, count, self.max_length)
 
     def write_folder(self, folder: PathLike) -> None:
         """With documents that make Transformers cut texts at `max_length`, and let it pad a batch."""
@@ -116,15 +115,9 @@ def read_parts(file: ModelFile) -> tuple[Pretrained, Classes, int, dict[str, Def
     pretrained = Pretrained.from_file(str(header["pretrained"]), file)
     count = len(header["target"]["labels"])
     classes = Classes.restore(file, 1 if count == 2 else count)
-    expected = 0
-    for link in links_of(pretrained.architecture, count):
-        if weights[link.name].shape != link.shape:
-            raise InputError(f"its {link.name} has shape {weights[link.name].shape}, and should have {link.shape}.")
-        expected += 1
-    if len(weights) > expected:
-        raise InputError("it has parameters that its model lacks.")
+    require_parameters(links_of(pretrained.architecture, count), weights)
     require_integer("its max_length", header["max_length"])
-    return pretrained, classes, length_limit(pretrained, header["max_length"]), deferred(weights)
+    return pretrained, classes, pretrained.length_limit(header["max_length"]), deferred(weights)
 
 
 def links_of(architecture: Architecture, classes: int) -> Iterator[Link]:
@@ -132,24 +125,3 @@ def links_of(architecture: Architecture, classes: int) -> Iterator[Link]:
     yield from architecture.links()
     yield from architecture.head.hidden_links(architecture.width)
     yield from architecture.head.output_links(architecture.width, classes)
-
-
-def deferred(weights: Mapping[str, NDArray[Any]]) -> dict[str, Deferred]:
-    return {name: Deferred.of(array) for name, array in weights.items()}
-
-
-def length_limit(pretrained: Pretrained, max_length: int | None) -> int:
-    """The most tokens in a text: as asked for, or else the model's own."""
-    fewest = len(pretrained.tokenizer.encode([""])[0].values) + 1
-    most = pretrained.architecture.positions
-    if max_length is not None and not fewest <= max_length <= most:
-        raise InputError(
-            f"max_length must be from {fewest} to {most:,} tokens for {pretrained.name}, got {max_length}."
-        )
-    return int(max_length or pretrained.max_length)
-
-
-def warn_of_cuts(count: int, limit: int) -> None:
-    if count:
-        verb = "was" if count == 1 else "were"
-        warnings.warn(f"{counted(count, 'text')} had more than {limit:,} tokens, and {verb} cut.", stacklevel=1)

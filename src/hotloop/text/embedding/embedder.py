@@ -1,7 +1,6 @@
 """`hl.Embedder`: a pretrained model that gives each text a vector."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -10,28 +9,29 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.data.deferred import Deferred
+from hotloop.data.deferred import Deferred, deferred
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch
 from hotloop.errors import FileError, InputError, require_choice, require_integer
-from hotloop.storage.atomic import PathLike, replacing, require_writable
+from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting
 from hotloop.text.embedding.encoder import Encoder
 from hotloop.text.embedding.layers import TOKENS, Contrast, Vectors
 from hotloop.text.embedding.pairs import Pairs
-from hotloop.text.embedding.pipeline import with_pipeline
+from hotloop.text.embedding.pipeline import MODULES, with_pipeline
 from hotloop.text.embedding.settings import Settings
 from hotloop.text.model import TextModel
 from hotloop.text.pretrained import tuning
 from hotloop.text.pretrained.folder import write_body
+from hotloop.text.pretrained.links import require_parameters
 from hotloop.text.pretrained.model import Pretrained, open_pretrained
-from hotloop.text.pretrained.tokenizer import tokenizer_path
+from hotloop.text.pretrained.tokenizer import export_with_tokenizer, warn_of_cuts
 from hotloop.text.subwords import as_lines
 from hotloop.text.training import train
 
-_EPOCHS = 3
+_EPOCHS, _BATCH_SIZE = 3, 64
 
 
 class Embedder(TextModel):
@@ -45,9 +45,9 @@ class Embedder(TextModel):
         use those named "query" and "document".
     epochs: the passes over the pairs, by default 3.
     learning_rate: AdamW's peak rate, between a warm-up and a linear decay. By default it follows the model's size.
-    batch_size: about how many pairs are in a batch. The other pairs of its batch are a pair's negatives.
+    batch_size: about how many pairs are in a batch, by default 64. The others of its batch are a pair's negatives.
     lora: the rank of the additions that are trained in place of all the weights. They are merged in when `fit` ends.
-    warm_start: makes `fit` go on from the present weights, and not from the pretrained ones. It is an attribute too.
+    warm_start: makes `fit` go on from the present weights, and not from the pretrained ones.
     random_state: decides the shuffles and the dropout masks. None draws one.
     verbose: shows progress on standard error.
     device, precision, deterministic: as for `hl.Trainer`.
@@ -65,7 +65,7 @@ class Embedder(TextModel):
         prompts: Mapping[str, str] | None = None,
         epochs: int | None = None,
         learning_rate: float | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         lora: int | None = None,
         warm_start: bool = False,
         random_state: int | None = None,
@@ -76,10 +76,24 @@ class Embedder(TextModel):
     ) -> None:
         self._settings = Settings(pooling, normalize, max_length, prompts, epochs, learning_rate, batch_size, lora)
         super().__init__(random_state, verbose, device, precision, deterministic)
-        self.warm_start = warm_start
-        self._model, tensors = open_pretrained(pretrained, check=self._settings.pipeline)
+        self.warm_start = bool(warm_start)
+        self._model, tensors = open_pretrained(pretrained, check=self._settings.pipeline, needs=[MODULES])
         self._published: dict[str, Deferred] | None = tensors.parameters(self._model.architecture.links())
         self._encoder = self._new_encoder(self._published)
+
+    def set_params(self, **changes: Any) -> Self:
+        """Changes settings, and returns this embedder. Those of the vectors, such as `pooling`, hold at once.
+
+        changes: any keywords of the constructor but `pretrained`, `device`, `precision` and `deterministic`.
+        """
+        given = self._keywords(asdict(self._settings), changes)
+        with unchanged_by_failure(self):
+            TextModel.__init__(self, given.pop("random_state"), given.pop("verbose"), **self._placement)
+            self.warm_start = bool(given.pop("warm_start"))
+            self._settings = Settings(**given)
+            if self._settings.pipeline(self._model) != self._encoder.pipeline:
+                self._encoder = self._new_encoder(self._parameters())
+        return self
 
     def embed(
         self, texts: Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
@@ -124,10 +138,11 @@ class Embedder(TextModel):
             others = Pairs.of(*validation, "validation").shuffled()
             others_X, also_cut = others.inputs(self._encoder, self._pair_prompts())
             held_out, cut, count = (others_X, None), cut + also_cut, count + len(others.queries)
-        self._encoder.warn_of_cuts(cut, 2 * count, depth=2)
+        warn_of_cuts(cut, 2 * count, self._encoder.pipeline.max_length)
 
-        trainer = self._new_trainer(X, epochs)
-        chosen = {"epochs": epochs, "batch_size": self._settings.batch_size, "learning_rate": trainer.learning_rate}
+        batch_size = self._settings.batch_size or _BATCH_SIZE
+        trainer = self._new_trainer(X, epochs, batch_size)
+        chosen = {"epochs": epochs, "batch_size": batch_size, "learning_rate": trainer.learning_rate}
         self._say(f"{len(pairs.queries):,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
@@ -162,12 +177,9 @@ class Embedder(TextModel):
 
         path: `NAME.onnx`. The tokenizer goes beside it, as `NAME-tokenizer.json`, and cuts texts as `embed` does.
         """
-        require_writable(path)
-        beside = tokenizer_path(path)
-        with replacing(beside) as draft:
-            draft.write_text(self._encoder.tokenizer.definition(self._encoder.pipeline.max_length), "utf-8")
-            written = self._encoder.trainer.export(path, outputs="vectors")
-        return f"{written}; and {os.fspath(beside)}"
+        encoder = self._encoder
+        definition = encoder.tokenizer.definition(encoder.pipeline.max_length)
+        return export_with_tokenizer(path, partial(encoder.trainer.export, outputs="vectors"), definition)
 
     @property
     def dimensions(self) -> int:
@@ -205,28 +217,26 @@ class Embedder(TextModel):
 
     def _new_encoder(self, weights: Mapping[str, Any]) -> Encoder:
         pipeline, tokenizer = self._settings.pipeline(self._model), self._model.tokenizer
-        marks = tokenizer.inner.num_special_tokens_to_add(False)
-        require_integer(f"max_length, which counts the model's {marks} marks,", pipeline.max_length, marks + 1)
         trainer = Trainer(self._layer(), {"vectors": "mean"}, inputs={"tokens": TOKENS}, seed=0, **self._placement)
-        trainer.set_parameters(_uncopied(weights))
+        trainer.set_parameters(deferred(weights))
         return Encoder(trainer.build(), tokenizer.lower_casing() if pipeline.lower_case else tokenizer, pipeline)
 
-    def _new_trainer(self, X: Mapping[str, Any], epochs: int) -> Trainer:
+    def _new_trainer(self, X: Mapping[str, Any], epochs: int, batch_size: int) -> Trainer:
         """A batch is measured in tokens, since room for the longest texts would be mostly dead rows."""
         settings, count = self._settings, len(X["query_keys"])
-        batches = math.ceil(count / settings.batch_size)
+        batches = math.ceil(count / batch_size)
         tokens = max(len(X["tokens"].values), len(X["documents"].values))
         usual_rate = tuning.usual_rate(self._model.architecture, settings.lora)
         trainer = Trainer(
             tuning.adapted(Contrast(self._layer()), settings.lora),
             {"loss": "mean"},
             tuning.optimizer_for(settings.learning_rate or usual_rate, epochs * batches),
-            batch_size=settings.batch_size,
-            batch_tokens=math.ceil(tokens * settings.batch_size / count) if batches > 1 else None,
+            batch_size=batch_size,
+            batch_tokens=math.ceil(tokens * batch_size / count) if batches > 1 else None,
             seed=self._seed,
             **self._placement,
         )
-        trainer.set_parameters(_uncopied(self._first_weights()))
+        trainer.set_parameters(deferred(self._first_weights()))
         return trainer.build(X)
 
     def _first_weights(self) -> Mapping[str, Any]:
@@ -237,7 +247,7 @@ class Embedder(TextModel):
         try:
             return open_pretrained(self._model.name)[1].parameters(self._model.architecture.links())
         except FileError as error:
-            advice = "To go on from the saved ones, set its warm_start to True"
+            advice = "To go on from the saved ones, call set_params(warm_start=True)"
             raise FileError(
                 f"fit starts from the pretrained weights, which the file lacks. {error} {advice}."
             ) from None
@@ -270,14 +280,8 @@ class Embedder(TextModel):
             embedder._seed, embedder.warm_start = header["random_state"], bool(header["warm_start"])
             embedder._settings, embedder._published = Settings(**header["settings"]), None
             embedder._model = Pretrained.from_file(str(header["pretrained"]), file)
-            for link in embedder._model.architecture.links():  # before a config's claims cost any memory
-                if weights[link.name].shape != link.shape:
-                    raise InputError(f"its parameter {link.name} does not match its config")
+            require_parameters(embedder._model.architecture.links(), weights)
             if header["summary"] is not None:
                 embedder.summary_ = dict(header["summary"])
             embedder._encoder = embedder._new_encoder(weights)
         return embedder
-
-
-def _uncopied(weights: Mapping[str, Any]) -> dict[str, Deferred]:
-    return {name: x if isinstance(x, Deferred) else Deferred.of(x) for name, x in weights.items()}

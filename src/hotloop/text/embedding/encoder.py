@@ -1,6 +1,5 @@
 """From texts to vectors: the host tokenizes one run of texts while the device works on the one before."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +11,7 @@ from hotloop.data.sequences import Flat
 from hotloop.data.threads import ahead
 from hotloop.engine.trainer import Trainer
 from hotloop.text.embedding.pipeline import Pipeline
-from hotloop.text.pretrained.tokenizer import Tokenizer
+from hotloop.text.pretrained.tokenizer import Tokenizer, warn_of_cuts
 
 # The characters in a run. A GPU waits for the first run, and a CPU computes the dead rows of each one's last batch.
 _RUN = {"cuda": 1 << 17, "cpu": 1 << 19}
@@ -45,20 +44,12 @@ class Encoder:
         """The ids of each text, and how many texts were cut."""
         return self.tokenizer.encode([prompt + text for text in texts] if prompt else texts, self.pipeline.max_length)
 
-    def warn_of_cuts(self, cut: int, count: int, depth: int) -> None:
-        """depth: of this call, below the user's own code."""
-        if cut:
-            limit = f"the limit of {self.pipeline.max_length:,} tokens"
-            warnings.warn(
-                f"{cut:,} of {count:,} texts {'was' if cut == 1 else 'were'} cut to {limit}.", stacklevel=depth + 1
-            )
-
     def _tokenized(self, pieces: Iterable[list[str]], prompt: str) -> Iterator[Flat]:
         cut = count = 0
         for tokens, cut_here in ahead(lambda run: self.tokenize(run, prompt), self._runs(pieces, len(prompt))):
             cut, count = cut + cut_here, count + len(tokens.lengths)
             yield tokens
-        self.warn_of_cuts(cut, count, depth=4)
+        warn_of_cuts(cut, count, self.pipeline.max_length)
 
     def _runs(self, pieces: Iterable[list[str]], added: int) -> Iterator[list[str]]:
         """Runs of about equal work. None is short unless all the texts are, since it would need its own program."""

@@ -16,7 +16,7 @@ _POOLINGS = {
     "last": ("lasttoken", "pooling_mode_lasttoken"),
 }
 _PLAIN_TEXT = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
-_GENERAL = "config_sentence_transformers.json"
+MODULES, _GENERAL = "modules.json", "config_sentence_transformers.json"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Pipeline:
 def read_pipeline(model: Pretrained) -> Pipeline:
     """A model that is not of sentence-transformers gets the mean of its tokens' states."""
     width = model.architecture.width
-    if "modules.json" not in model.documents:
+    if MODULES not in model.documents:
         return Pipeline("mean", False, width, model.max_length, False, {}, None)
     general = model.settings(_GENERAL)
     general.require("model_type", "SentenceTransformer")
@@ -66,7 +66,7 @@ def read_pipeline(model: Pretrained) -> Pipeline:
 def _module_paths(model: Pretrained) -> list[str]:
     """The folders of the Transformer, the Pooling and any Normalize."""
     label = f"modules.json of {model.name}"
-    modules = parsed(model.documents["modules.json"], label, list)
+    modules = parsed(model.documents[MODULES], label, list)
     if not all(isinstance(x, dict) and isinstance(x.get("type"), str) for x in modules):
         raise FileError(f"{label} is damaged: each module must have a type.")
     types = [x["type"] for x in modules]
@@ -114,7 +114,7 @@ def with_pipeline(model: Pretrained, pipeline: Pipeline) -> Pretrained:
         general["similarity_fn_name"] = similarity
     tokenizer = model.settings("tokenizer_config.json")
     written = {
-        "modules.json": [_module(number, name) for number, name in enumerate(modules)],
+        MODULES: [_module(number, name) for number, name in enumerate(modules)],
         "sentence_bert_config.json": {"max_seq_length": pipeline.max_length, "do_lower_case": pipeline.lower_case},
         "1_Pooling/config.json": {"word_embedding_dimension": width}
         | {flag: own == pipeline.pooling for own, (_, flag) in _POOLINGS.items()},

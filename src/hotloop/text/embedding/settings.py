@@ -23,13 +23,13 @@ class Settings:
     prompts: Mapping[str, str] | None = None
     epochs: int | None = None
     learning_rate: float | None = None
-    batch_size: int = 64
+    batch_size: int | None = None
     lora: int | None = None
 
     def __post_init__(self) -> None:
         counts = {"max_length": self.max_length, "epochs": self.epochs, "batch_size": self.batch_size}
         check_settings(self.learning_rate, **counts, lora=self.lora)
-        if self.batch_size is None or self.batch_size < 2:
+        if self.batch_size == 1:
             raise InputError(f"batch_size must be at least 2, so that a pair has a negative, got {self.batch_size}.")
         if self.pooling is not None:
             require_choice("pooling", self.pooling, POOLINGS)
@@ -43,15 +43,13 @@ class Settings:
 
     def pipeline(self, model: Pretrained) -> Pipeline:
         """The model's own, with what is set here in its place. It has a prompt for "query" and one for "document"."""
-        own, positions = read_pipeline(model), model.architecture.positions
-        if (self.max_length or 0) > positions:
-            raise InputError(f"max_length is {self.max_length:,}, and {model.name} has only {positions:,} positions.")
+        own = read_pipeline(model)
         prompts = {**own.prompts, **(self.prompts or {})}
         for_documents = next((prompts[name] for name in _DOCUMENT_PROMPTS if prompts.get(name)), "")
         return replace(
             own,
             pooling=self.pooling or own.pooling,
             normalize=own.normalize if self.normalize is None else bool(self.normalize),
-            max_length=int(self.max_length or own.max_length),
+            max_length=model.length_limit(self.max_length or own.max_length),
             prompts={"query": "", **prompts, "document": for_documents},
         )

@@ -1,7 +1,6 @@
 """A language model with its weights on a device: what continues prompts and scores text."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from hotloop import nn
 from hotloop.engine.inference.generation import LONGEST_OUTPUT
 from hotloop.engine.trainer import Trainer
 from hotloop.errors import InputError, require_integer
+from hotloop.messages import warn
 from hotloop.text.language import new_model
 from hotloop.text.language.chat import Chat
 from hotloop.text.language.continuation import Continuation
@@ -148,7 +148,7 @@ class Fitted:
         settings = self.model.settings("generation_config.json")
         for name, idle in _NOT_FOLLOWED.items():
             if settings.get(name, idle) != idle:
-                warnings.warn(f"{settings.label} sets {name}, which hotloop does not apply.", stacklevel=4)
+                warn(f"{settings.label} sets {name}, which hotloop does not apply.")
 
     @cached_property
     def _transitions(self) -> NDArray[np.int32] | None:

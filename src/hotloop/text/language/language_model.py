@@ -10,11 +10,11 @@ from itertools import chain
 from queue import SimpleQueue
 from typing import Any, Self
 
-from hotloop.data.deferred import Deferred
+from hotloop.data.deferred import deferred
 from hotloop.engine.saving import check_weights
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.progress import Epoch
-from hotloop.errors import InputError, require_choice
+from hotloop.errors import InputError
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile, grouped, interpreting
 from hotloop.text.language import new_model
@@ -25,6 +25,7 @@ from hotloop.text.language.training import Run, Start, as_begun
 from hotloop.text.model import NotFittedError, TextModel
 from hotloop.text.pretrained.folder import write_language_model
 from hotloop.text.pretrained.model import Pretrained, open_pretrained
+from hotloop.text.pretrained.tokenizer import export_with_tokenizer
 from hotloop.text.training import train
 
 
@@ -90,11 +91,8 @@ class LanguageModel(TextModel):
 
         changes: any keywords of the constructor but `device`, `precision` and `deterministic`.
         """
-        given: dict[str, Any] = {"pretrained": self.pretrained, **asdict(self._settings), "warm_start": self.warm_start}
-        given |= {"random_state": self._seed, "verbose": self._verbose}
-        for name in changes:
-            require_choice("A setting of set_params", name, tuple(given))
-        changed = LanguageModel(**given | changes, **self._placement)
+        own = {"pretrained": self.pretrained, **asdict(self._settings)}
+        changed = LanguageModel(**self._keywords(own, changes), **self._placement)
         if changed.pretrained == self.pretrained:
             changed._fitted, changed.summary_ = self._fitted, self.summary_
         vars(self).update(vars(changed))
@@ -202,7 +200,7 @@ class LanguageModel(TextModel):
         """
         examples = as_examples(documents, "documents")
         require_text(examples, "documents")
-        return self.fitted_.evaluate(examples, window_length(self._settings, self.fitted_.model.architecture))
+        return self.fitted_.evaluate(examples, window_length(self._settings, self.fitted_.model))
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes the model as a `folder` that Transformers loads. One that was trained from nothing is a Llama."""
@@ -213,9 +211,7 @@ class LanguageModel(TextModel):
 
         path: of the file. Beside `NAME.onnx` comes `NAME-tokenizer.json`.
         """
-        from hotloop.text.language.exporting import export_language_model  # onnx is slow to import
-
-        return export_language_model(self.fitted_, path)
+        return export_with_tokenizer(path, self.fitted_.trainer.export, self.fitted_.model.tokenizer.inner.to_str())
 
     @property
     def fitted_(self) -> Fitted:
@@ -278,17 +274,12 @@ class LanguageModel(TextModel):
             has_own_vocabulary = bool(header["has_own_vocabulary"])
             if has_own_vocabulary and new_model.subwords_of(model).size != model.architecture.vocab_size:
                 raise InputError("its model does not match its vocabulary.")
-            opened._adopt(Start(model, _deferred(weights), has_own_vocabulary))
+            opened._adopt(Start(model, deferred(weights), has_own_vocabulary))
         return opened
 
 
 def _start_from(fitted: Fitted) -> Start:
-    return Start(fitted.model, _deferred(fitted.parameters()), fitted.has_own_vocabulary)
-
-
-def _deferred(weights: Mapping[str, Any]) -> dict[str, Deferred]:
-    """So that a trainer makes no copy of them before it is built."""
-    return {name: Deferred.of(array) for name, array in weights.items()}
+    return Start(fitted.model, deferred(fitted.parameters()), fitted.has_own_vocabulary)
 
 
 def _as_they_come(generate: Callable[[Callable[[str], bool]], object]) -> Iterator[str]:

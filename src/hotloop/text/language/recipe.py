@@ -11,6 +11,7 @@ from hotloop.sizes import ceil_div, round_up
 from hotloop.text.language.corpus import Windows
 from hotloop.text.pretrained import tuning
 from hotloop.text.pretrained.architecture import Architecture
+from hotloop.text.pretrained.model import Pretrained
 from hotloop.text.subwords import SMALLEST_VOCABULARY
 
 OF_THE_SHAPE = ("width", "heads", "layers", "feed_forward", "vocab_size")
@@ -168,12 +169,9 @@ def require_shape_of(settings: Settings, decoder: nn.Decoder) -> None:
             raise InputError(f"The model has its own {name} of {size:,}, which a warm start cannot change.")
 
 
-def window_length(settings: Settings, architecture: Architecture) -> int:
+def window_length(settings: Settings, model: Pretrained) -> int:
     """For a model that exists already."""
-    if (settings.max_length or 0) > architecture.positions:
-        most = architecture.positions
-        raise InputError(f"max_length is {settings.max_length:,}, and the model has only {most:,} positions.")
-    return settings.max_length or min(architecture.positions, _LONGEST_TUNING_WINDOW)
+    return model.length_limit(settings.max_length or min(model.architecture.positions, _LONGEST_TUNING_WINDOW))
 
 
 def largest_batch(architecture: Architecture, device: str) -> int:

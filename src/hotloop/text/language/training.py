@@ -98,7 +98,7 @@ class Run:
     def _from_model(self, model: Pretrained) -> tuple[Pretrained, Recipe, dict[str, Any]]:
         settings, model = self._settings, self._fit_for_conversations(model)
         recipe.require_shape_of(settings, decoder_of(model))
-        length = recipe.window_length(settings, model.architecture)
+        length = recipe.window_length(settings, model)
         self._corpus = _corpus(self._examples, model)
         self._cut(model, length)
         chosen = recipe.for_tuning(settings, model.architecture, self._training, self._device)

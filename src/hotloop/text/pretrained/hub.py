@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -74,14 +75,21 @@ class Repository:
 
 def _fetch_documents(name: str) -> Path:
     """The folder in the Hub's cache. With no network, that is whatever was fetched before."""
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download, utils
 
     class Silent(utils.tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
+    fetch = partial(snapshot_download, name, allow_patterns=list(DOCUMENTS), tqdm_class=Silent)
     with _explained(name, name):
-        return Path(snapshot_download(name, allow_patterns=list(DOCUMENTS), tqdm_class=Silent))
+        try:
+            return Path(fetch())
+        except Exception as error:
+            if _is_of_a_proxy(error):  # the library turns to its cache for any other lack of a network
+                with suppress(errors.LocalEntryNotFoundError):
+                    return Path(fetch(local_files_only=True))
+            raise
 
 
 def _fetch_file(name: str, revision: str, file: str) -> None:
@@ -115,11 +123,20 @@ def _explained(name: str, wanted: str) -> Iterator[None]:
             raise FileError(f"The Hugging Face Hub refuses access to {wanted}. {advice}.") from None
         is_off = cause is None or isinstance(cause, errors.OfflineModeIsEnabled)
         reason = "HF_HUB_OFFLINE is set" if is_off else _first_line(cause)
-        raise FileError(
-            f"{wanted} is not in the cache, and the Hugging Face Hub cannot be reached ({reason})."
-        ) from None
+        raise _unreachable(wanted, reason) from None
     except Exception as error:  # those of its HTTP library have no base in common with its own
+        if _is_of_a_proxy(error):
+            raise _unreachable(wanted, f"the proxy says {_first_line(error)}") from None
         raise FileError(f"The download of {wanted} did not finish ({_first_line(error)}). Run it again.") from None
+
+
+def _unreachable(wanted: str, reason: str) -> FileError:
+    return FileError(f"{wanted} is not in the cache, and the Hugging Face Hub cannot be reached ({reason}).")
+
+
+def _is_of_a_proxy(error: Exception) -> bool:
+    """By its name, since versions of huggingface_hub differ in their HTTP library."""
+    return type(error).__name__ == "ProxyError"
 
 
 def _first_line(error: BaseException | None) -> str:

@@ -1,11 +1,13 @@
 """How each of hotloop's parameters is made of a published model's tensors, and back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hotloop.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -86,3 +88,14 @@ def linear(
     yield Link(f"{own}.weight", tuple(weights))
     if bias:
         yield Link(f"{own}.bias", tuple(biases))
+
+
+def require_parameters(links: Iterable[Link], weights: Mapping[str, NDArray[Any]]) -> None:
+    """Of a model file, before the claims of its config cost any memory."""
+    expected = 0
+    for link in links:
+        if weights[link.name].shape != link.shape:
+            raise InputError(f"its {link.name} has shape {weights[link.name].shape}, and should have {link.shape}.")
+        expected += 1
+    if len(weights) > expected:
+        raise InputError("it has parameters that its model lacks.")

@@ -1,13 +1,13 @@
 """A pretrained model: what its documents say, and the way to its weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.errors import FileError
+from hotloop.errors import FileError, InputError
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.text.pretrained.config import Config, parsed
@@ -46,6 +46,15 @@ class Pretrained:
         stated = self.settings("tokenizer_config.json").number("model_max_length", self.architecture.positions)
         return int(min(stated, self.architecture.positions))
 
+    def length_limit(self, max_length: int | None) -> int:
+        """The most tokens in a text: as asked for, or else the model's own."""
+        if max_length is None:
+            return self.max_length
+        fewest, most = self.tokenizer.inner.num_special_tokens_to_add(False) + 1, self.architecture.positions
+        if not fewest <= max_length <= most:
+            raise InputError(f"max_length must be from {fewest} to {most:,} tokens for {self.name}, got {max_length}.")
+        return int(max_length)
+
     def as_tensors(self) -> dict[str, NDArray[Any]]:
         """For a model file, from which `from_file` reads it."""
         return grouped("document", {path: np.frombuffer(x.encode(), np.uint8) for path, x in self.documents.items()})
@@ -56,13 +65,15 @@ class Pretrained:
 
 
 def open_pretrained(
-    name: PathLike, check: Callable[[Pretrained], object] = lambda _: None
+    name: PathLike, check: Callable[[Pretrained], object] = lambda _: None, needs: Sequence[str] = ()
 ) -> tuple[Pretrained, Tensors]:
     """From a name on the Hugging Face Hub or a folder. A model that is refused has had no weights downloaded.
 
     check: may refuse it too.
+    needs: documents whose absence would change the result. A cache that another library filled may just lack them.
     """
     repository = Repository.open(name)
+    repository.files(*needs)
     model = Pretrained(repository.name, repository.documents())
     if "tokenizer.json" not in model.documents:
         settings = model.settings("tokenizer_config.json")

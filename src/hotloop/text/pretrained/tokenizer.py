@@ -1,7 +1,7 @@
 """A published model's tokenizer."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from tokenizers import implementations, normalizers, processors
 
 from hotloop.data.sequences import Flat
 from hotloop.errors import FileError
-from hotloop.storage.atomic import PathLike
+from hotloop.messages import counted, warn
+from hotloop.storage.atomic import PathLike, replacing, require_writable
 from hotloop.text.pretrained.config import Config
 from hotloop.text.pretrained.hub import Repository
 
@@ -62,10 +63,25 @@ class Tokenizer:
         return lowering
 
 
+def warn_of_cuts(cut: int, count: int, limit: int) -> None:
+    if cut:
+        verb = "was" if cut == 1 else "were"
+        warn(f"{cut:,} of {counted(count, 'text')} {verb} cut to the limit of {limit:,} tokens.")
+
+
 def tokenizer_path(onnx_path: PathLike) -> Path:
     """Where a tokenizer is written beside a model's ONNX file."""
     path = Path(onnx_path)
     return path.parent / f"{path.name.removesuffix('.onnx')}-tokenizer.json"
+
+
+def export_with_tokenizer(path: PathLike, export: Callable[[PathLike], str], definition: str) -> str:
+    """`export` writes the ONNX file and says what it wrote. If it fails, an earlier tokenizer stays too."""
+    require_writable(path)
+    beside = tokenizer_path(path)
+    with replacing(beside) as draft:
+        draft.write_text(definition, "utf-8")
+        return f"{export(path)}; and {beside}"
 
 
 def from_vocabulary(repository: Repository, config: Config, settings: Config) -> str:

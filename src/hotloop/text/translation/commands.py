@@ -2,15 +2,14 @@
 
 import json
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hotloop.errors import InputError
-from hotloop.loading import load
-from hotloop.storage.atomic import PathLike, require_writable
+from hotloop.loading import load_as
+from hotloop.storage.atomic import PathLike, require_own_files
 from hotloop.text.files import Pairs, arriving_sentences, read_pairs
 from hotloop.text.translation.lines import Hypothesis, Translation, beam_for
 from hotloop.text.translation.scores import bleu_metric, tokenizer_for
@@ -37,11 +36,7 @@ def train(
     """
     began = time.perf_counter()
     inputs = [warm_start, *(path for paths in files.values() for path in paths)]
-    require_writable(out, *inputs)
-    if checkpoint := run["checkpoint"]:
-        require_writable(checkpoint, *inputs)
-        if os.path.realpath(checkpoint) == os.path.realpath(out):
-            raise InputError("--out and --checkpoint must each name a file of its own.")
+    require_own_files({"--out": out, "--checkpoint": run["checkpoint"]}, *inputs)
     if warm_start is None:
         translator = Translator(**settings, **placement, verbose=True)
     else:
@@ -54,7 +49,7 @@ def train(
     translator.fit(training.sources, training.targets, validation=held_out, **run)
     translator.set_params(warm_start=False).save(out)
     summary = translator.summary_
-    say(f"trained for {summary['training_seconds']:.3g} s, and saved epoch {summary['kept_epoch']} as {out}")
+    say(f"trained for {summary['training_seconds']:,.1f} s, and saved epoch {summary['kept_epoch']} as {out}")
     metrics = _metrics(translator, test, say, bleu_tokenizer=bleu_tokenizer) if test else {}
     scores = {"test": metrics, "bleu_tokenizer": bleu_tokenizer}
     place = {"device": translator.device, "precision": translator.precision}
@@ -148,7 +143,4 @@ def _read(paths: PairFiles, reading: Mapping[str, Any]) -> Pairs:
 
 
 def _open(path: PathLike, **placement: Any) -> Translator:
-    model = load(path, **placement)
-    if not isinstance(model, Translator):
-        raise InputError(f"{path} holds a {type(model).__name__}, and not a translator from `hotloop train-text`.")
-    return model
+    return load_as(Translator, "a translator from `hotloop train-text`", path, **placement)

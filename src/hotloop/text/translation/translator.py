@@ -13,7 +13,7 @@ from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch
-from hotloop.errors import InputError, require_choice
+from hotloop.errors import InputError
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.storage.model_file import ModelFile
 from hotloop.text.model import NotFittedError, TextModel
@@ -77,11 +77,7 @@ class Translator(TextModel):
 
         changes: any keywords of the constructor but `device`, `precision` and `deterministic`.
         """
-        others = {"warm_start": self.warm_start, "random_state": self._seed, "verbose": self._verbose}
-        given: dict[str, Any] = {**asdict(self._settings), **others}
-        for name in changes:
-            require_choice("A setting of set_params", name, tuple(given))
-        changed = Translator(**{**given, **changes}, **self._placement)
+        changed = Translator(**self._keywords(asdict(self._settings), changes), **self._placement)
         changed._fitted = self._fitted and replace(self._fitted, max_length=changed._settings.max_length)
         vars(self).update(vars(changed))
         return self
