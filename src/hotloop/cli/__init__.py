@@ -6,29 +6,16 @@ import warnings
 
 import typer
 
-from hotloop.cli import (
-    bench,
-    bench_text,
-    demo,
-    embed,
-    evaluate,
-    export,
-    generate,
-    info,
-    predict,
-    train,
-    train_classifier,
-    train_lm,
-    train_text,
-    translate,
-)
+from hotloop.cli import bench, bench_text, demo, evaluate, export, info, predict, train
 from hotloop.cli.terminal import printable, say
+from hotloop.cli.text import embed, generate, train_classifier, train_lm, train_text, translate
 from hotloop.distributed import SINGLE_PROCESS, world
 from hotloop.errors import HotloopError
 from hotloop.messages import drop_unshown
 
 app = typer.Typer(
-    help="Trains and runs dense networks and translators, on an NVIDIA GPU if there is one and on the CPU if not.",
+    help="Trains and runs networks for tables and for text: classifiers, embeddings, language models and translators. "
+    "It uses an NVIDIA GPU if there is one, and the CPU if not.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -19,8 +19,8 @@ from hotloop.cli.options import (
 )
 from hotloop.cli.predict import is_text_classifier
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
-from hotloop.cli.train_lm import AnswerColumn, AsChat, Lines, PromptColumn
-from hotloop.cli.translate import BleuTokenizer
+from hotloop.cli.text.train_lm import AnswerColumn, AsChat, Lines, PromptColumn
+from hotloop.cli.text.translate import BleuTokenizer
 from hotloop.errors import InputError
 
 

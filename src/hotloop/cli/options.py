@@ -1,7 +1,7 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,6 +21,12 @@ Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. [d
 SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above the table. [default: recognized]")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
 Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
+Deterministic = Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")]
+Out = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]
+Lora = Annotated[
+    int | None, Option(metavar="RANK", min=1, help="Train additions of this rank. [default: train all weights]")
+]
+WarmStart = Annotated[Path | None, Option(metavar="MODEL", help="Go on from this model file's weights and vocabulary.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Save the run here as it goes, and on Ctrl-C.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in --checkpoint, given the same other options.")]
@@ -33,3 +39,8 @@ TextColumn = Annotated[
     str | None,
     Option(metavar="NAME|first|last", help="The column of texts, for a model of text. [default: as in training]"),
 ]
+
+
+def count(text: str, default: str = "by the corpus") -> Any:
+    """An option that takes a positive integer, with its `default` in words."""
+    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")

@@ -91,7 +91,7 @@ def test_each_fit_starts_afresh_unless_it_is_warm(tmp_path):
     (tmp_path / "given").rename(tmp_path / "moved")
     again = hl.load(tmp_path / "model")
     assert again.summary_ == embedder.summary_
-    with pytest.raises(FileError, match="set its warm_start to True"):
+    with pytest.raises(FileError, match=r"call set_params\(warm_start=True\)"):
         again.fit(*PAIRS)
     again.warm_start = True
     assert again.fit(*PAIRS).summary_["loss"][0] < losses[0]

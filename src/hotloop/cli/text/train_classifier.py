@@ -1,7 +1,7 @@
 """`hotloop train-classifier`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -9,16 +9,12 @@ from hotloop.cli import options
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 
 
-def _count(text: str, default: str) -> Any:
-    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")
-
-
 def train_classifier(
     data: options.Data,
     text: Annotated[str, Option(metavar="NAME|first|last", help="The column of texts.")],
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column of labels.")],
     pretrained: Annotated[str, Option(metavar="NAME", help="A model on the Hugging Face Hub, or a folder.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: options.Out,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
@@ -36,13 +32,11 @@ def train_classifier(
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     skip_lines: options.SkipLines = None,
-    lora: Annotated[
-        int | None, Option(metavar="RANK", min=1, help="Train additions of this rank. [default: train all weights]")
-    ] = None,
-    epochs: Annotated[int | None, _count("Passes over the rows.", "by their number")] = None,
-    batch_size: Annotated[int | None, _count("Texts in each step, on average.", "by their number")] = None,
+    lora: options.Lora = None,
+    epochs: Annotated[int | None, options.count("Passes over the rows.", "by their number")] = None,
+    batch_size: Annotated[int | None, options.count("Texts in each step, on average.", "by their number")] = None,
     learning_rate: Annotated[float | None, Option(metavar="RATE", help="At its peak. [default: by the model]")] = None,
-    max_length: Annotated[int | None, _count("The most tokens in a text.", "the model's")] = None,
+    max_length: Annotated[int | None, options.count("The most tokens in a text.", "the model's")] = None,
     checkpoint: options.Checkpoint = None,
     resume: options.Resume = False,
     max_seconds: options.MaxSeconds = None,
@@ -50,7 +44,7 @@ def train_classifier(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, the head, shuffles and dropout.")] = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    deterministic: options.Deterministic = False,
     as_json: options.Json = False,
 ) -> None:
     """Fine-tune a pretrained model to label the texts of a table, save it, and score it."""

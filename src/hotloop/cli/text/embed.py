@@ -20,7 +20,7 @@ def embed(
         str, Option(metavar="NAME", help="A name on the Hugging Face Hub, a folder, or a saved Embedder.")
     ],
     out: Annotated[Path, Option(metavar="FILE.npy", help="The array to write, with a row for each text.")],
-    text: Annotated[str | None, Option(metavar="COL", help="The table's column: a name, first or last.")] = None,
+    text: Annotated[str | None, Option(metavar="NAME|first|last", help="The table's column of texts.")] = None,
     prompt: Annotated[str | None, Option(metavar="TEXT", help=f"Goes before each text. {_OWN}")] = None,
     prompt_name: Annotated[
         str | None, Option(metavar="NAME", help="One of the model's prompts, such as query.")
@@ -38,6 +38,9 @@ def embed(
     precision: options.Precision = "auto",
 ) -> None:
     """Write a vector for each text, from a pretrained model. The file may be larger than memory."""
+    from hotloop.backends import expect_device
+
+    expect_device(device)  # the GPU starts during the imports
     from hotloop.jobs import embedding
     from hotloop.storage.atomic import require_writable
 

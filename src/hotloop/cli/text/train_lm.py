@@ -16,10 +16,6 @@ Lines = Annotated[bool, Option("--lines", help="Each line of plain text is a doc
 AsChat = Annotated[bool, Option("--chat", help="Put each prompt and its answer in the model's chat template.")]
 
 
-def _size(text: str, default: str = "by the corpus") -> Any:
-    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")
-
-
 def _rate(text: str, default: str) -> Any:
     return Option(metavar="RATE", help=f"{text} [default: {default}]")
 
@@ -28,13 +24,11 @@ def train_lm(
     files: Annotated[
         list[Path], Argument(metavar="FILE...", help="Plain text, JSON Lines or a table; gzipped if named .gz.")
     ],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: options.Out,
     pretrained: Annotated[
         str | None, Option(metavar="NAME", help="A model on the Hugging Face Hub, or a folder. [default: from nothing]")
     ] = None,
-    warm_start: Annotated[
-        Path | None, Option(metavar="MODEL", help="Go on from this model file's weights and vocabulary.")
-    ] = None,
+    warm_start: options.WarmStart = None,
     validation: Annotated[
         Path | None, Option(metavar="FILE", help="Text that picks the best epoch. [default: a share of FILE]")
     ] = None,
@@ -53,17 +47,15 @@ def train_lm(
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     skip_lines: options.SkipLines = None,
-    lora: Annotated[
-        int | None, Option(metavar="RANK", min=1, help="Train additions of this rank. [default: train all weights]")
-    ] = None,
-    width: Annotated[int | None, _size("Of each token's vector.")] = None,
-    heads: Annotated[int | None, _size("Of attention.", "width / 64, and at least 2")] = None,
-    layers: Annotated[int | None, _size("Blocks in the model.")] = None,
-    feed_forward: Annotated[int | None, _size("Hidden units in each block.", "8/3 x width")] = None,
-    vocab_size: Annotated[int | None, _size("The most subwords.")] = None,
-    max_length: Annotated[int | None, _size("Tokens in a window.", "by the corpus or the model")] = None,
-    epochs: Annotated[int | None, _size("Passes over the text.")] = None,
-    batch_tokens: Annotated[int | None, _size("Tokens in each step.")] = None,
+    lora: options.Lora = None,
+    width: Annotated[int | None, options.count("Of each token's vector.")] = None,
+    heads: Annotated[int | None, options.count("Of attention.", "width / 64, and at least 2")] = None,
+    layers: Annotated[int | None, options.count("Blocks in the model.")] = None,
+    feed_forward: Annotated[int | None, options.count("Hidden units in each block.", "8/3 x width")] = None,
+    vocab_size: Annotated[int | None, options.count("The most subwords.")] = None,
+    max_length: Annotated[int | None, options.count("Tokens in a window.", "by the corpus or the model")] = None,
+    epochs: Annotated[int | None, options.count("Passes over the text.")] = None,
+    batch_tokens: Annotated[int | None, options.count("Tokens in each step.")] = None,
     dropout: Annotated[float | None, _rate("Of dropout.", "by the corpus or the model")] = None,
     learning_rate: Annotated[float | None, _rate("At its peak.", "by the model's size")] = None,
     weight_decay: Annotated[float | None, _rate("Of the matrices.", "by the length of the run")] = None,
@@ -74,7 +66,7 @@ def train_lm(
     target_loss: options.TargetLoss = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    deterministic: options.Deterministic = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a language model on text, or on prompts and answers, from nothing or from a pretrained one."""

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hotloop.cli.options import Checkpoint, Device, Header, Json, MaxSeconds, Precision, Resume, TargetLoss
+from hotloop.cli import options
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
-from hotloop.cli.translate import BleuTokenizer, Encoding
+from hotloop.cli.text.translate import BleuTokenizer, Encoding
 from hotloop.errors import InputError
 
 
@@ -15,12 +15,8 @@ def _file(text: str) -> Any:
     return Option(metavar="FILE", help=text)
 
 
-def _size(text: str, default: str = "by the corpus") -> Any:
-    return Option(metavar="N", min=1, help=f"{text} [default: {default}]")
-
-
 def train_text(
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: options.Out,
     pairs: Annotated[
         Path | None, Argument(metavar="[PAIRS]", help="Lines of a source, a tab and a target; gzipped if named .gz.")
     ] = None,
@@ -30,31 +26,29 @@ def train_text(
     validation_target: Annotated[Path | None, _file("The targets, if --validation holds sources alone.")] = None,
     test: Annotated[Path | None, _file("Pairs to score the model on.")] = None,
     test_target: Annotated[Path | None, _file("The targets, if --test holds sources alone.")] = None,
-    warm_start: Annotated[
-        Path | None, Option(metavar="MODEL", help="Go on from this translator's weights and vocabulary.")
-    ] = None,
+    warm_start: options.WarmStart = None,
     bleu_tokenizer: BleuTokenizer = None,
     encoding: Encoding = "utf-8",
-    header: Header = None,
-    width: Annotated[int | None, _size("Of each token's vector.")] = None,
-    heads: Annotated[int | None, _size("Of attention.", "width / 64, and at least 4")] = None,
-    layers: Annotated[int | None, _size("In the encoder, and in the decoder.")] = None,
-    feed_forward: Annotated[int | None, _size("Hidden units in each layer.", "4 x width")] = None,
-    vocab_size: Annotated[int | None, _size("The most subwords.")] = None,
+    header: options.Header = None,
+    width: Annotated[int | None, options.count("Of each token's vector.")] = None,
+    heads: Annotated[int | None, options.count("Of attention.", "width / 64, and at least 4")] = None,
+    layers: Annotated[int | None, options.count("In the encoder, and in the decoder.")] = None,
+    feed_forward: Annotated[int | None, options.count("Hidden units in each layer.", "4 x width")] = None,
+    vocab_size: Annotated[int | None, options.count("The most subwords.")] = None,
     dropout: Annotated[float | None, Option(metavar="RATE", help="Of dropout. [default: by the corpus]")] = None,
-    epochs: Annotated[int | None, _size("Passes over the pairs.")] = None,
-    batch_tokens: Annotated[int | None, _size("Tokens of the longer side in each step.")] = None,
+    epochs: Annotated[int | None, options.count("Passes over the pairs.")] = None,
+    batch_tokens: Annotated[int | None, options.count("Tokens of the longer side in each step.")] = None,
     learning_rate: Annotated[float | None, Option(metavar="RATE", help="At its peak. [default: by the width]")] = None,
     max_length: Annotated[int, Option(metavar="N", min=1, help="The most tokens in a line.")] = 256,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the weights, shuffles and dropout.")] = 0,
-    checkpoint: Checkpoint = None,
-    resume: Resume = False,
-    max_seconds: MaxSeconds = None,
-    target_loss: TargetLoss = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
-    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
-    as_json: Json = False,
+    checkpoint: options.Checkpoint = None,
+    resume: options.Resume = False,
+    max_seconds: options.MaxSeconds = None,
+    target_loss: options.TargetLoss = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    deterministic: options.Deterministic = False,
+    as_json: options.Json = False,
 ) -> None:
     """Train a translator on sentence pairs, save it, and score it."""
     from hotloop.text.translation import commands

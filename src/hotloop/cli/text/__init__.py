@@ -1,0 +1,1 @@
+"""The commands of the models of text, a file for each."""
