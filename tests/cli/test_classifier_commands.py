@@ -76,6 +76,19 @@ def test_the_report_has_the_most_confident_mistakes(classes, shown, train):
     assert (texts[int(cells[0]) - 1], cells[4]) == (texts[worst], f"{chances[worst].max():.3f}")
 
 
+def test_a_warm_start_keeps_the_weights_and_the_classes(train, hotloop):
+    train("--max-length", 40)
+    pd.read_csv("rows.csv").query("topic != 'loans'").to_csv("fewer.csv")
+    columns = "--text", "body", "--target", "topic"
+    gently = "--learning-rate", 1e-9, "--epochs", 1
+    result = hotloop(
+        "train-classifier", "fewer.csv", *columns, "--warm-start", "model", "--out", "more", *gently, "--json"
+    )
+    assert (result["classes"], result["settings"]["max_length"]) == (["cards", "loans", "rates"], 40)
+    first, second = (hl.load(name).predict_proba(topics(9)[0]) for name in ("model", "more"))
+    np.testing.assert_allclose(first, second, atol=1e-5)
+
+
 def test_a_run_that_is_stopped_and_resumed(train):
     whole = train("--epochs", 3, "--json")
     assert train("--epochs", 3, "--checkpoint", "run", "--target-loss", 99, "--json")["epochs"] == 1
@@ -92,6 +105,8 @@ def test_a_run_that_is_stopped_and_resumed(train):
         (("--report", "model"), "must each name a file of its own"),
         (("--validation", "new.csv", "--validation-fraction", 0.1), "Give either"),
         (("--test", "other.csv"), "'fees' at row 1 below the header, column 'topic' is not one of the classes"),
+        (("--warm-start", "other.csv"), "or else a model file as --warm-start"),
+        (("--pretrained", "topics.safetensors"), "or else a model file as --warm-start"),
         (("--pretrained", "."), "has no config.json"),
     ],
 )

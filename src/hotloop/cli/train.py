@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 from hotloop.cli import options
+from hotloop.cli.options import Deterministic, Out
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 from hotloop.errors import InputError
 
@@ -31,7 +32,7 @@ def _column_types(**names_by_type: list[str] | None) -> dict[str, str] | None:
 def train(
     data: options.Data,
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column to predict.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    out: Out,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
@@ -92,7 +93,7 @@ def train(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, weights and shuffles.")] = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    deterministic: Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")] = False,
+    deterministic: Deterministic = False,
     memory_budget: options.MemoryBudget = None,
     as_json: options.Json = False,
 ) -> None:

@@ -10,6 +10,7 @@ from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
 from hotloop.jobs.labelled_texts import LabelledTexts, read_labelled
 from hotloop.jobs.text_columns import Say, text_column_pieces
+from hotloop.loading import load_as, names_a_file
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import require_own_files
@@ -27,6 +28,7 @@ def train(
     *,
     text: str,
     target: str,
+    warm_start: Path | None,
     test: Path | None,
     validation: Path | None,
     report: Path | None,
@@ -40,11 +42,14 @@ def train(
     `run` holds the options of its `fit`.
     """
     began = time.perf_counter()
-    require_own_files({"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test, validation)
+    outputs_by_option = {"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}
+    require_own_files(outputs_by_option, data, warm_start, test, validation)
     if validation and settings["validation_fraction"] is not None:
         raise InputError("Give either --validation or --validation-fraction.")
-    whole = read_labelled(data, Columns(text, target), options, say)
-    classes = Classes.learn(whole.labels)
+    classifier = _first(warm_start, settings)
+    known = classifier.fitted_.classes if warm_start else None
+    whole = read_labelled(data, Columns(text, target), options, say, known)
+    classes = known or Classes.learn(whole.labels)
     say(f"classification of {listed([whole.columns.target])} into {listed(classes.labels.tolist())}")
     held_out = read_labelled(validation, whole.columns, options, say, classes) if validation else None
     if test:
@@ -56,11 +61,10 @@ def train(
     if caveat:
         say(caveat)
 
-    classifier = TextClassifier(**settings, verbose=True)
     validated = (held_out.texts, held_out.labels) if held_out else None
     classifier.fit(training.texts, training.labels, validation=validated, **run)
     fitted = classifier.fitted_ = replace(classifier.fitted_, columns=whole.columns)
-    classifier.save(out)
+    classifier.set_params(warm_start=False).save(out)
     summary = classifier.summary_
     say(f"trained for {summary['training_seconds']:,.1f} s, and saved epoch {summary['kept_epoch']} as {out}")
     outputs = list(fitted.outputs([tested.texts.tolist()]))
@@ -80,6 +84,19 @@ def train(
         "test": fitted.classes.metrics(outputs, tested.labels) if outputs else {},
         "whole_seconds": time.perf_counter() - began,
     }
+
+
+def _first(warm_start: Path | None, settings: Mapping[str, Any]) -> TextClassifier:
+    """The classifier to fit. One from a file keeps its `max_length`, unless another is set."""
+    pretrained = settings["pretrained"]
+    if (pretrained is None) == (warm_start is None) or (pretrained and names_a_file(pretrained)):
+        raise InputError("Give a name or a folder as --pretrained, or else a model file as --warm-start.")
+    if warm_start is None:
+        return TextClassifier(**settings, verbose=True)
+    placement = {name: settings[name] for name in ("device", "precision", "deterministic")}
+    earlier = load_as(TextClassifier, "a classifier from `hotloop train-classifier`", warm_start, **placement)
+    kept = {"pretrained": earlier.pretrained, "max_length": settings["max_length"] or earlier.max_length}
+    return earlier.set_params(**{**settings, **kept}, warm_start=True, verbose=True)
 
 
 def predict(classifier: TextClassifier, data: Path, text: str | None, options: CsvOptions, out: Path, say: Say) -> int:

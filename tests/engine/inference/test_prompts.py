@@ -309,3 +309,7 @@ def test_an_op_that_mixes_tokens_and_has_no_decoding_rule_is_refused(mix, messag
     monkeypatch.setitem(OPS, "running_sum", Op(Kind.OPAQUE, lambda x: (x.cumsum(0),), lambda g, y, x: (g,)))
     with pytest.raises(InputError, match=message):
         hl.Trainer(Mixing(mix), "cross_entropy").generate([[1, 2]], max_length=3)
+
+
+def test_the_prompts_may_come_from_an_iterator(trainer):
+    assert generated(trainer, iter(PROMPTS[:2]), max_length=2) == generated(trainer, PROMPTS[:2], max_length=2)

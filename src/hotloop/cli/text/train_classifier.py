@@ -13,8 +13,11 @@ def train_classifier(
     data: options.Data,
     text: Annotated[str, Option(metavar="NAME|first|last", help="The column of texts.")],
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column of labels.")],
-    pretrained: Annotated[str, Option(metavar="NAME", help="A model on the Hugging Face Hub, or a folder.")],
     out: options.Out,
+    pretrained: Annotated[
+        str | None, Option(metavar="NAME", help="A model on the Hugging Face Hub, or a folder.")
+    ] = None,
+    warm_start: options.WarmStart = None,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
@@ -69,7 +72,7 @@ def train_classifier(
     }
     reading = CsvOptions(header, delimiter, None, encoding, skip_lines, tuple(not_missing or ()))
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
-    files = {"test": test, "validation": validation, "report": report}
+    files = {"warm_start": warm_start, "test": test, "validation": validation, "report": report}
     result = classifying.train(
         data, out, text=text, target=target, **files, options=reading, settings=settings, run=run, say=say
     )

@@ -108,7 +108,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator, TextModel):
 
         counts = {"texts": len(training.y), "validation_texts": len(held_out.y) if held_out else 0}
         rate = recipe.optimizer.learning_rate
-        chosen = {"epochs": recipe.epochs, "batch_size": recipe.batch_size, "learning_rate": rate, "max_length": limit}
+        chosen = {"epochs": recipe.epochs, "batch_size": recipe.batch_size, "learning_rate": rate}
+        chosen |= tuning.described(limit, self.lora)
         if self.verbose:
             place = f"on {trainer.device} in {trainer.precision}"
             report(f"{counts['texts']:,} texts to train on and {counts['validation_texts']:,} to validate on, {place}")

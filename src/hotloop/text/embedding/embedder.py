@@ -143,14 +143,15 @@ class Embedder(TextModel):
         batch_size = self._settings.batch_size or _BATCH_SIZE
         trainer = self._new_trainer(X, epochs, batch_size)
         chosen = {"epochs": epochs, "batch_size": batch_size, "learning_rate": trainer.learning_rate}
+        chosen |= tuning.described(self._encoder.pipeline.max_length, self._settings.lora)
         self._say(f"{len(pairs.queries):,} pairs, on {self.device} in {self.precision}")
         self._say("  ".join(f"{name} {value:g}" for name, value in chosen.items()))
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
         options: dict[str, Any] = {"validation": held_out, "on_epoch": on_epoch, "verbose": self._verbose, **run}
+        counts = {"pairs": len(pairs.queries), "skipped_empty": pairs.skipped}
         with unchanged_by_failure(self):
             self._encoder = replace(self._encoder, trainer=trainer)
-            self.summary_: dict[str, Any] = {"pairs": len(pairs.queries), "skipped_empty": pairs.skipped}
-            self.summary_["settings"] = chosen | {"lora": self._settings.lora}
+            self.summary_: dict[str, Any] = {**counts, "settings": chosen}
             self.summary_ |= train(trainer, partial(trainer.fit, X, None, epochs, **options))
             self._encoder = self._new_encoder(self._parameters())  # which frees the optimizer's state
         return self

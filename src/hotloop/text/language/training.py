@@ -102,7 +102,7 @@ class Run:
         self._corpus = _corpus(self._examples, model)
         self._cut(model, length)
         chosen = recipe.for_tuning(settings, model.architecture, self._training, self._device)
-        return model, chosen, {"max_length": length} | ({"lora": settings.lora} if settings.lora else {})
+        return model, chosen, tuning.described(length, settings.lora)
 
     def _cut(self, model: Pretrained, length: int) -> None:
         """An answer needs its prompt, so there the windows overlap."""

@@ -24,6 +24,11 @@ def check_settings(learning_rate: float | None, **counts: int | None) -> None:
             require_integer(name, count)
 
 
+def described(max_length: int, lora: int | None) -> dict[str, int]:
+    """For the settings in `summary_`."""
+    return {"max_length": max_length} | ({"lora": lora} if lora else {})
+
+
 def adapted(layer: nn.Layer, lora: int | None) -> nn.Layer:
     """The layer as it is trained: whole, or frozen with additions of the rank `lora`."""
     return layer if lora is None else nn.LoRA(layer, int(lora))
