@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 from hotloop.cli import options
-from hotloop.cli.options import Deterministic, Out
 from hotloop.cli.terminal import metrics_line, print_json, print_result, say
 from hotloop.errors import InputError
 
@@ -32,7 +31,7 @@ def _column_types(**names_by_type: list[str] | None) -> dict[str, str] | None:
 def train(
     data: options.Data,
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column to predict.")],
-    out: Out,
+    out: options.Out,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
@@ -93,7 +92,7 @@ def train(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits, weights and shuffles.")] = 0,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
-    deterministic: Deterministic = False,
+    deterministic: options.Deterministic = False,
     memory_budget: options.MemoryBudget = None,
     as_json: options.Json = False,
 ) -> None:

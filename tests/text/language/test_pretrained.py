@@ -147,5 +147,5 @@ def test_what_a_pretrained_model_refuses(checkpoint, tmp_path):
         hl.LanguageModel(pretrained=make_checkpoint(tmp_path, "bert")).generate(["a"])
     with pytest.raises(InputError, match="has its own width"):
         hl.LanguageModel(pretrained=checkpoint("gpt2"), width=8)
-    with pytest.raises(InputError, match="max_length must be from 1 to 64 tokens for .*, got 65"):
+    with pytest.raises(InputError, match=r"max_length must be from 1 to 64 tokens for .*, got 65"):
         hl.LanguageModel(pretrained=checkpoint("gpt2"), max_length=65).fit(TEXTS)

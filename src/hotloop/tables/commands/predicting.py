@@ -36,7 +36,7 @@ _BY_POSITION = "Columns are matched by position unless both the model and the fi
 
 def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> TableEstimator:
     """`day_first` replaces the order within dates that training had."""
-    model = load_as(TableEstimator, "a table model", path, device=device, precision=precision)  # type: ignore[type-abstract]
+    model = load_as(TableEstimator, "a table model", path, device=device, precision=precision)
     if day_first is not None:
         fitted = model.fitted_
         columns = tuple(_with_order(column, "day" if day_first else "month") for column in fitted.preparation.columns)
