@@ -37,7 +37,9 @@ def test_it_learns(kind, lora, native_default_setting, tmp_path):
     np.testing.assert_allclose(model.predict_proba(["", "a"]).sum(axis=1), 1)
 
 
-def test_a_step_through_the_gpu_kernels(bert, cuda_setting):
+def test_a_step_through_the_gpu_kernels(cuda_setting, tmp_path):
+    bert = make_checkpoint(tmp_path, "bert", num_hidden_layers=1)
+
     def losses(**placement):
         model = hl.TextClassifier(pretrained=bert, epochs=1, random_state=0, **placement)
         summary = model.fit(X[:4], Y[:4], validation=(NEW_X[:3], NEW_Y[:3])).summary_

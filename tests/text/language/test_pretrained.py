@@ -15,21 +15,28 @@ from tests.support.pytorch import torch
 PROMPTS = [*TEXTS[:3], conversation("the cat")]
 
 
-def in_transformers(source, prompts, count):
-    """Its tokenizer, and for each prompt by itself its ids and their greedy continuation."""
+def in_transformers(source, prompts, count, together=False):
+    """Its tokenizer, and for each prompt its ids and their greedy continuation.
+
+    together: in one batch, which reads a large model's weights once for all. An end token then also pads what follows.
+    """
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    tokenizer, found = transformers.AutoTokenizer.from_pretrained(source), []
-    for x in prompts:
-        ids = tokenizer(x) if isinstance(x, str) else tokenizer.apply_chat_template(x, add_generation_prompt=True)
-        ids = ids["input_ids"]
-        given = torch.tensor([ids])
-        made = model.generate(given, attention_mask=torch.ones_like(given), max_new_tokens=count, do_sample=False)
-        found.append((ids, made[0, len(ids) :].tolist()))
-    return tokenizer, found
+    tokenizer, made = transformers.AutoTokenizer.from_pretrained(source, padding_side="left"), []
+    tokenizer.pad_token = tokenizer.eos_token
+    encoded = (
+        tokenizer(x) if isinstance(x, str) else tokenizer.apply_chat_template(x, add_generation_prompt=True)
+        for x in prompts
+    )
+    ids = [x["input_ids"] for x in encoded]
+    for batch in [ids] if together else ([x] for x in ids):
+        given = tokenizer.pad({"input_ids": batch}, return_attention_mask=True, return_tensors="pt")
+        whole = model.generate(**given, max_new_tokens=count, do_sample=False, pad_token_id=tokenizer.eos_token_id)
+        made += whole[:, given["input_ids"].shape[1] :].tolist()
+    return tokenizer, list(zip(ids, made, strict=True))
 
 
-def assert_generates_as_transformers(source, prompts, count, **placement):
-    tokenizer, found = in_transformers(source, prompts, count)
+def assert_generates_as_transformers(source, prompts, count, together=False, **placement):
+    tokenizer, found = in_transformers(source, prompts, count, together)
     expected = [tokenizer.decode(new, skip_special_tokens=True).rstrip("\ufffd") for _, new in found]
     model = hl.LanguageModel(pretrained=source, **placement)
     assert [x.tolist() for x in model.fitted_.prompt_ids(prompts)] == [ids for ids, _ in found]
@@ -47,7 +54,7 @@ def test_greedy_continuations(kind, checkpoint, native_exact_setting):
 def test_a_real_model(name):
     chats = [conversation("Tell me about the Moon.")] if "Instruct" in name else []
     assert_generates_as_transformers(
-        real(name), ["The capital of France", "Once upon a time, in a 猫 café", *chats], 32
+        real(name), ["The capital of France", "Once upon a time, in a 猫 café", *chats], 32, together=True
     )
 
 
