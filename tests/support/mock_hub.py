@@ -20,12 +20,14 @@ class MockHub(ThreadingHTTPServer):
     models: by name, the bytes of each file.
     refusal: a status and an error code, with which it answers every request for a file.
     cut_short: the files of which it sends only the first half.
+    is_mirror: leaves out the code of a file that is not found.
     sent: the files that were asked for, in order.
     """
 
     def __init__(self, monkeypatch):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models, self.refusal, self.cut_short, self.sent = {}, None, set(), []
+        self.is_mirror = False
         self._monkeypatch, self._addresses = monkeypatch, []
         self._deaf = socket.socket()  # it holds a port, and never listens
         self._deaf.bind(("127.0.0.1", 0))
@@ -92,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.server.refusal:
             self._answer(self.server.refusal[0], {"X-Error-Code": self.server.refusal[1]})
         elif path not in files:
-            self._answer(404, {"X-Error-Code": "EntryNotFound"})
+            self._answer(404, {} if self.server.is_mirror else {"X-Error-Code": "EntryNotFound"})
         else:
             self._send_file(path, files[path])
 

@@ -84,7 +84,10 @@ def test_a_cache_that_transformers_filled_lacks_the_pooling(hub, assert_loads):
     assert_loads()
 
 
-def test_a_plain_model_is_known_for_one_offline(hub):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_plain_model_in_shards_is_known_for_one_offline(is_mirror, hub):
+    hub.is_mirror = is_mirror
+    in_shards(hub.models[NAME])
     del hub.models[NAME]["modules.json"]
     vectors = hl.Embedder(pretrained=NAME).embed(TEXTS)
     hub.unplug()

@@ -59,7 +59,7 @@ class Repository:
         """Those of these that it has. They come from the same revision as the documents."""
         for name in names:
             if self.is_on_hub and not self.has_at_hand(name):
-                _fetch_file(self.name, self.folder.name, name)
+                _fetch_file(self.name, self.folder, name)
         return [self.folder / name for name in names if self.has_at_hand(name)]
 
     def has_at_hand(self, name: str) -> bool:
@@ -92,13 +92,24 @@ def _fetch_documents(name: str) -> Path:
             raise
 
 
-def _fetch_file(name: str, revision: str, file: str) -> None:
+def _fetch_file(name: str, folder: Path, file: str) -> None:
     """If the model has it. The cache remembers if it does not, so that is known with no network too."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_load_from_cache
 
-    if try_to_load_from_cache(name, file, revision=revision) is None:
-        with _explained(name, f"{file} of {name}"), suppress(errors.RemoteEntryNotFoundError):
+    revision = folder.name
+    if try_to_load_from_cache(name, file, revision=revision) is not None:
+        return
+    with _explained(name, f"{file} of {name}"), suppress(errors.RemoteEntryNotFoundError):
+        try:
             hf_hub_download(name, file, revision=revision)
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror may answer with a bare 404, which the library takes for a fault of the network.
+            if _status_behind(error) != HTTPStatus.NOT_FOUND or file in list_repo_files(name, revision=revision):
+                raise
+            with suppress(OSError):
+                absences = folder.parents[1] / ".no_exist" / revision
+                absences.mkdir(parents=True, exist_ok=True)
+                (absences / file).touch()
 
 
 @contextmanager
@@ -118,7 +129,7 @@ def _explained(name: str, wanted: str) -> Iterator[None]:
         raise FileError(f"{name} is no folder, and the Hugging Face Hub has no such model. {advice}.") from None
     except errors.LocalEntryNotFoundError as error:
         cause = error.__cause__
-        if getattr(getattr(cause, "response", None), "status_code", None) == HTTPStatus.FORBIDDEN:
+        if _status_behind(error) == HTTPStatus.FORBIDDEN:
             advice = "Check that your token may read it, and that no proxy is in the way"
             raise FileError(f"The Hugging Face Hub refuses access to {wanted}. {advice}.") from None
         is_off = cause is None or isinstance(cause, errors.OfflineModeIsEnabled)
@@ -128,6 +139,10 @@ def _explained(name: str, wanted: str) -> Iterator[None]:
         if _is_of_a_proxy(error):
             raise _unreachable(wanted, f"the proxy says {_first_line(error)}") from None
         raise FileError(f"The download of {wanted} did not finish ({_first_line(error)}). Run it again.") from None
+
+
+def _status_behind(error: Exception) -> int | None:
+    return getattr(getattr(error.__cause__, "response", None), "status_code", None)
 
 
 def _unreachable(wanted: str, reason: str) -> FileError:
