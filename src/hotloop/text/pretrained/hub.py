@@ -94,7 +94,7 @@ def _fetch_documents(name: str) -> Path:
 
 def _fetch_file(name: str, folder: Path, file: str) -> None:
     """If the model has it. The cache remembers if it does not, so that is known with no network too."""
-    from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_load_from_cache
+    from huggingface_hub import HfApi, errors, hf_hub_download, try_to_load_from_cache
 
     revision = folder.name
     if try_to_load_from_cache(name, file, revision=revision) is not None:
@@ -104,7 +104,8 @@ def _fetch_file(name: str, folder: Path, file: str) -> None:
             hf_hub_download(name, file, revision=revision)
         except errors.LocalEntryNotFoundError as error:
             # A mirror may answer with a bare 404, which the library takes for a fault of the network.
-            if _status_behind(error) != HTTPStatus.NOT_FOUND or file in list_repo_files(name, revision=revision):
+            is_not_found = _status_behind(error) == HTTPStatus.NOT_FOUND
+            if not is_not_found or file in HfApi().list_repo_files(name, revision=revision):
                 raise
             with suppress(OSError):
                 absences = folder.parents[1] / ".no_exist" / revision
