@@ -67,7 +67,7 @@ class Recipe:
 
 
 def validates(settings: Settings, rows: int) -> bool:
-    return bool(_chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
+    return bool(chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
 
 
 def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
@@ -79,12 +79,12 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     is_legacy = prepared.preparation.legacy  # a run of release 0.1 goes on as it began
     if is_legacy and restraint is _OF_LABELS:
         restraint = replace(restraint, initial_frequency=_OF_NUMBERS.initial_frequency)
-    batch_size = int(_chosen(settings.batch_size, _power_of_two(2 * math.sqrt(rows), *_BATCHES)))
+    batch_size = int(chosen(settings.batch_size, power_of_two(2 * math.sqrt(rows), *_BATCHES)))
     steps_per_epoch = ceil_div(rows, batch_size)
     affordable = restraint.steps / steps_per_epoch
-    epochs = int(_chosen(settings.max_iter, np.clip(affordable, *restraint.epochs)))
-    patience = _chosen(settings.n_iter_no_change, max(10, epochs // 2) if prepared.validation else math.inf)
-    widths = _chosen(widths_of(settings), (_power_of_two(math.sqrt(rows) / 2, *_WIDTHS),) * _DEPTH)
+    epochs = int(chosen(settings.max_iter, np.clip(affordable, *restraint.epochs)))
+    patience = chosen(settings.n_iter_no_change, max(10, epochs // 2) if prepared.validation else math.inf)
+    widths = chosen(widths_of(settings), (power_of_two(math.sqrt(rows) / 2, *_WIDTHS),) * _DEPTH)
 
     # A dropout of 0 compiles to nothing. It is there so that the parameters' names do not depend on the rate.
     share = 0.0 if settings.plain else 0.5 ** sum(rows >= least for least in _ROWS_THAT_HALVE_DROPOUT)
@@ -97,9 +97,9 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     )
     if not settings.plain:
         layers.append(nn.Dropout(restraint.input_dropout * share if is_auto(settings.dropout) else 0.0))
-    activation = _chosen(settings.activation, "relu" if settings.plain else "silu").replace("logistic", "sigmoid")
+    activation = chosen(settings.activation, "relu" if settings.plain else "silu").replace("logistic", "sigmoid")
     for width in widths:
-        layers += [nn.Dense(width, activation), nn.Dropout(_chosen(settings.dropout, restraint.dropout * share))]
+        layers += [nn.Dense(width, activation), nn.Dropout(chosen(settings.dropout, restraint.dropout * share))]
 
     loss = as_loss(target.loss)
     if restraint.label_smoothing:
@@ -112,7 +112,7 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     averages = prepared.validation and rows >= _LEAST_ROWS_TO_AVERAGE
     average = None
     if averages and not (settings.plain or settings.warm_start or is_legacy):
-        average = 1 - 1 / _power_of_two(_AVERAGED_SHARE * epochs * steps_per_epoch, 2, 4096)
+        average = 1 - 1 / power_of_two(_AVERAGED_SHARE * epochs * steps_per_epoch, 2, 4096)
     network = nn.Sequential(*layers, nn.Dense(target.outputs))
     return Recipe(network, loss, optimizer, batch_size, epochs, patience, average)
 
@@ -154,20 +154,21 @@ def input_layers(
 
 def _optimizer(settings: Settings, width: int, l2: float, decay: float) -> optim.Optimizer:
     """A warm start may be continued by later calls, so its rate has no end to fall towards."""
-    schedule = _chosen(settings.learning_rate, "constant" if settings.plain or settings.warm_start else "cosine")
+    schedule = chosen(settings.learning_rate, "constant" if settings.plain or settings.warm_start else "cosine")
     automatic = _CONSTANT_RATE if schedule == "constant" else _PEAK_RATE * math.sqrt(_WIDTHS[0] / width)
-    rate = _chosen(settings.learning_rate_init, automatic)
+    rate = chosen(settings.learning_rate_init, automatic)
     if settings.solver == "sgd":
         return optim.SGD(rate, settings.momentum, bool(settings.nesterovs_momentum), schedule=schedule, l2=l2)
-    betas = settings.beta_1, _chosen(settings.beta_2, 0.999 if settings.plain else 0.99)
+    betas = settings.beta_1, chosen(settings.beta_2, 0.999 if settings.plain else 0.99)
     if settings.plain:
         return optim.Adam(rate, betas, settings.epsilon, schedule=schedule, l2=l2)
     return optim.AdamW(rate, betas, settings.epsilon, decay, schedule=schedule, l2=l2)
 
 
-def _chosen(given: Any, automatic: Any) -> Any:
+def chosen(given: Any, automatic: Any) -> Any:
+    """A setting, or its automatic value if it is "auto"."""
     return automatic if is_auto(given) else given
 
 
-def _power_of_two(size: float, least: int, most: int) -> int:
+def power_of_two(size: float, least: int, most: int) -> int:
     return min(max(2 ** round(math.log2(size)), least), most)

@@ -12,9 +12,7 @@ from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.ensemble.settings import EnsembleSettings
-from hotloop.tables.recipe import _chosen as chosen
-from hotloop.tables.recipe import _power_of_two as power_of_two
-from hotloop.tables.recipe import input_layers, most_frequencies
+from hotloop.tables.recipe import chosen, input_layers, most_frequencies, power_of_two
 from hotloop.tables.settings import is_auto, widths_of
 from hotloop.tables.targets import Numbers, Target
 from hotloop.tables.training_rows import TrainingRows
@@ -24,7 +22,7 @@ _FOLDS = 8
 _FEW_ROWS = 2000
 _MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
 _MOST_DROPOUT = {Classes: 0.4, Numbers: 0.2}
-_SHORT_RUN = 1000  # steps. With fewer, the rates rise so that the weights get about as far.
+_USUAL_RUN = 384 * 3000  # width times steps. A narrower layer has larger weights, and a shorter run less time.
 _LEAST_STEPS = 200  # in a plan that a time limit has shortened
 
 
@@ -136,7 +134,8 @@ def draws_for(plan: Plan, folds: int, steps: int, seed: int, target: Target) -> 
         strata = generator.permuted(np.tile(np.arange(count)[:, None], len(names)), axis=0)
         places[fold::folds] = 0.5 + ((strata + generator.random(strata.shape)) / count - 0.5) * min(1, 0.25 + count / 4)
 
-    factors = {"dropout": _MOST_DROPOUT[type(target)], "learning_rate": np.clip(math.sqrt(_SHORT_RUN / steps), 1, 5)}
+    speed = np.clip(math.sqrt(_USUAL_RUN / (max(plan.widths, default=1) * steps)), 1, 5)
+    factors = {"dropout": _MOST_DROPOUT[type(target)], "learning_rate": speed}
 
     def value(name: str, place: float) -> Any:
         if name in _CHANCES:
