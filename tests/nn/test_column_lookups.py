@@ -37,13 +37,13 @@ def test_ids_stay_exact_beside_columns_that_enter_a_product(setting, inner):
     assert set(changed) == set(np.where(X[:, 20] < 600, X[:, 20], 0))
 
 
-def test_members_may_differ_in_all_its_numbers():
-    layers = [nn.ColumnLookups(nn.Dense(2), TABLES), nn.ColumnLookups(nn.Dense(2), TABLES, 0, 0.5, 0.0, (0, 3))]
+def test_members_may_differ_in_all_its_numbers(default_setting):
+    layers = [nn.ColumnLookups(nn.Dense(2), TABLES, 2), nn.ColumnLookups(nn.Dense(2), TABLES, 2, 0.5, 0.0, (0, 19))]
     models, X = [nn.Sequential(layer, nn.Dense(1)) for layer in layers], rows()
-    pack = hl.Trainer(models, members=2, seed=0, device="cpu")
+    pack = hl.Trainer(models, members=2, seed=0, **default_setting.options)
     pack.fit(X, X[:, 0], epochs=2)
     other = X.copy()
-    other[:, [0, 3, 20, 22]] = 5
+    other[:, [0, 19, 20, 22]] = 5
     assert np.equal(pack.predict(X), pack.predict(other)).all(axis=(1, 2)).tolist() == [False, True]
 
 
