@@ -206,12 +206,12 @@ def test_the_plan_follows_the_device_the_table_and_the_time(regressor):
 
 
 def test_ranks_train_the_ensemble_of_one_process(tmp_path, monkeypatch):
-    monkeypatch.setitem(recipe._SPACE, "dropout", (0, 0))
+    monkeypatch.setitem(recipe._DROPOUT, recipe.Numbers, (0, 0))
     program = f"""
 import hotloop as hl
 from tests.support.tables import numbers
 from hotloop.tables.ensemble import recipe
-recipe._SPACE["dropout"] = 0, 0  # each rank draws its own masks
+recipe._DROPOUT[recipe.Numbers] = 0, 0  # each rank draws its own masks
 hl.EnsembleRegressor(**{SMALL}).fit(*numbers(200)).save("model")
 """
     result = python("-c", program, ranks=2, cwd=tmp_path)

@@ -21,7 +21,6 @@ _DEPTH = 3
 _FOLDS = 8
 _FEW_ROWS = 2000
 _MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
-_MOST_DROPOUT = {Classes: 0.4, Numbers: 0.2}
 _USUAL_RUN = 384 * 3000  # width times steps. A narrower layer has larger weights, and a shorter run less time.
 _LEAST_STEPS = 200  # in a plan that a time limit has shortened
 
@@ -74,14 +73,15 @@ class Draw:
     pairs: bool
 
 
-# Each setting's least and greatest. All but dropout are drawn evenly in their logarithm.
+# Each setting's least and greatest. They are drawn evenly in their logarithm.
 _SPACE = {
     "learning_rate": (1e-3, 1e-2),
     "weight_decay": (1e-2, 3.0),
-    "dropout": (0.0, 1.0),  # the share of its most
     "initial_frequency": (0.03, 3.0),
     "average": (0.003, 0.03),  # the share of the run that it spans
 }
+# Dropout is drawn evenly, and below 0 there is none. It biases a predicted number, which costs much where noise is low.
+_DROPOUT = {Classes: (0.0, 0.4), Numbers: (-0.4, 0.2)}
 # The share of members that get each kind of input from large categories. Each helps on some tables and harms on others.
 _CHANCES = {"embeddings": 0.75, "means": 0.75, "pairs": 0.5}
 
@@ -127,7 +127,7 @@ def draws_for(plan: Plan, folds: int, steps: int, seed: int, target: Target) -> 
     A poor draw is only found out beside others of its fold. So the fewer share one, the nearer all keep to the middle.
     """
     generator = np.random.default_rng([seed, plan.members])
-    names = [*_SPACE, *_CHANCES]
+    names = [*_SPACE, "dropout", *_CHANCES]
     places = np.empty((plan.members, len(names)))
     for fold in range(folds):
         count = len(places[fold::folds])
@@ -135,14 +135,14 @@ def draws_for(plan: Plan, folds: int, steps: int, seed: int, target: Target) -> 
         places[fold::folds] = 0.5 + ((strata + generator.random(strata.shape)) / count - 0.5) * min(1, 0.25 + count / 4)
 
     speed = np.clip(math.sqrt(_USUAL_RUN / (max(plan.widths, default=1) * steps)), 1, 5)
-    factors = {"dropout": _MOST_DROPOUT[type(target)], "learning_rate": speed}
 
     def value(name: str, place: float) -> Any:
         if name in _CHANCES:
             return bool(place < _CHANCES[name])
+        if name == "dropout":
+            return round(max(0.0, float(np.interp(place, (0, 1), _DROPOUT[type(target)]))), 3)
         low, high = _SPACE[name]
-        number = low * (high / low) ** place if low else high * place
-        return float(f"{number * factors.get(name, 1):.3g}")
+        return float(f"{low * (high / low) ** place * (speed if name == 'learning_rate' else 1):.3g}")
 
     return [Draw(**{name: value(name, place) for name, place in zip(names, own, strict=True)}) for own in places]
 
