@@ -43,6 +43,9 @@ def test_from_a_file_to_predictions(train, hotloop, monkeypatch):
     monkeypatch.setattr(text_columns, "_MOST_BYTES_AT_ONCE", 0)
     monkeypatch.setattr(large_tables, "PIECE_CELLS", 1)
     hotloop("predict", "model", "texts.csv", "--text", "message", "--out", "pieces.csv.gz")
+    hotloop("predict", "model", "texts.csv", "--text", "message", "--keep", "message", "--out", "kept.parquet")
+    kept = pd.read_parquet("kept.parquet")
+    assert (kept.message.tolist(), kept.prediction.tolist()) == (list(texts), model.predict(texts).tolist())
     for written in map(pd.read_csv, ("whole.csv", "pieces.csv.gz")):
         assert list(written) == ["prediction", "probability_cards", "probability_loans", "probability_rates"]
         assert written.prediction.tolist() == model.predict(texts).tolist()

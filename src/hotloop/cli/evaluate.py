@@ -14,6 +14,7 @@ from hotloop.cli.options import (
     Json,
     Model,
     Precision,
+    Sheet,
     SkipLines,
     TextColumn,
 )
@@ -43,6 +44,7 @@ def evaluate(
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     skip_lines: SkipLines = None,
+    sheet: Sheet = None,
     day_first: DayFirst = None,
     beam: Annotated[int, Option(metavar="N", min=1, help="The hypotheses that a translator keeps.")] = 4,
     bleu_tokenizer: BleuTokenizer = None,
@@ -64,14 +66,20 @@ def evaluate(
         if target is not None:
             raise InputError("A language model has no --target. Give --text, or --prompt and --answer.")
         layout, placement = Layout(text, prompt, answer, lines, chat), {"device": device, "precision": precision}
-        form = {"header": header, "delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines}
+        form = {
+            "header": header,
+            "delimiter": delimiter,
+            "encoding": encoding,
+            "skip_lines": skip_lines,
+            "sheet": sheet,
+        }
         metrics = language.evaluate(model, data, layout, form, placement, say)
     elif is_text_classifier(kind, text):
         from hotloop.jobs import classifying
         from hotloop.loading import load
         from hotloop.tables.files.csv_reader import CsvOptions
 
-        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
         classifier = load(model, device=device, precision=precision)
         metrics = classifying.evaluate(classifier, data, text, target, options, say)
     elif kind == "translator":
@@ -92,7 +100,7 @@ def evaluate(
         from hotloop.tables.commands import predicting
         from hotloop.tables.files.csv_reader import CsvOptions
 
-        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+        options = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
         estimator = predicting.load_estimator(model, device, precision, day_first)
         metrics = predicting.evaluate(estimator, data, options, target, say)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from a command that trains or `save`.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV or TSV, gzipped or not, Parquet, or .npy.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV, TSV, JSON Lines, Excel, Parquet or .npy.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row holds names. [default: recognized]")
 ]
@@ -19,6 +19,7 @@ DayFirst = Annotated[
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. [default: recognized]")]
 SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above the table. [default: recognized]")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook. [default: the first that has cells]")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
 Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
 Deterministic = Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")]

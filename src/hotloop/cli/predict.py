@@ -13,13 +13,17 @@ from hotloop.errors import InputError
 def predict(
     model: options.Model,
     data: options.Data,
-    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write: CSV, or Parquet if named .parquet.")],
+    keep: Annotated[
+        list[str] | None, Option(metavar="NAME|first|last", help="Copy this column as it is written. Repeatable.")
+    ] = None,
     text: options.TextColumn = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     skip_lines: options.SkipLines = None,
+    sheet: options.Sheet = None,
     day_first: options.DayFirst = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -31,16 +35,18 @@ def predict(
     from hotloop.tables.files.csv_reader import CsvOptions
 
     require_writable(out, model, data)
-    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines)
+    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
     if is_text_classifier(kind_of(model), text):
         from hotloop.jobs import classifying
 
-        rows = classifying.predict(load(model, device=device, precision=precision), data, text, reading, out, say)
+        rows = classifying.predict(
+            load(model, device=device, precision=precision), data, text, reading, out, keep or [], say
+        )
     else:
         from hotloop.tables.commands import predicting
 
         estimator = predicting.load_estimator(model, device, precision, day_first)
-        rows = predicting.predict(estimator, data, reading, out, say)
+        rows = predicting.predict(estimator, data, reading, out, keep or [], say)
     say(f"wrote {rows:,} rows to {out}")
 
 

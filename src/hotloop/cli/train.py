@@ -63,6 +63,7 @@ def train(
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     skip_lines: options.SkipLines = None,
+    sheet: options.Sheet = None,
     plain: Annotated[
         bool, Option("--plain", help="Dense ReLU layers alone, with Adam at a constant 0.001 and no dropout.")
     ] = False,
@@ -133,7 +134,7 @@ def train(
         "memory_budget": memory_budget,
     }
     given = {name: value for name, value in settings.items() if value is not None}
-    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()))
+    reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()), sheet=sheet)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     files: dict[str, Any] = {"target": target, "test": test, "report": report, "options": reading}
     result = training.train(data, out, **files, task=task, ensemble=ensemble, settings=given, run=run, say=say)

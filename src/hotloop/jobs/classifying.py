@@ -1,7 +1,7 @@
 """A text classifier and table files: the work of `train-classifier`, and its part of `predict` and `evaluate`."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from typing import Any
 from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
 from hotloop.jobs.labelled_texts import LabelledTexts, read_labelled
-from hotloop.jobs.text_columns import Say, text_column_pieces
+from hotloop.jobs.text_columns import Say, kept_beside, text_column_pieces
 from hotloop.loading import load_as, names_a_file
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import require_own_files
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.files.csv_writer import write_predictions
+from hotloop.tables.files.writer import write_predictions
 from hotloop.text.classification.classifier import TextClassifier
 from hotloop.text.classification.fitted import Columns
 
@@ -99,11 +99,21 @@ def _first(warm_start: Path | None, settings: Mapping[str, Any]) -> TextClassifi
     return earlier.set_params(**{**settings, **kept}, warm_start=True, verbose=True)
 
 
-def predict(classifier: TextClassifier, data: Path, text: str | None, options: CsvOptions, out: Path, say: Say) -> int:
-    """Writes a row of `out` for each row of `data`, and returns their number."""
+def predict(
+    classifier: TextClassifier,
+    data: Path,
+    text: str | None,
+    options: CsvOptions,
+    out: Path,
+    keep: Sequence[str],
+    say: Say,
+) -> int:
+    """Writes a row of `out` for each row of `data`, with its columns `keep`, and returns their number."""
     fitted = classifier.fitted_
-    parts = (texts for (texts,) in text_column_pieces(data, [_column(classifier, "text", text)], options, say))
-    return write_predictions(out, map(fitted.classes.columns, fitted.outputs(parts)))
+    names = [_column(classifier, "text", text)]
+    parts = (texts for (texts,) in text_column_pieces(data, names, options, say))
+    predicted = map(fitted.classes.columns, fitted.outputs(parts))
+    return write_predictions(out, kept_beside(data, names, options, keep).beside(predicted))
 
 
 def evaluate(

@@ -16,7 +16,7 @@ from hotloop.text.files import arriving_sentences
 
 Say = Callable[[str], None]
 
-_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+_TABLES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls", ".ods", ".jsonl", ".ndjson")
 _SECONDS_BETWEEN_LINES = 10
 
 

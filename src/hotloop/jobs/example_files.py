@@ -1,17 +1,17 @@
 """A language model's examples from a file: plain text, JSON Lines, or a table's columns."""
 
-import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hotloop.data.json_records import json_records
 from hotloop.errors import InputError
 from hotloop.storage.atomic import PathLike
 from hotloop.text.files import read_lines, read_text
 from hotloop.text.language.examples import Example, Pair, as_example, require_text
 
-_JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".parquet")
+_JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods")
 # The keys that hold an example, where none are named. The first that a line has count.
 _USUAL_KEYS = (("messages",), ("prompt", "answer"), ("prompt", "completion"), ("prompt", "response"), ("text",))
 
@@ -85,27 +85,14 @@ def _from_table(name: str, layout: Layout, reading: Mapping[str, Any], say: Call
 
 def _from_json(name: str, layout: Layout, encoding: str) -> list[Example]:
     examples = []
-    for place, record in _records(name, read_lines(name, encoding)):
+    lines = read_lines(name, encoding)
+    is_list = _suffix(name) == ".json" and next(filter(None, map(str.strip, lines)), "").startswith("[")
+    for place, record in json_records(lines, name, is_list):
         try:
             examples.append(_example_in(record, layout))
         except InputError as error:
             raise InputError(f"{place} of {name}: {error}") from None
     return examples
-
-
-def _records(name: str, lines: list[str]) -> Iterator[tuple[str, Any]]:
-    """Each with its place in words. The file has one a line, or one list of them all."""
-    if _suffix(name) == ".json" and next(filter(None, map(str.strip, lines)), "").startswith("["):
-        return ((f"Item {number:,}", x) for number, x in enumerate(_parsed("\n".join(lines), name, 1), 1))
-    return ((f"Line {number:,}", _parsed(x, name, number)) for number, x in enumerate(lines, 1) if x.strip())
-
-
-def _parsed(text: str, name: str, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line, reason = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
-        raise InputError(f"Line {line:,} of {name} is not JSON ({reason}). Give one object a line.") from None
 
 
 def _example_in(record: Any, layout: Layout) -> Example:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.files.csv_reader import CsvOptions
+from hotloop.tables.files.kept_columns import KeptColumns
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.table import Table, Text
@@ -40,6 +41,12 @@ def read_text_table(path: PathLike, names: Sequence[str], options: CsvOptions, s
     table, how = read_table(*_source(path, names, options))
     say(f"read {os.fspath(path)} ({how})")
     return without_padding(table)
+
+
+def kept_beside(path: PathLike, names: Sequence[str], options: CsvOptions, keep: Sequence[str]) -> KeptColumns:
+    """The columns `keep`, in the rows that a reading of `names` gives."""
+    _, options, expected, _ = _source(path, names, options)
+    return KeptColumns(path, keep, options, expected)
 
 
 def texts_of(table: Table, name: str) -> list[str]:

@@ -1,13 +1,13 @@
-"""An estimator's X as a table: an array, rows of mixed cells, or a pandas, Polars or Arrow frame."""
+"""An estimator's X as a table: an array, rows of mixed cells, dicts, or a pandas, Polars or Arrow frame."""
 
 import datetime
 import decimal
 import importlib.util
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as narwhals
 import numpy as np
@@ -20,6 +20,8 @@ from hotloop.data.mapped import memory_limit
 from hotloop.errors import InputError
 from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
 
+Objects: TypeAlias = Mapping[Any, Sequence[Any]]  # columns of Python's values, by name
+
 _SHARE_FOR_DENSE = 4  # of the memory: a sparse matrix is made dense, and then prepared into a copy
 
 
@@ -31,6 +33,10 @@ def as_table(X: Any, legacy: bool = False) -> Table:
 def _table_of(X: Any, legacy: bool) -> Table:
     if scipy.sparse.issparse(X):
         X = _dense(X)
+    if isinstance(X, Mapping):
+        return objects_table(_columns_of_dict(X), legacy)
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return objects_table(_columns_of_dicts(X), legacy)
     try:
         frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     except narwhals.exceptions.DuplicateError as error:
@@ -59,14 +65,74 @@ def _table_of(X: Any, legacy: bool) -> Table:
 def _frame_table(frame: Any, legacy: bool) -> Table:
     _require_matrix(frame.shape)
     require_few_columns(frame.shape[1], "X")
-    own = tuple(map(str, frame.columns))
-    are_distinct = len(set(own)) == len(own)
-    named = are_distinct and not all(isinstance(name, Integral) for name in frame.columns)
-    names = own if named else numbered(frame.shape[1])
     sources = [_arrow_or_objects(series, legacy) for series in frame.iter_columns()]
     cells = [x if isinstance(x, Text | np.ndarray) else arrow_cells(x, legacy) for x in sources]
-    zones = zones_of(names, (getattr(source, "type", None) for source in sources), legacy)
-    return Table(cells, names, named, keys=own if are_distinct and not named else (), zones=zones)
+    table = _named_table(cells, frame.columns)
+    return replace(table, zones=zones_of(table.names, (getattr(source, "type", None) for source in sources), legacy))
+
+
+def _named_table(cells: list[Cells], keys: Sequence[Any]) -> Table:
+    own = tuple(map(str, keys))
+    are_distinct = len(set(own)) == len(own)
+    named = are_distinct and not all(isinstance(key, Integral) for key in keys)
+    return Table(cells, own if named else numbered(len(own)), named, keys=own if are_distinct and not named else ())
+
+
+def objects_table(columns: Objects, legacy: bool) -> Table:
+    _require_matrix((max(map(len, columns.values()), default=0), len(columns)))
+    require_few_columns(len(columns), "X")
+    return _named_table([_typed_cells(cells, legacy) for cells in columns.values()], list(columns))
+
+
+def columns_of_rows(rows: Sequence[Mapping[Any, Any]], names: Iterable[Any]) -> Objects:
+    """A key that a row lacks is a missing value."""
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _columns_of_dicts(rows: Sequence[Any]) -> Objects:
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(
+                f"X starts with a dict, so all its rows must be, got {type(row).__name__} at row {number}."
+            )
+    names = {name: None for row in rows for name in row}
+    require_few_columns(len(names), "X")
+    return columns_of_rows(rows, names)
+
+
+def _columns_of_dict(X: Mapping[Any, Any]) -> Objects:
+    """A dict of single values is one row, and a dict of lists is columns."""
+    if not any(map(_is_column, X.values())):
+        return {name: [cell] for name, cell in X.items()}
+    sizes = {name: f"{len(cells):,} values" if _is_column(cells) else "no list" for name, cells in X.items()}
+    first = next(iter(X))
+    for name, size in sizes.items():
+        if size != sizes[first]:
+            raise InputError(
+                f"A dict X must hold one value for each name, or lists of one length. {first!r} has {sizes[first]}, "
+                f"and {name!r} has {size}."
+            )
+    if nested := [name for name, cells in X.items() if isinstance(cells, Mapping)]:
+        raise InputError(f"A dict X must hold values or lists, got a dict for {nested[0]!r}.")
+    return {name: cells.to_pylist() if hasattr(cells, "to_pylist") else list(cells) for name, cells in X.items()}
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def _typed_cells(cells: Sequence[Any], legacy: bool) -> Cells:
+    """Numbers stay numbers, so that no decimal mark is looked for in them."""
+    present = [cell for cell in cells if not is_missing(cell)]
+    kinds = set(map(type, present))
+    are_numbers = all(issubclass(kind, Real) and not issubclass(kind, bool | np.timedelta64) for kind in kinds)
+    if (
+        kinds
+        and are_numbers
+        and not any(abs(cell) >= EXACT_IN_FLOAT and isinstance(cell, Integral) for cell in present)
+    ):
+        return np.array(cells if len(present) == len(cells) else [np.nan if is_missing(x) else x for x in cells])
+    return _object_cells(cells, legacy)
 
 
 def _dense(X: Any) -> Any:
@@ -85,7 +151,7 @@ def _has_rounded_integers(array: Any, rows: Any) -> bool:
 
 
 def _are_cells(array: Any) -> bool:
-    """Unlike what NumPy makes of a dict, a list of dicts or a lazy frame."""
+    """Unlike what NumPy makes of an array of dicts or a lazy frame."""
     return array.ndim == 1 and not any(isinstance(cell, dict) for cell in array[:1])
 
 

@@ -34,6 +34,7 @@ def embed(
         str | None, Option(metavar="NAME", help="Such as cp1251. [default: utf-8 for lines, recognized for a table]")
     ] = None,
     skip_lines: options.SkipLines = None,
+    sheet: options.Sheet = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
@@ -45,7 +46,7 @@ def embed(
     from hotloop.storage.atomic import require_writable
 
     require_writable(out, file, pretrained)
-    reading = {"header": header, "delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines}
+    reading = {"header": header, "delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines, "sheet": sheet}
     pieces = embedding.text_pieces(file, text, reading, say)
     first = next(pieces, [])  # a file that cannot be read is refused before a model is downloaded
     settings = {"pooling": pooling, "normalize": normalize, "max_length": max_length}

@@ -35,6 +35,7 @@ def train_classifier(
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     skip_lines: options.SkipLines = None,
+    sheet: options.Sheet = None,
     lora: options.Lora = None,
     epochs: Annotated[int | None, options.count("Passes over the rows.", "by their number")] = None,
     batch_size: Annotated[int | None, options.count("Texts in each step, on average.", "by their number")] = None,
@@ -70,7 +71,7 @@ def train_classifier(
         "precision": precision,
         "deterministic": deterministic,
     }
-    reading = CsvOptions(header, delimiter, None, encoding, skip_lines, tuple(not_missing or ()))
+    reading = CsvOptions(header, delimiter, None, encoding, skip_lines, tuple(not_missing or ()), sheet=sheet)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     files = {"warm_start": warm_start, "test": test, "validation": validation, "report": report}
     result = classifying.train(

@@ -1,6 +1,6 @@
 """A table model and a file: matching their columns, and the work of `predict` and `evaluate`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,11 @@ from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import SPELLED
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.files.csv_writer import write_predictions
+from hotloop.tables.files.kept_columns import KeptColumns
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
+from hotloop.tables.files.writer import write_predictions
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.predictor import Predictor
@@ -48,15 +49,22 @@ def _with_order(column: Column, order: str) -> Column:
     return replace(column, order=order) if isinstance(column, DateColumn) and column.order != "hour" else column
 
 
-def predict(estimator: TableEstimator, data: Path, options: CsvOptions, out: Path, say: Callable[[str], None]) -> int:
-    """Writes a row of `out` for each row of `data`, and returns their number."""
+def predict(
+    estimator: TableEstimator,
+    data: Path,
+    options: CsvOptions,
+    out: Path,
+    keep: Sequence[str],
+    say: Callable[[str], None],
+) -> int:
+    """Writes a row of `out` for each row of `data`, with its columns `keep`, and returns their number."""
     fitted = estimator.fitted_
     predictor = Predictor.place(fitted, placement_of(estimator))
     tables = (_matched(fitted, piece, None)[0] for piece in _pieces_for(fitted, data, options, say))
+    predicted = (_predicted_columns(fitted, x) for each in tables for x in predictor.pieces(each))
+    kept = KeptColumns(data, keep, _as_in_training(options, fitted), _names_to_read(fitted, None)[0])
     with warning_once_a_column():
-        return write_predictions(
-            out, (_predicted_columns(fitted, x) for each in tables for x in predictor.pieces(each))
-        )
+        return write_predictions(out, kept.beside(predicted))
 
 
 def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[str], None]) -> Iterator[Table]:

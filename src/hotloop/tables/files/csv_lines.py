@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, Self, TextIO
 
 from hotloop.storage.temporary import temporary_folder
 from hotloop.tables.files.csv_dialect import Dialect
@@ -24,6 +24,11 @@ class TextFile:
     path: str
     is_gzipped: bool
     encoding: str = "utf_8"
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        with open(path, "rb") as stream:
+            return cls(path, is_gzipped=stream.read(2) == b"\x1f\x8b")
 
     def open(self, mode: str = "rt") -> Any:
         """As text, every kind of line end reads as a newline."""

@@ -43,6 +43,7 @@ class CsvOptions:
     trained_decimals: the decimal marks of the model that the file is for.
     legacy: as for a `Table`.
     has_prose: whether the columns that are wanted hold sentences.
+    sheet: the name of a workbook's sheet.
     """
 
     header: bool | None = None
@@ -54,6 +55,7 @@ class CsvOptions:
     trained_decimals: frozenset[str] = frozenset()
     legacy: bool = False
     has_prose: bool = False
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,12 @@ def read_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
 
 @contextmanager
 def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text: Collection[str]) -> Iterator[OpenCsv]:
-    with open(path, "rb") as raw:
-        file = TextFile(path, is_gzipped=raw.read(2) == b"\x1f\x8b")
-    with _reading(path):
-        file, dialect, large = _examined(file, options, expected)
+    with reading(path):
+        file, dialect, large = _examined(TextFile.at(path), options, expected)
         found = survey(file, dialect)
         if found.has_open_quotes:
             warn_of_swallowed_rows(file, dialect, options.has_prose)
-        names = _names(dialect, path)
+        names = column_names(dialect, path)
         usual_decimal = _usual_decimal(dialect)
         decimal = options.decimal or usual_decimal or "."
         if dialect.delimiter == ";" and not (options.decimal or usual_decimal) and options.trained_decimals != {","}:
@@ -111,10 +111,13 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
                 "skip": dialect.lines_above if direct else 0,
                 "compression": "gzip" if direct and file.is_gzipped else "none",
             }
-            marks = MISSING_MARKS - {word.strip().lower() for word in options.not_missing} | {""}
             table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
-            table = replace(table, marks=marks, legacy=options.legacy)
+            table = replace(table, marks=missing_marks(options), legacy=options.legacy)
             yield OpenCsv(table, _described(dialect, file.encoding, decimal, gaps), arguments, types, few, decimal)
+
+
+def missing_marks(options: CsvOptions) -> frozenset[str]:
+    return MISSING_MARKS - {word.strip().lower() for word in options.not_missing} | {""}
 
 
 def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) -> tuple[TextFile, Dialect, bool]:
@@ -129,12 +132,17 @@ def _examined(file: TextFile, options: CsvOptions, expected: Collection[str]) ->
     text = start.decode(file.encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text[:4]:
         raise FileError(f"Cannot read {file.path}: it holds zero bytes. Pass its --encoding, such as utf-16-le.")
+    return file, dialect_of(text, file.path, options, expected), large
+
+
+def dialect_of(text: str, path: str, options: CsvOptions, expected: Collection[str]) -> Dialect:
+    """`text` is the start of the file."""
     words = [name for name in expected if not name.isdecimal()]
     delimiter = options.delimiter or (prose_delimiter(text, options.skip_lines, words) if options.has_prose else None)
-    dialect = find_dialect(text, file.path, delimiter, options.header, options.skip_lines, words)
-    if options.header is None and dialect.header is None and _starts_with_names(dialect, expected, file.path):
-        dialect = find_dialect(text, file.path, dialect.delimiter, True, options.skip_lines, expected)
-    return file, dialect, large
+    dialect = find_dialect(text, path, delimiter, options.header, options.skip_lines, words)
+    if options.header is None and dialect.header is None and _starts_with_names(dialect, expected, path):
+        dialect = find_dialect(text, path, dialect.delimiter, True, options.skip_lines, expected)
+    return dialect
 
 
 def _starts_with_names(dialect: Dialect, names: Collection[str], path: str) -> bool:
@@ -161,7 +169,7 @@ def _encoding(start: bytes, path: str) -> str:
     return min((match.encoding for match in fitting), key=_ENCODINGS.index)
 
 
-def _names(dialect: Dialect, path: str) -> tuple[str, ...]:
+def column_names(dialect: Dialect, path: str) -> tuple[str, ...]:
     names: dict[str, None] = {}
     for cell, default in zip(dialect.header or [""] * dialect.width, numbered(dialect.width), strict=True):
         numbers = itertools.count(2)
@@ -270,17 +278,20 @@ def _as_number(at: int, file: OpenCsv) -> str:
 def _described(dialect: Dialect, encoding: str, decimal: str, gaps: int) -> str:
     names = {"\t": "tabs", ";": "semicolons", ",": "commas", SPACES: "runs of spaces", ONE_COLUMN: "one column"}
     facts = [encoding.replace("_", "-"), names.get(dialect.delimiter, repr(dialect.delimiter))]
-    facts.append("a header" if dialect.header else "no header")
-    if decimal == ",":
-        facts.append("decimal commas")
+    header, *skipped = layout_facts(dialect, gaps)
+    return ", ".join([*facts, header, *(["decimal commas"] if decimal == "," else []), *skipped])
+
+
+def layout_facts(dialect: Dialect, gaps: int) -> list[str]:
+    facts = ["a header" if dialect.header else "no header"]
     for count, noun in ((dialect.titles, "title row"), (gaps, "empty row")):
         if count:
             facts.append(f"{counted(count, noun)} skipped")
-    return ", ".join(facts)
+    return facts
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:

@@ -10,8 +10,23 @@ import pyarrow as pa
 
 from hotloop.data.arrays import MAX_ROWS
 from hotloop.errors import InputError
+from hotloop.tables.files.csv_lines import TextFile
 from hotloop.tables.files.csv_reader import CsvOptions, batches, open_csv
-from hotloop.tables.files.reader import checked_options, file_format, open_npy, open_parquet, parquet_table
+from hotloop.tables.files.json_reader import json_names, json_pieces
+from hotloop.tables.files.reader import (
+    CSV,
+    JSON,
+    NPY,
+    PARQUET,
+    WORKBOOK,
+    checked_options,
+    file_format,
+    open_npy,
+    open_parquet,
+    parquet_table,
+    read_table,
+)
+from hotloop.tables.frames import objects_table
 from hotloop.tables.large_tables import matrix_pieces, piece_rows
 from hotloop.tables.spelling.codes import FRACTION, has_leading_zero
 from hotloop.tables.spelling.marks import matches
@@ -23,7 +38,7 @@ _GZIP_RATIO = 4  # about what it does to a table of numbers
 class TableFile:
     """Calling it reads the file from the start. `expected` and `as_text` are as for `read_table`.
 
-    most_rows: in a piece of a CSV or Parquet file whose cells may be long.
+    most_rows: in a piece of a file whose cells may be long.
     """
 
     def __init__(
@@ -38,22 +53,23 @@ class TableFile:
         self._options = checked_options(options)
         self._most_rows = most_rows
         self._names = expected, as_text
-        self.how = self._format = file_format(self._path)
+        self.how = self._format = file_format(self._path, self._options)
 
     def size(self) -> int:
         """About the bytes that all of it would take in memory."""
-        if self._format == "Parquet":
+        if self._format == PARQUET:
             with open_parquet(self._path) as (file, names):
                 return 4 * len(names) * file.metadata.num_rows
-        if self._format == "CSV":
-            with open(self._path, "rb") as stream:
-                return os.path.getsize(self._path) * (_GZIP_RATIO if stream.read(2) == b"\x1f\x8b" else 1)
-        return 4 * open_npy(self._path).size
+        if self._format == NPY:
+            return 4 * open_npy(self._path).size
+        if self._format == WORKBOOK:
+            return 0  # it can only be read whole, so pieces would save nothing
+        return os.path.getsize(self._path) * (_GZIP_RATIO if TextFile.at(self._path).is_gzipped else 1)
 
     def __call__(self) -> Iterator[Table]:
-        read = {"Parquet": self._parquet, "CSV": self._csv}.get(self._format, self._npy)
+        readers = {CSV: self._csv, PARQUET: self._parquet, NPY: self._npy, JSON: self._json, WORKBOOK: self._workbook}
         start = 0
-        for piece in filter(len, read()):
+        for piece in filter(len, readers[self._format]()):
             numbers = np.arange(start, start + len(piece))
             piece = replace(piece, decimal=self._options.decimal, legacy=self._options.legacy)
             yield replace(piece, path=self._path, row_numbers=numbers)
@@ -72,6 +88,15 @@ class TableFile:
             for group in range(file.num_row_groups):  # one by one, or Arrow keeps what it has read
                 for batch in file.iter_batches(self._rows(len(names)), [group], use_threads=False):
                     yield parquet_table(batch, names, self._options.legacy)
+
+    def _json(self) -> Iterator[Table]:
+        names = json_names(self._path, self._options)
+        pieces = json_pieces(self._path, self._options, names, self._rows(len(names)))
+        return (objects_table(columns, self._options.legacy) for columns in pieces)
+
+    def _workbook(self) -> Iterator[Table]:
+        table, self.how = read_table(self._path, self._options, *self._names)
+        yield table
 
     def _csv(self) -> Iterator[Table]:
         with open_csv(self._path, self._options, *self._names) as file:

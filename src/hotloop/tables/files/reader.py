@@ -12,16 +12,19 @@ import pyarrow as pa
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from hotloop.data.arrays import MAX_ROWS
 from hotloop.errors import FileError, InputError, require_choice
 from hotloop.tables.files.csv_reader import CsvOptions, read_csv
 from hotloop.tables.files.csv_records import SPACES
-from hotloop.tables.frames import arrow_cells, period_cells, period_frequency, zones_of
+from hotloop.tables.files.json_reader import is_json, json_names, json_pieces
+from hotloop.tables.files.workbook import read_sheet
+from hotloop.tables.frames import arrow_cells, objects_table, period_cells, period_frequency, zones_of
 from hotloop.tables.table import Cells, Table, Text, numbered, require_few_columns
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": SPACES}
+CSV, JSON, NPY, PARQUET, WORKBOOK = "CSV", "JSON", "a NumPy array", "Parquet", "a workbook"
+_FORMATS = {b"PAR1\x15": PARQUET, b"\x93NUMPY": NPY, b"PK\x03\x04": WORKBOOK, b"\xd0\xcf\x11\xe0": WORKBOOK}
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"SQLite format": "an SQLite database",
     b"\xfd7zXZ": "compressed with xz",
     b"BZh91AY": "compressed with bzip2",
@@ -34,19 +37,25 @@ _OTHER_FORMATS = {
 def read_table(
     path: str | os.PathLike[str], options: CsvOptions, expected: Collection[str] = (), as_text: Collection[str] = ()
 ) -> tuple[Table, str]:
-    """The table in a CSV, Parquet or .npy file, and how it was read, in words."""
+    """The table in a file, and how it was read, in words."""
     path, options = os.fspath(path), checked_options(options)
-    how = file_format(path)
-    if how == "CSV":
+    how = file_format(path, options)
+    if how == CSV:
         table, how = read_csv(path, options, expected, as_text)
+    elif how == WORKBOOK:
+        sheet = read_sheet(path, options, expected)
+        table, how = sheet.table(path, options), sheet.how
+    elif how == JSON:
+        (columns,) = json_pieces(path, options, json_names(path, options), MAX_ROWS)
+        table = replace(objects_table(columns, options.legacy), path=path)
     else:
-        table = _read_parquet(path, options.legacy) if how == "Parquet" else _read_npy(path)
+        table = _read_parquet(path, options.legacy) if how == PARQUET else _read_npy(path)
     if len(table) == 0:
         raise InputError(f"{path} has no rows.")
     return replace(table, decimal=options.decimal, legacy=options.legacy), how
 
 
-def file_format(path: str) -> str:
+def file_format(path: str, options: CsvOptions) -> str:
     if not os.path.isfile(path):
         reason = "it is not a regular file" if os.path.exists(path) else "there is no such file"
         raise FileError(f"Cannot read {path}: {reason}.")
@@ -58,9 +67,10 @@ def file_format(path: str) -> str:
     for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise FileError(f"Cannot read {path}: it is {kind}. Save the table as CSV, gzipped CSV, Parquet or .npy.")
-    if start.startswith(b"PAR1\x15"):
-        return "Parquet"
-    return "a NumPy array" if start.startswith(b"\x93NUMPY") else "CSV"
+    for magic, kind in _FORMATS.items():
+        if start.startswith(magic):
+            return kind
+    return JSON if is_json(path, options) else CSV
 
 
 def without_padding(table: Table) -> Table:

@@ -1,0 +1,90 @@
+"""Reading a sheet of an Excel or OpenDocument workbook."""
+
+import csv
+import io
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from hotloop.errors import FileError, InputError
+from hotloop.messages import counted, listed
+from hotloop.tables.files.csv_reader import CsvOptions, column_names, dialect_of, layout_facts, missing_marks
+from hotloop.tables.frames import Objects, objects_table
+from hotloop.tables.table import EXACT_IN_FLOAT, Table, require_few_columns
+
+_SAMPLE_ROWS = 1_000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """how: it was read, in words."""
+
+    columns: Objects
+    named: bool
+    how: str
+
+    def table(self, path: str, options: CsvOptions) -> Table:
+        marks = missing_marks(options)
+        columns = {name: _without_marks(cells, marks) for name, cells in self.columns.items()}
+        return replace(objects_table(columns, options.legacy), named=self.named, path=path, marks=marks)
+
+
+def read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> Sheet:
+    """Titles and the header are found as in a CSV file. A row of empty cells is no row."""
+    try:
+        with open(path, "rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+            sheet, which = _chosen(workbook, options.sheet, path)
+            require_few_columns(sheet.width, path)
+            above = sheet.start[0] if sheet.start else 0
+            rows = [list(map(_value, row)) for row in sheet.to_python()[max((options.skip_lines or 0) - above, 0) :]]
+    except CalamineError as error:
+        raise FileError(
+            f"Cannot read {path} as an Excel workbook: {error}. If it is a zip archive, unpack it. If it has a "
+            "password, save it without one."
+        ) from error
+    filled = [at for at, row in enumerate(rows) if any(map(_is_filled, row))]
+    text = io.StringIO()
+    spelled = ([" ".join(str(cell).split()) for cell in rows[at]] for at in islice(filled, _SAMPLE_ROWS))
+    csv.writer(text, lineterminator="\n").writerows(spelled)
+    layout = replace(options, delimiter=",", skip_lines=None if options.skip_lines is None else 0)
+    dialect = dialect_of(text.getvalue(), path, layout, expected)
+    body = filled[dialect.lines_above :]
+    names = column_names(dialect, path)
+    columns = {name: [rows[at][position] for at in body] for position, name in enumerate(names)}
+    facts = layout_facts(dialect, gaps=body[-1] + 1 - body[0] - len(body))
+    return Sheet(columns, dialect.header is not None, ", ".join([which, *facts]))
+
+
+def _chosen(workbook: CalamineWorkbook, name: str | None, path: str) -> tuple[CalamineSheet, str]:
+    """The sheet of that name, or else the first that is shown and has cells, and which it is, in words."""
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if name is not None:
+        if name not in names:
+            raise InputError(f"{path} has no sheet {listed([name])}. It has {listed(names)}.")
+        return workbook.get_sheet_by_name(name), f"sheet {listed([name])}"
+    shown = (workbook.get_sheet_by_name(x.name) for x in sheets if x.visible == SheetVisibleEnum.Visible)
+    sheet = next((sheet for sheet in shown if sheet.height), None)
+    if sheet is None:
+        raise InputError(f"{path} has no rows.")
+    others = f" (--sheet chooses among {counted(len(names), 'sheet')})" if len(names) > 1 else ""
+    return sheet, f"sheet {listed([sheet.name])}{others}"
+
+
+def _value(cell: Any) -> Any:
+    """A workbook holds whole numbers as floats."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < EXACT_IN_FLOAT else cell
+
+
+def _is_filled(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(cell.strip())
+
+
+def _without_marks(cells: Collection[Any], marks: frozenset[str]) -> list[Any]:
+    """A mark such as NA leaves a column of numbers or of dates what it is."""
+    words = {cell for cell in cells if isinstance(cell, str)}
+    is_typed = any(not isinstance(cell, str) for cell in cells) and all(x.strip().lower() in marks for x in words)
+    return [None if isinstance(cell, str) else cell for cell in cells] if is_typed else list(cells)
