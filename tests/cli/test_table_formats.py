@@ -138,6 +138,7 @@ def test_a_csv_file_may_start_with_an_object(hotloop):
 
 def test_a_file_that_is_no_table_says_why(hotloop):
     Path("cut.jsonl").write_text(LINES[:-20], "utf-8")
+    Path("remark.jsonl").write_text("// exported today\n" + LINES, "utf-8")
     Path("list.jsonl").write_text(LINES + "[1, 2]\n", "utf-8")
     Path("wide.jsonl").write_text(json.dumps(dict.fromkeys(range(10_001), 1)))
     Path("cut.xlsx").write_bytes(Path(workbook(data=ROWS)).read_bytes()[:-200])
@@ -148,6 +149,7 @@ def test_a_file_that_is_no_table_says_why(hotloop):
     book.save("far.xlsx")
     for path, cause in {
         "cut.jsonl": "Line 240 of cut.jsonl is not JSON",
+        "remark.jsonl": "Line 1 of remark.jsonl is not JSON",
         "list.jsonl": "Line 241 of list.jsonl must be an object",
         "wide.jsonl": "the limit is 10,000",
         "cut.xlsx": "as an Excel workbook",

@@ -15,12 +15,13 @@ from hotloop.tables.frames import Objects, columns_of_rows
 from hotloop.tables.table import require_few_columns
 
 _START_BYTES = 1 << 16
+_REMARKS = re.compile(r"(\s*(#|//|```).*\n)*\s*")  # JSON has none, and its reader says so by their line
 _FIRST_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 
 
 def is_json(path: str, options: CsvOptions) -> bool:
     """The first cell of a CSV file may be an object too, but its line then ends with another cell."""
-    start = _opened(path, options)[1].lstrip()
+    start = _REMARKS.sub("", _opened(path, options)[1], count=1)
     line, is_whole, _ = start.partition("\n")
     is_all_json = not is_whole or line.rstrip().endswith(tuple("{}[],"))
     return options.delimiter is None and bool(_FIRST_OBJECT.match(start)) and is_all_json
