@@ -15,12 +15,13 @@ from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.registry import summary
+from hotloop.tables.explaining.background import learn_background
+from hotloop.tables.explaining.estimator import Explainable
 from hotloop.tables.fitted import Fitted, restore_fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.large_rows import sampled_if_large, with_the_rest
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import (
-    SharedSettings,
     placement_of,
     restored_settings,
     saved_settings,
@@ -34,7 +35,7 @@ class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeErr
     """An estimator was used before `fit`."""
 
 
-class TableEstimator(SharedSettings):
+class TableEstimator(Explainable):
     """`_fitted` is the model, and outlasts a fit that fails. `_running` is a copy of it on a device."""
 
     _kind: ClassVar[str]
@@ -132,6 +133,9 @@ class TableEstimator(SharedSettings):
             target = Classes.learn(y if classes is None else Classes.read(classes))
         split_seed = seed if validates(len(y)) else None
         rows = prepare_rows(self, table, y, weights, target=target, preparation=preparation, split_seed=split_seed)
+        if not earlier:
+            background = learn_background(rows.preparation, rows.training.X, rows.training.weights)
+            rows = replace(rows, preparation=replace(rows.preparation, background=background))
         if self.verbose and not earlier:
             report("\n".join(summary(rows.preparation.columns)))
         return with_the_rest(rows, self, table, y, weights)

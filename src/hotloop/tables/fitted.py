@@ -127,6 +127,8 @@ class Fitted:
             tensors |= own
         if preparation.fingerprints is not None:
             tensors["input/fingerprints"] = preparation.fingerprints
+        if preparation.background is not None:
+            tensors["input/background"] = preparation.background
         if self.ensemble:
             header["ensemble"] = vars(self.ensemble) | {"networks": describe(self.ensemble.networks, nn)}
         return header, tensors | grouped("parameter", self.weights) | scaler_tensors("input", preparation.scaler)
@@ -151,7 +153,10 @@ def restore_fitted(file: ModelFile, target_type: type[Target]) -> Fitted:
     draft = replace(draft, embedder=TextEmbedder.restore(file) if "embedder" in header else None)
     if draft.width != width:
         raise InputError(f"its columns make {draft.width:,} inputs, and its network takes {width}.")
-    preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)))
+    background = file.tensors.get("input/background")
+    if background is not None and (background.shape[1:] != (width,) or len(background) == 0):
+        raise InputError(f"its background is not rows of {width:,} inputs.")
+    preparation = replace(draft, scaler=read_scaler(file, "input", len(draft.sources)), background=background)
     target_column = header["target_column"] and TargetColumn(**header["target_column"])
     history = History(**header["history"])
     return Fitted(network, weights, preparation, target, batch_size, seed, history, target_column, ensemble)

@@ -38,6 +38,7 @@ class Preparation:
 
     keys, legacy: those of the training table.
     statistics, fingerprints: what was learned from the target, and from which rows. See `from_target.py`.
+    background: made-up rows of the matrix, for `explain`. See `explaining/background.py`.
     """
 
     columns: tuple[Column, ...]
@@ -49,6 +50,7 @@ class Preparation:
     statistics: tuple[Statistic, ...] = ()
     fingerprints: NDArray[np.uint32] | None = None
     embedder: TextEmbedder | None = None
+    background: NDArray[np.float32] | None = None
 
     @classmethod
     def learn(cls, table: Table, whole: Table, hints: Hints, weights: NDArray[Any] | None, robust: bool) -> Self:

@@ -1,0 +1,1 @@
+"""Each column's contribution to each row's prediction."""
