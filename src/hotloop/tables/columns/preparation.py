@@ -199,7 +199,7 @@ class Preparation:
         """For more rows to train on, which may spell a category in a new way."""
         table = replace(table, legacy=self.legacy)
         columns = list(self.columns)
-        for index, position in self._positions(table).items():
+        for index, position in self.positions(table).items():
             columns[index] = columns[index].with_spellings(Series(table, position, self.missing))
         return replace(self, columns=tuple(columns))
 
@@ -218,7 +218,7 @@ class Preparation:
         have_names = (self.named or self.keys) and (table.named or table.keys)
         return self.own_names if have_names and set(self.own_names) <= set(table.keys or table.names) else None
 
-    def _positions(self, table: Table) -> dict[int, int]:
+    def positions(self, table: Table) -> dict[int, int]:
         """Where in the table each column that is used is."""
         names = self._names_in(table)
         if names is None:
@@ -231,7 +231,7 @@ class Preparation:
         is_plain = all(isinstance(column, NumberColumn) for column in self.columns)
         if table.is_matrix and is_plain and not len(numeric_marks(self.missing)):
             return table.data, {}
-        positions = self._positions(table)
+        positions = self.positions(table)
         readings = {
             index: self.columns[index].read(Series(table, positions[index], self.missing, quiet, self.embedder))
             for index in dict.fromkeys(indices)
@@ -292,7 +292,7 @@ class Preparation:
                 largest.append((size, values[worst], int(rows[worst]), self.sources[at]))
             _, value, row, index = max(largest, key=lambda cell: cell[0])
             rule = "finite numbers" if np.isinf(value) else "numbers that fit in fp32 once standardized"
-            place = table.place(row, self._positions(table)[index])
+            place = table.place(row, self.positions(table)[index])
             raise InputError(f"{table.source} must hold {rule}, got {value} at {place}.") from None
 
 
