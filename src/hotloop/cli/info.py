@@ -30,7 +30,7 @@ def info() -> None:
         if not discovery.gpu_is_present():
             lines["to use one"] = f"With a GPU and its driver, run `{discovery.install_command()}` in hotloop's source."
     else:
-        from hotloop.backends.cuda.toolchain import cache
+        from hotloop.backends import cache
 
         card = gpu.card
         lines["GPU"] = f"{card.name}, compute capability {card.architecture / 10}, {card.memory / 2**30:.0f} GiB"

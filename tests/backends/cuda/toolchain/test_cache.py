@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from hotloop.backends import cache
 from hotloop.backends.cuda.launches import Buffer, kernel_launch
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.toolchain import cache, triton_compiler, worker_pool
+from hotloop.backends.cuda.toolchain import triton_compiler, worker_pool
 
 A100 = Card("A100", 80, 108, 163 << 10, 40 << 30)
 

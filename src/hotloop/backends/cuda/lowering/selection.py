@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from hotloop import __version__
+from hotloop.backends import cache
 from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.members import for_members
 from hotloop.backends.cuda.lowering.options import Choice, Plan, Stage
 from hotloop.backends.cuda.lowering.plans import plans_for, signature
 from hotloop.backends.cuda.runtime.program import Location, location_of, plan_arena, queue
-from hotloop.backends.cuda.toolchain import cache
 from hotloop.backends.protocol import Array, Memory
 from hotloop.compiler.memory_plan import ALIGNMENT
 from hotloop.compiler.regions import Region

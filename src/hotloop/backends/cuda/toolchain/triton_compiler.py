@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 
+from hotloop.backends import cache as disk
 from hotloop.backends.cuda.launches import Kernel
 from hotloop.backends.cuda.target import Card
-from hotloop.backends.cuda.toolchain import cache as disk
 from hotloop.backends.cuda.toolchain.worker_pool import WorkerPool
 
 _MOST_WORKERS = 16
