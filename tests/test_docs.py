@@ -21,6 +21,7 @@ PAGES = [
     "docs/sequence-models.md",
     "docs/packs.md",
     "docs/ensembles.md",
+    "docs/explanations.md",
     *(
         f"docs/{name}.md"
         for name in ("tables", "command-line", "precision", "own-models", "inputs", "onnx", "performance")

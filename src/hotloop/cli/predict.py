@@ -17,6 +17,9 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="NAME|first|last", help="Copy this column as it is written. Repeatable.")
     ] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Also write the three columns that count most for each row, and by how much.")
+    ] = False,
     text: options.TextColumn = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
@@ -39,6 +42,8 @@ def predict(
     if is_text_classifier(kind_of(model), text):
         from hotloop.jobs import classifying
 
+        if explain:
+            raise InputError("--explain is for a model from `hotloop train`.")
         rows = classifying.predict(
             load(model, device=device, precision=precision), data, text, reading, out, keep or [], say
         )
@@ -46,7 +51,7 @@ def predict(
         from hotloop.tables.commands import predicting
 
         estimator = predicting.load_estimator(model, device, precision, day_first)
-        rows = predicting.predict(estimator, data, reading, out, keep or [], say)
+        rows = predicting.predict(estimator, data, reading, out, keep or [], say, explain)
     say(f"wrote {rows:,} rows to {out}")
 
 

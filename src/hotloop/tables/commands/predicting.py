@@ -19,6 +19,8 @@ from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import SPELLED
 from hotloop.tables.estimator import TableEstimator
+from hotloop.tables.explaining.explainer import Explainer
+from hotloop.tables.explaining.reasons import main_reasons
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.kept_columns import KeptColumns
 from hotloop.tables.files.pieces import TableFile
@@ -56,12 +58,14 @@ def predict(
     out: Path,
     keep: Sequence[str],
     say: Callable[[str], None],
+    explain: bool = False,
 ) -> int:
     """Writes a row of `out` for each row of `data`, with its columns `keep`, and returns their number."""
     fitted = estimator.fitted_
     predictor = Predictor.place(fitted, placement_of(estimator))
     tables = (_matched(fitted, piece, None)[0] for piece in _pieces_for(fitted, data, options, say))
-    predicted = (_predicted_columns(fitted, x) for each in tables for x in predictor.pieces(each))
+    explainer = Explainer(predictor) if explain else None
+    predicted = (columns for table in tables for columns in _predictions(predictor, table, explainer))
     kept = KeptColumns(data, keep, _as_in_training(options, fitted), _names_to_read(fitted, None)[0])
     with warning_once_a_column():
         return write_predictions(out, kept.beside(predicted))
@@ -77,6 +81,18 @@ def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[
         table, how = read_table(*source)
         say(f"read {path} ({how})")
         yield table
+
+
+def _predictions(predictor: Predictor, table: Table, explainer: Explainer | None) -> Iterator[dict[str, NDArray[Any]]]:
+    """The columns to write, for one run of rows after another."""
+    fitted, start = predictor.fitted, 0
+    for outputs in predictor.pieces(table):
+        columns = _predicted_columns(fitted, outputs)
+        if explainer:
+            rows = table.take(np.arange(start, start + len(outputs)))
+            columns |= main_reasons(explainer, rows, columns.get("prediction"))
+        yield columns
+        start += len(outputs)
 
 
 def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:

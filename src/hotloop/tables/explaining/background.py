@@ -33,16 +33,20 @@ def learn_background(preparation: Preparation, matrix: Any, weights: NDArray[Any
 
 def made_up_rows(preparation: Preparation, sample: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     """`count` rows like those of `sample`. A column that has several places in the matrix is ordered by its first."""
-    spans = list(preparation.spans.values())
-    keys = sample[:, [span[0] for span in spans]]
+    keys = sample[:, [span[0] for span in preparation.spans.values()]]
     ranks = rankdata(keys, axis=0) - (len(sample) + 1) / 2
     normal = np.random.default_rng(0).standard_normal((count, len(sample))) @ ranks  # correlated as the ranks are
     quantiles = (normal.argsort(axis=0).argsort(axis=0) + 0.5) / count
     donors = np.take_along_axis(keys.argsort(axis=0, kind="stable"), (quantiles * len(sample)).astype(np.intp), axis=0)
+    return np.take_along_axis(sample, donors[:, owners_of_places(preparation)], axis=0)
+
+
+def owners_of_places(preparation: Preparation) -> NDArray[np.intp]:
+    """For each place in the matrix, which of the `spans` it is in. For a pair of columns, it is the later one."""
     owners = np.empty(preparation.width, np.intp)
-    for number, span in enumerate(spans):
+    for number, span in enumerate(preparation.spans.values()):
         owners[span] = number
-    return np.take_along_axis(sample, donors[:, owners], axis=0)
+    return owners
 
 
 def typical_row(preparation: Preparation) -> NDArray[np.float32]:
