@@ -35,6 +35,17 @@ def train(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Rows to score the model on. [default: a fifth of DATA]")
     ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows to choose the epoch on. [default: some of DATA]")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Hold out whole groups of rows, such as those of one person.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="Hold out the latest rows by this column.")] = None,
+    weight: Annotated[str | None, Option(metavar="COLUMN", help="A column that says how much each row counts.")] = None,
+    scoring: Annotated[
+        str | None, Option(metavar="NAME", help="A scorer such as roc_auc, to choose the epoch. [default: the loss]")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="A page of scores and charts to write.")] = None,
     ensemble: Annotated[
         bool, Option("--ensemble", help="Train many networks at once and weight them, for a better model.")
@@ -99,6 +110,7 @@ def train(
 ) -> None:
     """Train a classifier or a regressor on a table, save it, and score it."""
     from hotloop.tables.commands import training
+    from hotloop.tables.commands.problem import Roles
     from hotloop.tables.files.csv_reader import CsvOptions
 
     of_one_network = {
@@ -127,6 +139,7 @@ def train(
         "batch_size": batch_size,
         "learning_rate_init": learning_rate,
         "early_stopping": early_stopping,
+        "scoring": scoring,
         "random_state": seed,
         "device": device,
         "precision": precision,
@@ -137,6 +150,7 @@ def train(
     reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()), sheet=sheet)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     files: dict[str, Any] = {"target": target, "test": test, "report": report, "options": reading}
+    files["roles"] = Roles(validation, group, time, weight)
     result = training.train(data, out, **files, task=task, ensemble=ensemble, settings=given, run=run, say=say)
     if not ensemble and not plain:
         say("--ensemble trains many networks at once, which mostly gives a better model")

@@ -1,12 +1,79 @@
-"""Holding rows out."""
+"""Holding rows out: at random, by whole groups, or the latest."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 _MOST_ROWS_SPLIT_EXACTLY = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ties:
+    """How rows hang together. Whatever keeps some rows from others goes by it: a test, a validation, or a fold.
+
+    blocks: for each row, the number of its *block*, whose rows are never parted. With None, each row is on its own.
+    in_time: whether the numbers rise with time. No row is then held out before one that is kept.
+    """
+
+    blocks: NDArray[np.intp] | None = None
+    in_time: bool = False
+
+    def take(self, rows: NDArray[Any] | None) -> Self:
+        if rows is None or self.blocks is None:
+            return self
+        return replace(self, blocks=np.unique(self.blocks[rows], return_inverse=True)[1])
+
+    def split(
+        self, count: int, share: float, seed: int, classes: NDArray[Any] | None = None
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """As `split_rows`. Of two blocks or more, some are held out and some are kept, whatever the share."""
+        if self.blocks is None:
+            return split_rows(count, share, seed, classes)
+        sizes = np.bincount(self.blocks)
+        if len(sizes) == 1 or share == 0:
+            chosen = np.zeros(len(sizes), bool)
+        elif self.in_time:
+            chosen = np.arange(len(sizes)) > np.abs(np.cumsum(sizes)[:-1] - (1 - share) * count).argmin()
+        else:
+            chosen = _drawn_blocks(sizes, self.strata(classes), share, np.random.default_rng([seed, count]))
+        return np.flatnonzero(~chosen[self.blocks]), np.flatnonzero(chosen[self.blocks])
+
+    def turns(self, count: int, seed: int) -> NDArray[np.intp]:
+        """Each row's place in an order, which is that of time or else random. The rows of a block share one."""
+        if self.blocks is None:
+            return np.random.default_rng(seed).permutation(count)
+        if self.in_time:
+            return self.blocks
+        return np.random.default_rng(seed).permutation(self.blocks.max() + 1)[self.blocks]
+
+    def strata(self, classes: NDArray[Any] | None) -> NDArray[np.intp]:
+        """For each block, the rarest of its classes, as a rank from the rarest of all."""
+        assert self.blocks is not None
+        rarest = np.full(self.blocks.max() + 1, len(self.blocks))
+        if classes is not None:
+            sizes = np.bincount(classes)
+            ranks = np.argsort(np.argsort(sizes, kind="stable"))
+            np.minimum.at(rarest, self.blocks, ranks[classes])
+        return rarest
+
+
+def _drawn_blocks(
+    sizes: NDArray[np.intp], strata: NDArray[np.intp], share: float, generator: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Each stratum gives up about the share of its rows, and never its last block."""
+    order = generator.permutation(len(sizes))
+    order = order[np.argsort(strata[order], kind="stable")]
+    chosen = np.zeros(len(sizes), bool)
+    for blocks in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        wanted = share * sizes[blocks].sum()
+        candidates = blocks[sizes[blocks] < 2 * wanted][: len(blocks) - 1]
+        chosen[candidates] = np.cumsum(sizes[candidates]) - sizes[candidates] / 2 < wanted
+    if not chosen.any():
+        chosen[min(order, key=lambda block: (-strata[block], sizes[block]))] = True
+    return chosen
 
 
 def split_rows(

@@ -36,6 +36,7 @@ from hotloop.engine.parameters import ParameterStore
 from hotloop.engine.profiling import Profile, against_floors, restored
 from hotloop.engine.saving import SavedTrainer
 from hotloop.engine.signature import Signature
+from hotloop.engine.training.best_epoch import Scoring
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
 from hotloop.engine.training.loop import Loop
@@ -240,7 +241,8 @@ class Trainer:
             held_out = self._validation(validation)
         loss = partial(self._loss_of, held_out)
         if isinstance(examples, MemberExamples):
-            self._member_losses = fitting.watch_members(loop, examples.counts, loss, held_out, patience).losses
+            watch = fitting.watch_members(loop, examples.counts, loss, held_out, patience, self._scoring())
+            self._member_losses = watch.losses
         elif held_out is not None:
             fitting.validate(self, loss, held_out, patience)
         if seed != self.seed:
@@ -524,6 +526,10 @@ class Trainer:
         assert examples is not None
         self._mean_loss = self._mean_loss or MeanLoss(self._built())
         return self._mean_loss(examples)
+
+    def _scoring(self) -> Scoring | None:
+        """What chooses each member's epoch in place of its validation loss. An ensemble's pack may have one."""
+        return None
 
     def _validation(self, data: Any) -> Examples:
         if not isinstance(data, tuple | list) or len(data) not in (2, 3):

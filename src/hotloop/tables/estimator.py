@@ -19,16 +19,20 @@ from hotloop.tables.explaining.background import learn_background
 from hotloop.tables.explaining.estimator import Explainable
 from hotloop.tables.fitted import Fitted, restore_fitted
 from hotloop.tables.frames import as_table
-from hotloop.tables.large_rows import sampled_if_large, with_the_rest
+from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.large_rows import refuse_ties, sampled_if_large, with_the_rest
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import (
+    hints_of,
+    is_auto,
+    needs_held_out_rows,
     placement_of,
     restored_settings,
     saved_settings,
 )
 from hotloop.tables.table import Table
 from hotloop.tables.targets import Target
-from hotloop.tables.training_rows import TrainingRows, prepare_rows
+from hotloop.tables.training_rows import Holding, Labelled, TrainingRows, in_validation, prepare_rows
 
 
 class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
@@ -91,6 +95,20 @@ class TableEstimator(Explainable):
             self.classes_ = fitted.target.labels
         self._describe(fitted)
 
+    @property
+    def validation_scores_(self) -> list[float]:
+        """With a `scoring`, its value after each epoch."""
+        if self._fitted is None or not self._fitted.history.validation_scores:
+            raise AttributeError(
+                "With no scoring, hotloop validates by the loss. Use validation_loss_curve_ and kept_epoch_."
+            )
+        return list(self._fitted.history.validation_scores)
+
+    @property
+    def best_validation_score_(self) -> float:
+        """The highest of `validation_scores_`."""
+        return float(np.nanmax(self.validation_scores_))
+
     def _describe(self, fitted: Fitted) -> None:
         """Sets the attributes of this kind of estimator."""
         raise NotImplementedError
@@ -117,28 +135,43 @@ class TableEstimator(Explainable):
         self,
         table: Table,
         y: Any,
-        weights: Any,
+        about: AboutRows,
         earlier: Fitted | None,
         seed: int,
-        validates: Callable[[int], bool],
+        splits: Callable[[int], bool],
         classes: Any = None,
     ) -> TrainingRows:
-        """`validates` says from the number of rows whether some are held out."""
-        table, y, weights = sampled_if_large(self, self._target_type, table, y, weights)
+        """`splits` says from the number of rows whether some are taken to validate on."""
+        hints = hints_of(self)
+        table, y, weights = sampled_if_large(self, self._target_type, table, y, about.weights(table, hints))
         y = self._targets(y, table)
         target = earlier.target if earlier else None
         preparation = earlier.preparation if earlier else None
-        seed = earlier.seed if earlier else seed
         if target is None and self._target_type is Classes:
             target = Classes.learn(y if classes is None else Classes.read(classes))
-        split_seed = seed if validates(len(y)) else None
-        rows = prepare_rows(self, table, y, weights, target=target, preparation=preparation, split_seed=split_seed)
+        if about.groups is not None or about.time is not None:
+            refuse_ties(table)
+        own = None if about.X_val is None else self._own_rows(about, table.legacy)
+        seed = earlier.seed if earlier else seed
+        holding = Holding(
+            about.ties(table, hints),
+            seed if own is None and splits(len(y)) else None,
+            own,
+            is_needed=not is_auto(self.early_stopping) or bool(needs_held_out_rows(self)),
+            kinds=about.kinds(table),
+        )
+        rows = prepare_rows(self, (table, y, weights), holding, target=target, preparation=preparation)
         if not earlier:
             background = learn_background(rows.preparation, rows.training.X, rows.training.weights)
             rows = replace(rows, preparation=replace(rows.preparation, background=background))
         if self.verbose and not earlier:
             report("\n".join(summary(rows.preparation.columns)))
-        return with_the_rest(rows, self, table, y, weights)
+        return with_the_rest(rows, (table, y, weights), lambda piece: about.weights(piece, hints))
+
+    def _own_rows(self, about: AboutRows, legacy: bool) -> Labelled:
+        with in_validation():
+            table = replace(as_table(about.X_val, legacy), argument="X_val")
+            return table, self._targets(about.y_val, table), about.validation_weights(table, hints_of(self))
 
     def _table(self, X: Any) -> Table:
         preparation = self.fitted_.preparation

@@ -27,6 +27,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     activation: also "gelu" and "silu".
     learning_rate: "constant", or "cosine" or "linear" to fall to zero over `max_iter` epochs.
     early_stopping: watches the loss of the held-out rows, and keeps the best epoch. "auto" is on from 200 rows.
+    scoring: a scikit-learn scorer, or its name, that chooses the epoch in place of the loss. None is `score`.
     dropout: the share of each hidden layer's outputs that is dropped in training.
     class_weight: "balanced", or a weight for each label.
     column_types: "number", "category", "date" or "ignored" for some columns, by name or position.
@@ -37,6 +38,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     After `fit`: `classes_`, `n_features_in_`, `feature_names_in_` (from a frame), `columns_` (each column's type),
     `coefs_`, `intercepts_`, `loss_curve_`, `loss_`, `best_loss_`, `n_iter_`, `n_layers_`, `n_outputs_`,
     `out_activation_`, `validation_loss_curve_`, and `kept_epoch_`, the epoch whose weights it has, counted from 1.
+    With a `scoring`, also `validation_scores_` and `best_validation_score_`.
     The curves and `kept_epoch_` run through all warm starts, and `n_iter_` counts the epochs of the last call.
     """
 

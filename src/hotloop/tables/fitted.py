@@ -1,7 +1,7 @@
 """All that an estimator learns, as plain data that is on no device, and its form in a model file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -22,7 +22,8 @@ from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.registry import restore_column, restore_statistic
 from hotloop.tables.columns.scaling import Scaler
 from hotloop.tables.columns.stored import stored, with_tensors
-from hotloop.tables.targets import Target, read_scaler, scaler_tensors
+from hotloop.tables.targets import Target
+from hotloop.tables.targets.numbers import read_scaler, scaler_tensors
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,13 @@ class History:
     validation_losses: list[float]  # one for each epoch that had rows held out
     kept_epoch: int  # the epoch whose weights the model has, counted from 1
     earlier_epochs: int = 0  # those before the last call
+    validation_scores: Sequence[float] = ()  # one for each epoch that a scorer judged
 
     def then(self, later: "History") -> "History":
         validation_losses = self.validation_losses + later.validation_losses
         earlier = len(self.losses)
-        return History(self.losses + later.losses, validation_losses, earlier + later.kept_epoch, earlier)
+        scores = [*self.validation_scores, *later.validation_scores]
+        return History(self.losses + later.losses, validation_losses, earlier + later.kept_epoch, earlier, scores)
 
 
 @dataclass(frozen=True)

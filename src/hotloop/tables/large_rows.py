@@ -7,7 +7,7 @@ rows are then prepared piece by piece into a temporary file, from which training
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,7 @@ from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pi
 from hotloop.tables.settings import SharedSettings
 from hotloop.tables.table import Table
 from hotloop.tables.targets import Target
-from hotloop.tables.training_rows import Part, TrainingRows, class_weights, warn_of_wild_targets
-
-Labelled: TypeAlias = tuple[Table, NDArray[Any], NDArray[Any] | None]  # X, y and sample_weight
+from hotloop.tables.training_rows import Labelled, Part, TrainingRows, warn_of_wild_targets
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,13 @@ class Sample(Table):
     @classmethod
     def of(cls, table: Table, rest: Callable[[], Iterator[Labelled]]) -> "Sample":
         return cls(**{field.name: getattr(table, field.name) for field in fields(Table)}, rest=rest)
+
+
+def refuse_ties(table: Table) -> None:
+    """The rows beyond a sample are all trained on, and would be tied to those that are held out."""
+    if isinstance(table, Sample):
+        names = ("--group and --time", "--validation and --test") if table.path else ("groups and time", "X_val")
+        raise InputError(f"{names[0]} need a table that fits in memory. Split this one yourself, and give {names[1]}.")
 
 
 def sampled_if_large(
@@ -56,19 +61,18 @@ def sampled_if_large(
     return labelled(Sample.of(sample, lambda: map(labelled, beyond(sample, pieces))))
 
 
-def with_the_rest(
-    rows: TrainingRows, settings: SharedSettings, table: Table, y: NDArray[Any], weights: Any
-) -> TrainingRows:
-    """If `rows` were prepared from a sample, adds all other rows to those to train on."""
+def with_the_rest(rows: TrainingRows, sample: Labelled, read_weights: Callable[[Table], Any]) -> TrainingRows:
+    """If `rows` were prepared from a sample, adds all other rows to those to train on.
+
+    read_weights: for pieces that come without the weights that the sample has, since those are in a column.
+    """
+    table, y, weights = sample
     if not isinstance(table, Sample):
         return rows
     target = rows.target
     first = rows.training
     preparation = rows.preparation
-    factors = None
-    if isinstance(target, Classes) and (wanted := getattr(settings, "class_weight", None)) is not None:
-        column = None if weights is None else arrays.as_weights(weights, table)
-        factors = class_weights(wanted, target, target.encode(y), column)
+    factors = rows.class_weights
 
     def weights_of(encoded: NDArray[Any], given: Any) -> NDArray[np.float64]:
         each = np.ones(len(encoded)) if given is None else np.asarray(given, np.float64).ravel()
@@ -85,6 +89,7 @@ def with_the_rest(
             if not isinstance(target, Classes) and not X.path:
                 warn_of_wild_targets(X, targets)
             encoded = target.encode(targets)
+            given = read_weights(X) if given is None and weights is not None else given
             yield [preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]
 
     like = [array for array in (first.X, first.y, first.weights) if array is not None]

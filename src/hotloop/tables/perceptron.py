@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,17 +21,20 @@ from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.fitted import Fitted, History
 from hotloop.tables.frames import as_table
-from hotloop.tables.predictor import Predictor, predicted_pieces
+from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.held_out.validation import Validation
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.recipe import Recipe, choose_recipe, validates
 from hotloop.tables.settings import (
     Settings,
     check_settings,
     is_auto,
+    needs_held_out_rows,
     placement_of,
+    scorer_of,
     seed_of,
 )
-from hotloop.tables.targets import Target, row_losses
-from hotloop.tables.training_rows import Part, TrainingRows
+from hotloop.tables.training_rows import TrainingRows
 
 
 class _BestEpochOfTable(BestEpoch):
@@ -55,6 +58,11 @@ class Perceptron(TableEstimator, Settings):
         y: Any,
         sample_weight: Any = None,
         *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+        time: Any = None,
         on_epoch: Callable[[Epoch], object] | None = None,
         on_prepared: Callable[[TrainingRows], object] | None = None,
         checkpoint: PathLike | None = None,
@@ -64,12 +72,20 @@ class Perceptron(TableEstimator, Settings):
     ) -> Self:
         """Trains from new weights or, with `warm_start`, from the fitted ones and with the fitted preparation.
 
+        sample_weight: a weight for each row, or the name of a column of X that holds them.
+        X_val, y_val, sample_weight_val: rows to validate on, in place of a share of X.
+        groups: each row's group, or the name of a column of X. No group is both trained and validated on.
+        time: each row's date or number, or the name of a column of X. The latest rows are validated on.
         on_epoch: as for `Trainer.fit`. While it runs, this estimator predicts with that epoch's weights.
         on_prepared: is shown the rows as the network gets them, before training. Their fields may change in a release.
 
         The other options are those of `Trainer.fit`. To resume, give the same parameters and data as the first time.
         """
         check_settings(self)
+        about = AboutRows(sample_weight, groups, time, X_val, y_val, sample_weight_val)
+        needs = ["X_val"] * (X_val is not None) + needs_held_out_rows(self)
+        if needs and not self.early_stopping:
+            raise InputError(f"{needs[0]} goes with held-out rows, and there are none with early_stopping=False.")
         earlier = self._fitted if self.warm_start else None
         settings = replace(self)
         seed = seed_of(self)
@@ -81,7 +97,7 @@ class Perceptron(TableEstimator, Settings):
             settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
         expect_device(self.device)
         table = self._table(X) if earlier else as_table(X, legacy=resume and is_legacy_run(checkpoint))
-        rows = self._rows(table, y, sample_weight, earlier, seed, partial(validates, self))
+        rows = self._rows(table, y, about, earlier, seed, partial(validates, self))
         if on_prepared is not None:
             on_prepared(rows)
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
@@ -99,24 +115,18 @@ class Perceptron(TableEstimator, Settings):
         if isinstance(fitted.target, Classes):
             self.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
 
-    @property
-    def validation_scores_(self) -> NoReturn:
-        raise AttributeError(
-            "hotloop validates by the loss, not the score. Use validation_loss_curve_ and kept_epoch_."
-        )
-
-    best_validation_score_ = validation_scores_
-
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """One epoch of a warm start, with no rows held out and in the batches of the first call."""
         check_settings(self)
+        for name in needs_held_out_rows(self):
+            raise InputError(f"{name} goes with held-out rows, and partial_fit has none. Use fit.")
         earlier = self._fitted
         settings = replace(self, max_iter=1, warm_start=True)
         seed = seed_of(self)
         if earlier and is_auto(self.batch_size):
             settings.batch_size = earlier.batch_size
         table = self._table(X) if earlier else as_table(X)
-        rows = self._rows(table, y, sample_weight, earlier, seed, lambda count: False, classes)
+        rows = self._rows(table, y, AboutRows(sample_weight), earlier, seed, lambda count: False, classes)
         return self._train(settings, rows, earlier, seed, None, {})
 
     def _train(
@@ -134,7 +144,7 @@ class Perceptron(TableEstimator, Settings):
         recipe = choose_recipe(settings, rows)
         seed = earlier.seed if earlier else seed
         trainer = self._trainer_to_fit(recipe, seed, earlier)
-        watch = rows.validation and _validation_loss(trainer, rows.target, rows.validation)
+        validation = Validation(trainer, rows, scorer_of(self)) if rows.validation else None
         losses: list[float] = []
 
         def adopt(history: History) -> None:
@@ -147,22 +157,32 @@ class Perceptron(TableEstimator, Settings):
 
         def show_to_callback(epoch: Epoch) -> None:
             losses.append(epoch.loss)
-            adopt(History(losses.copy(), best.validation_losses[-len(losses) :], len(losses)))
+            seen = slice(-len(losses), None)
+            adopt(History(losses.copy(), best.validation_losses[seen], len(losses), 0, best.validation_scores[seen]))
 
-        stopping: dict[str, Any] = {"patience": recipe.patience, "tolerance": self.tol}
+        stopping: dict[str, Any] = {"patience": recipe.patience, "tolerance": self.tol, "verbose": self.verbose}
+        if validation:
+            stopping["scoring"] = validation.scoring
+            stopping["fingerprint"] = validation.fingerprint() if run["checkpoint"] else None
+        watch = validation.loss if validation else None
         best = _BestEpochOfTable(trainer, watch, on_epoch, before_callback=show_to_callback, **stopping)
         best.legacy = rows.preparation.legacy
         options = {"shuffle": bool(self.shuffle), "verbose": self.verbose, "on_epoch": best, **run}
         X, y, sample_weight = rows.training
         with unchanged_by_failure(self):
             epochs = best.finish(trainer.fit(X, y, recipe.epochs, sample_weight=sample_weight, **options))
-            history = History([epoch.loss for epoch in epochs], best.validation_losses, best.kept_epoch or len(epochs))
+            kept = best.kept_epoch or len(epochs)
+            history = History([epoch.loss for epoch in epochs], best.validation_losses, kept, 0, best.validation_scores)
             adopt(history)
             if not all(np.isfinite(array).all() for array in self.fitted_.weights.values()):
                 raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
-        if self.verbose and watch:
-            loss = history.validation_losses[history.kept_epoch - 1]
-            report(f"kept epoch {history.kept_epoch}, with a validation loss of {loss:.4f}")
+        if self.verbose and validation:
+            score = (
+                f", and {validation.scoring.name} {history.validation_scores[kept - 1]:.4f}"
+                if validation.scoring
+                else ""
+            )
+            report(f"kept epoch {kept}, with a validation loss of {history.validation_losses[kept - 1]:.4f}{score}")
         return self
 
     def _trainer_to_fit(self, recipe: Recipe, seed: int, earlier: Fitted | None) -> Trainer:
@@ -181,13 +201,3 @@ class Perceptron(TableEstimator, Settings):
                 raise InputError("To go on training, hidden_layer_sizes and plain must stay as they were.") from None
             trainer.set_parameters(earlier.weights)
         return trainer
-
-
-def _validation_loss(trainer: Trainer, target: Target, rows: Part) -> Callable[[], float]:
-    X = trainer.to_device(rows.X)  # uploaded once for all epochs
-
-    def loss() -> float:
-        losses = row_losses(target, predicted_pieces(trainer, X, target.outputs), rows.y)
-        return float(np.average(losses, weights=None if rows.weights is None else rows.weights[:, 0]))
-
-    return loss

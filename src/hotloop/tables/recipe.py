@@ -12,7 +12,7 @@ from hotloop.nn.losses import as_loss
 from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.settings import Settings, is_auto, widths_of
+from hotloop.tables.settings import Settings, is_auto, needs_held_out_rows, widths_of
 from hotloop.tables.training_rows import TrainingRows
 
 _DEPTH = 3
@@ -67,7 +67,7 @@ class Recipe:
 
 
 def validates(settings: Settings, rows: int) -> bool:
-    return bool(chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE))
+    return bool(chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE or needs_held_out_rows(settings)))
 
 
 def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:

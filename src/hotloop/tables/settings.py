@@ -16,6 +16,7 @@ from hotloop.ops.activations import ACTIVATIONS
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.registry import TYPES
+from hotloop.tables.targets.scorers import Scorer, require_scorer
 
 _SCHEDULES = ("auto", "constant", "linear", "cosine")
 _USE_A_SCHEDULE = "The rate falls over the planned epochs with learning_rate='cosine' or 'linear'."
@@ -43,6 +44,9 @@ class SharedSettings(BaseEstimator):
     batch_size: int | str
     max_iter: int | str
     plain: bool
+    early_stopping: bool | str
+    validation_fraction: float
+    scoring: Any
     random_state: int | np.random.RandomState | None
     verbose: bool
     column_types: Mapping[Any, str] | None
@@ -93,6 +97,7 @@ class Settings(SharedSettings):
     power_t: float = 0.5
     max_fun: int = 15_000
     pretrained: PathLike | None = None
+    scoring: Any = "loss"
 
 
 def check_settings(settings: Settings) -> None:
@@ -128,6 +133,7 @@ def _require_flag(name: str, value: object) -> None:
 def check_shared_settings(settings: SharedSettings) -> None:
     widths_of(settings)
     hints_of(settings)
+    scorer_of(settings)
     for name in ("batch_size", "max_iter"):
         if not is_auto(getattr(settings, name)):
             require_integer(name, getattr(settings, name))
@@ -163,6 +169,19 @@ def hints_of(settings: SharedSettings) -> Hints:
     return Hints(kinds, tuple(map(str, marks)), settings.date_order)
 
 
+def scorer_of(settings: SharedSettings) -> Scorer | None:
+    """None if the loss chooses the epoch."""
+    if isinstance(settings.scoring, str) and settings.scoring == "loss":
+        return None
+    require_scorer("scoring", settings.scoring)
+    return Scorer("scoring", settings.scoring)
+
+
+def needs_held_out_rows(settings: SharedSettings) -> list[str]:
+    """The parameters that are set to something which cannot be done without."""
+    return ["scoring"] if scorer_of(settings) else []
+
+
 def seed_of(settings: SharedSettings) -> int:
     if isinstance(settings.random_state, Integral):
         return int(settings.random_state)
@@ -179,6 +198,7 @@ def saved_settings(settings: SharedSettings) -> dict[str, Any]:
     saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
     saved["hidden_layer_sizes"] = widths_of(settings)
     saved["random_state"] = settings.random_state if isinstance(settings.random_state, Integral) else None
+    saved["scoring"] = "loss" if callable(settings.scoring) else settings.scoring  # a file holds no code
     saved["pretrained"] = settings.pretrained and os.fspath(settings.pretrained)
     saved["missing_values"] = hints_of(settings).missing or None
     return {name: {"pairs": list(x.items())} if isinstance(x, Mapping) else x for name, x in saved.items()}

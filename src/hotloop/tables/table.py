@@ -140,6 +140,7 @@ class Table:
     keys: a frame's own names, if they are all whole numbers. They may be mere positions, so they are not its `names`.
     zones: by name, the time zone of each typed column that has one. Its cells are in UTC.
     marks: the cells that stand for a missing category or label. A typed source has nulls, which are empty here.
+    argument: what a message calls it, if it has no path.
     legacy: whether it is read as release 0.1 read it, for a model or a run that was started with that.
     """
 
@@ -155,10 +156,11 @@ class Table:
     zones: Mapping[str, str] = field(default_factory=dict)
     marks: frozenset[str] = frozenset({""})
     legacy: bool = False
+    argument: str = "X"
 
     @property
     def source(self) -> str:
-        return self.path or "X"
+        return self.path or self.argument
 
     @property
     def is_matrix(self) -> bool:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -19,10 +19,21 @@ class HasWeights(Protocol):
     def set_parameters(self, parameters: Mapping[str, Any]) -> None: ...
 
 
+class Scoring(NamedTuple):
+    """What chooses the epoch in place of the validation loss. Higher is better, and NaN is never the best.
+
+    score: of the current weights: a number, or in a pack an array with that of each member.
+    """
+
+    name: str
+    score: Callable[[], Any]
+
+
 class BestEpoch:
     """An `on_epoch` for `Trainer.fit`. A checkpoint holds its state, and that of the user's own `callback`.
 
     validation_loss: of the trainer's current weights. With None it watches the training loss, and keeps no weights.
+    scoring: goes with a `validation_loss`.
     patience, tolerance: it stops once more than `patience` epochs in a row have not beaten the best by `tolerance`.
     fingerprint: of the validation data, so that a run cannot be resumed with other data.
     before_callback: lets the trainer's owner show the current weights to the callback.
@@ -34,6 +45,7 @@ class BestEpoch:
         validation_loss: Callable[[], float] | None,
         callback: Any,
         *,
+        scoring: Scoring | None = None,
         patience: float = math.inf,
         tolerance: float = 0.0,
         fingerprint: object = None,
@@ -42,7 +54,7 @@ class BestEpoch:
     ) -> None:
         require_callback(callback)
         self._trainer = trainer
-        self._validation_loss = validation_loss
+        self._validation_loss, self._scoring = validation_loss, scoring
         self._callback, self._before_callback = callback, before_callback
         self._patience, self._tolerance = patience, tolerance
         self._fingerprint = fingerprint
@@ -53,6 +65,7 @@ class BestEpoch:
         self.snapshot: Callable[[], Mapping[str, NDArray[Any]]] = trainer.parameters  # or a cheaper way to keep them
         self.kept_epoch = 0  # counted from 1. It stays 0 until a validation loss is finite.
         self.validation_losses: list[float] = []
+        self.validation_scores: list[float] = []
 
     def __call__(self, epoch: Epoch) -> bool:
         self._observe(epoch)
@@ -86,6 +99,7 @@ class BestEpoch:
             "kept_epoch": self.kept_epoch,
             "weights": self._weights,
             "validation_losses": self.validation_losses,
+            "validation_scores": self.validation_scores,
             "callback": state_of_callback(self._callback),
         }
 
@@ -93,26 +107,37 @@ class BestEpoch:
         """Returns whether the run had ended."""
         state = _from_first_translator(state) if "losses" in state else state
         if state.get("validation", self._fingerprint) != self._fingerprint:
-            raise InputError("The checkpoint is of a run with other validation data, so it cannot be resumed here.")
+            raise InputError(
+                "The checkpoint is of a run with other validation data or scoring, so it cannot be resumed here."
+            )
         self._best_loss, self._stale_epochs = state["best"], state["stale"]
         self._weights, self.kept_epoch = state["weights"], state["kept_epoch"]
         self.validation_losses = state["validation_losses"]
+        self.validation_scores = state.get("validation_scores", [])
         restorable = state["callback"] is not None and hasattr(self._callback, "load_state_dict")
         callback_ended = restorable and self._callback.load_state_dict(state["callback"])
         return bool(callback_ended) or self._stale_epochs > self._patience
 
     def _validated(self, epoch: Epoch) -> Epoch:
-        return epoch.validated(self.validation_losses[epoch.epoch - 1]) if self._validation_loss else epoch
+        if not self._validation_loss:
+            return epoch
+        at = epoch.epoch - 1
+        return epoch.validated(self.validation_losses[at], self.validation_scores[at] if self._scoring else None)
 
     def _observe(self, epoch: Epoch) -> None:
         loss = epoch.loss
         if self._validation_loss:
             loss = self._validation_loss()
             self.validation_losses.append(loss)
+            figures = f"loss {loss:.4f}"
+            if self._scoring:
+                score = self._scoring.score() if math.isfinite(loss) else math.nan
+                self.validation_scores.append(score)
+                loss, figures = -score, f"{figures}, {self._scoring.name} {score:.4f}"
             if loss < self._best_loss:
                 self._weights, self.kept_epoch = self.snapshot(), epoch.epoch
             if self._verbose:
-                report(f"  validation loss {loss:.4f}" + (", the best so far" if loss < self._best_loss else ""))
+                report(f"  validation {figures}" + (", the best so far" if loss < self._best_loss else ""))
         self._stale_epochs = 0 if loss < self._best_loss - self._tolerance else self._stale_epochs + 1
         self._best_loss = min(self._best_loss, loss)
 

@@ -12,7 +12,7 @@ from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.streaming import StreamedExamples
 from hotloop.engine.training.average import SPARE
-from hotloop.engine.training.best_epoch import BestEpoch, HasWeights
+from hotloop.engine.training.best_epoch import BestEpoch, HasWeights, Scoring
 from hotloop.engine.training.checkpoint import Checkpoint, differences, identity_of, open_checkpoint
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.member_watch import MemberWatch
@@ -53,11 +53,18 @@ class Fitting:
         )
 
     def watch_members(
-        self, loop: Loop, rows: NDArray[Any], loss: Callable[[], Any], held_out: Examples | None, patience: int | None
+        self,
+        loop: Loop,
+        rows: NDArray[Any],
+        loss: Callable[[], Any],
+        held_out: Examples | None,
+        patience: int | None,
+        scoring: Scoring | None,
     ) -> MemberWatch:
         """The same for a pack, which needs it even if nothing is held out. `rows` are each member's in training."""
         validation_loss = None if held_out is None else loss
-        watch = MemberWatch(loop.network, rows, validation_loss, self.on_epoch, **self._keeping(held_out, patience))
+        keeping = self._keeping(held_out, patience)
+        watch = MemberWatch(loop.network, rows, validation_loss, self.on_epoch, scoring=scoring, **keeping)
         self._watch = self.on_epoch = self._supervisor.on_epoch = watch
         return watch
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hotloop.engine.network import Network
 from hotloop.engine.training.average import SPARE
-from hotloop.engine.training.best_epoch import state_of_callback
+from hotloop.engine.training.best_epoch import Scoring, state_of_callback
 from hotloop.engine.training.member_losses import MemberLosses
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
@@ -75,10 +75,11 @@ class MemberWatch:
         patience: float,
         fingerprint: object,
         verbose: bool,
+        scoring: Scoring | None = None,
     ) -> None:
         require_callback(callback)
         self._network, self._validation_loss, self._callback = network, validation_loss, callback
-        self._fingerprint, self._verbose = fingerprint, verbose
+        self._fingerprint, self._verbose, self._scoring = fingerprint, verbose, scoring
         self._weights = _BestWeights(network) if validation_loss else None
         self.losses = MemberLosses(rows, patience)
 
@@ -113,35 +114,46 @@ class MemberWatch:
         return {
             "validation": self._fingerprint,
             "losses": [self.losses.summed, self.losses.training, self.losses.validation],
+            **({"scoring": self._scoring.name, "scores": self.losses.scores} if self._scoring else {}),
             "weights": self._network.store.read(_BEST) if self._weights else {},
             "callback": state_of_callback(self._callback),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> bool:
         """Returns whether the run had ended."""
-        if state["validation"] != self._fingerprint:
-            raise InputError("The checkpoint is of a run with other validation data, so it cannot be resumed here.")
+        if (state["validation"], state.get("scoring")) != (self._fingerprint, self._scoring and self._scoring.name):
+            raise InputError(
+                "The checkpoint is of a run with other validation data or scoring, so it cannot be resumed here."
+            )
         self.losses.summed, self.losses.training, self.losses.validation = state["losses"]
+        self.losses.scores = state.get("scores", self.losses.scores)
         if self._weights:
             self._network.store.write(state["weights"], _BEST)
         restorable = state["callback"] is not None and hasattr(self._callback, "load_state_dict")
         return bool(restorable and self._callback.load_state_dict(state["callback"])) or self._has_ended()
 
     def _observe(self, share: float) -> None:
-        self.losses.end_epoch(share, self._validation_loss() if self._validation_loss else None)
+        scores = self._scoring.score() if self._scoring else None
+        self.losses.end_epoch(share, self._validation_loss() if self._validation_loss else None, scores)
         if self._weights:
             history = self.losses.history
             self._weights.keep(history.kept_epoch == len(history.loss))
             if self._verbose:
                 mean, least = _mean(history.validation_loss[-1]), history.best_loss.min()
-                report(f"  validation loss {mean:.4f} on average, and {least:.4f} at best")
+                line = f"  validation loss {mean:.4f} on average, and {least:.4f} at best"
+                if self._scoring:
+                    line += f"; {self._scoring.name} {_mean(history.validation_score[-1]):.4f} on average"
+                report(line)
 
     def _has_ended(self) -> bool:
         history = self.losses.history
         return bool((history.stopped | history.diverged).all())
 
     def _validated(self, epoch: Epoch) -> Epoch:
-        return epoch.validated(_mean(self.losses.validation[epoch.epoch - 1])) if self._validation_loss else epoch
+        if not self._validation_loss:
+            return epoch
+        losses, at = self.losses, epoch.epoch - 1
+        return epoch.validated(_mean(losses.validation[at]), _mean(losses.scores[at]) if self._scoring else None)
 
 
 def _mean(losses: NDArray[np.float64]) -> float:

@@ -14,6 +14,7 @@ class Epoch:
     """One pass over the data: its number from 1, the mean loss of its rows as they were met, and examples a second.
 
     validation_loss: after the epoch, if the run has validation data.
+    validation_score: likewise, if an estimator's `scoring` chooses the epoch.
     """
 
     epoch: int
@@ -21,10 +22,12 @@ class Epoch:
     seconds: float
     rate: float
     validation_loss: ClassVar[float | None] = None  # no field, since programs unpack the four
+    validation_score: ClassVar[float | None] = None
 
-    def validated(self, loss: float) -> "Epoch":
+    def validated(self, loss: float, score: float | None = None) -> "Epoch":
         copy = replace(self)
         object.__setattr__(copy, "validation_loss", loss)
+        object.__setattr__(copy, "validation_score", score)
         return copy
 
 

@@ -46,6 +46,8 @@ class GroupMeans(Statistic):
         if len(columns) > 1:
             keys, groups = _frequent(groups, most_keys)
         of_groups, of_rows = _means_and_counts(groups, answers.centred(_MOST_MEANS), answers)
+        if answers.are_tied:  # a network that saw no mean but 0, as when the column is what ties rows, gets no other
+            of_groups[:, :-1] *= of_rows[:, :-1].any()
         of_groups[:, -1] = np.maximum(of_groups[:, -1], of_rows[:, -1].min())  # a new value is as the rarest known one
         centre = np.r_[np.zeros(of_rows.shape[1] - 1), of_rows[:, -1].mean()]
         scale = deviations(of_rows - centre)
@@ -140,21 +142,22 @@ def _means_and_counts(
 
     A network can learn a large group's total, and from that and a row's mean it could tell the targets of the row's own
     fold. So in a group of `least` rows or more, a row has the means of those whose turns come before its own.
+    If the turns are times, that holds in every group.
     """
     size = int(groups.max()) + 1
     cells = groups * FOLDS + answers.folds
     counted = answers.weights > 0
     counts = np.bincount(groups, counted, size)
-    in_turn = np.flatnonzero(counts[groups] >= least)
+    in_turn = np.flatnonzero(counts[groups] >= (0 if answers.in_time else least))
     in_turn = in_turn[np.argsort(groups[in_turn] << 32 | answers.turns[in_turn])]
-    is_first = np.diff(groups[in_turn], prepend=-1) > 0
-    firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+    firsts = _starts_of_runs(groups[in_turn])
+    first_in_turn = _starts_of_runs(groups[in_turn] << 32 | answers.turns[in_turn])
 
     def sums(values: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
         total = np.bincount(groups, values, size)
         of_others = total[groups] - np.bincount(cells, values)[cells]
         before = np.cumsum(np.r_[0, values[in_turn]])[:-1]
-        of_others[in_turn] = before - before[firsts]
+        of_others[in_turn] = before[first_in_turn] - before[firsts]
         return total, of_others
 
     of_groups, of_rows = (np.empty((count, targets.shape[1] + 1)) for count in (size, len(groups)))
@@ -165,3 +168,9 @@ def _means_and_counts(
         of_rows[:, at] = total_of_others / (weight_of_others + _PRIOR_ROWS)
     of_groups[:, -1], of_rows[:, -1] = np.log1p(counts), np.log1p(counts[groups] - counted)
     return of_groups, of_rows
+
+
+def _starts_of_runs(rising: NDArray[Any]) -> NDArray[np.intp]:
+    """For each value, the place of the first that equals it."""
+    is_first = np.diff(rising, prepend=-1) > 0
+    return np.flatnonzero(is_first)[np.cumsum(is_first) - 1]

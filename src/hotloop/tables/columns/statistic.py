@@ -2,6 +2,7 @@
 
 A network would learn to read a training row's own target from them. So such a row gets them *out of fold*: the rows are
 dealt into folds, and its values come from the other folds. Any other row gets the values of all training rows.
+Rows that are tied, such as those of one person, are in one fold.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.splits import Ties
 from hotloop.tables.columns.column import Graph, Reading
 
 FOLDS = 5  # with more, a value and its category together would give away more of the row's own target
@@ -21,25 +23,32 @@ Readings: TypeAlias = Mapping[int, Reading]  # by the index of the column
 
 @dataclass(frozen=True)
 class Answers:
-    """The targets of some rows, and for each a weight and a turn in a random order.
+    """The targets of some rows, and for each a weight and a turn. Rows that are tied share a turn.
 
     encoded: standardized columns of numbers, or each row's class number.
-    outputs: how many numbers the network predicts.
+    outputs: how many columns those stand for.
+    in_time: whether the turns are in the order of time, and not a random one.
     """
 
     encoded: NDArray[Any]
     outputs: int
     weights: NDArray[np.float64]
     turns: NDArray[np.intp]
+    in_time: bool = False
 
     @classmethod
-    def of(cls, encoded: NDArray[Any], outputs: int, weights: NDArray[Any] | None) -> Self:
+    def of(cls, encoded: NDArray[Any], outputs: int, weights: NDArray[Any] | None, ties: Ties | None = None) -> Self:
         each = np.ones(len(encoded)) if weights is None else weights.ravel().astype(np.float64)
-        return cls(encoded, outputs, each, np.random.default_rng(_SEED).permutation(len(encoded)))
+        ties = ties or Ties()
+        return cls(encoded, outputs, each, ties.turns(len(encoded), _SEED), ties.in_time)
 
     @property
     def folds(self) -> NDArray[np.intp]:
         return self.turns % FOLDS
+
+    @property
+    def are_tied(self) -> bool:
+        return bool(self.turns.max() < len(self.turns) - 1)
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         return replace(self, encoded=self.encoded[rows], weights=self.weights[rows], turns=self.turns[rows])

@@ -13,9 +13,10 @@ from hotloop.tables.commands.predicting import labelled_rows
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import without_padding
 from hotloop.tables.files.target_column import read_labels
-from hotloop.tables.large_rows import Labelled, Sample
+from hotloop.tables.large_rows import Sample
 from hotloop.tables.large_tables import beyond, draw_sample
 from hotloop.tables.table import Cells, Table
+from hotloop.tables.training_rows import Labelled
 
 
 class LargeFile:

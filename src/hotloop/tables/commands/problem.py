@@ -8,11 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
-from hotloop.tables.columns.column import Series
+from hotloop.tables.columns.column import Hints, Series
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import SPELLED, learn_columns
 from hotloop.tables.commands.large_files import LargeFile
@@ -22,11 +21,28 @@ from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table, without_padding
 from hotloop.tables.files.target_column import infer_task, target_labels, target_notation, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
+from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.large_rows import refuse_ties
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import SharedSettings, hints_of, seed_of
 from hotloop.tables.table import Table
 
 _TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options that say how rows count and how they are held out: a file to validate on, and names of columns."""
+
+    validation: Path | None = None
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+
+    def __post_init__(self) -> None:
+        given = [f"--{name}" for name in ("validation", "group", "time") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"{' and '.join(given)} each say which rows to validate on. Give one of them.")
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,7 @@ class Problem:
     y: NDArray[Any]
     X_test: Table
     y_test: NDArray[Any]
+    about: AboutRows  # those to train on
     large: LargeFile | None = None  # if all of the above is of a sample
 
     @property
@@ -56,10 +73,12 @@ def read_problem(
     say: Callable[[str], None],
     task: str = "auto",
     test: Path | None = None,
+    roles: Roles | None = None,
 ) -> Problem:
-    """With no `test` file, a fifth of the rows is held out."""
-    hints = hints_of(settings)
+    """With no `test` file, a fifth of the rows is held out, as the `roles` say."""
+    hints, roles = hints_of(settings), roles or Roles()
     spelled = [target, *(name for name, kind in hints.kinds.items() if kind in SPELLED)]
+    spelled += [roles.group] if roles.group else []
     source = data, options, [] if target in ("first", "last") else [target], spelled
     file = TableFile(*source)
     large = LargeFile(file, target) if is_large(file.size(), settings.memory_budget) else None
@@ -76,6 +95,8 @@ def read_problem(
         raise InputError(f"{data} has no column besides the target {name!r}. If it should have, pass --delimiter.")
     if position in map(whole.position, hints.kinds):
         raise InputError(f"Column {name!r} is the target, and can be neither ignored nor given a type. See --task.")
+    weight, group, time = (_name_of(x, whole, position) for x in (roles.weight, roles.group, roles.time))
+    about = AboutRows(weight, group, time)
 
     series = Series(column, 0, hints.missing)
     warn_of_totals(series)
@@ -88,23 +109,47 @@ def read_problem(
     X, y = labelled_rows(table, column, hints.missing, written, say)
     X = large.standing_for_all(X, position, hints.missing, written, say) if large else X
     say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
-    if test is None:
-        kept, held = split_rows(len(y), _TEST_SHARE, seed_of(settings), classes.encode(y) if classes else None)
-        return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], large)
 
-    options = replace(options, trained_decimals=frozenset({whole.decimal or whole.usual_decimal or "."}))
-    other, _ = read_table(test, options, whole.names if whole.named else (), [name, *spelled])
-    if whole.named and other.named:
-        at = other.position(name)
-        if set(table.names) - set(other.names):  # it may lack the columns that training will leave out, and no others
-            with warnings.catch_warnings(action="ignore"):
-                other.positions([column.name for column in learn_columns(X, X, hints) if column.kind != "ignored"])
-    else:
-        other, at = with_width(other, len(whole.names)), position
-        if len(other.names) != len(whole.names):
-            raise InputError(
-                f"{test} has {len(other.names):,} columns, and {data} has {len(whole.names):,}. Columns are matched by "
-                "position unless both files have a header."
-            )
-    X_test, y_test = labelled_rows(other.without(at), other.select([at]), hints.missing, written, say)
-    return Problem(task, target_column, len(y), X, y, X_test, y_test, large)
+    def rows_of(path: Path) -> tuple[Table, NDArray[Any]]:
+        """Of another file with the same columns."""
+        reading = replace(options, trained_decimals=frozenset({whole.decimal or whole.usual_decimal or "."}))
+        other, _ = read_table(path, reading, whole.names if whole.named else (), [name, *spelled])
+        if whole.named and other.named:
+            at = other.position(name)
+            _require_used_columns(other, X, hints, about)
+        else:
+            other, at = with_width(other, len(whole.names)), position
+            if len(other.names) != len(whole.names):
+                raise InputError(
+                    f"{path} has {len(other.names):,} columns, and {data} has {len(whole.names):,}. Columns are "
+                    "matched by position unless both files have a header."
+                )
+        return labelled_rows(other.without(at), other.select([at]), hints.missing, written, say)
+
+    if group or time:
+        refuse_ties(X)
+    if roles.validation is not None:
+        X_val, y_val = rows_of(roles.validation)
+        about = replace(about, X_val=X_val, y_val=y_val)
+    if test is not None:
+        return Problem(task, target_column, len(y), X, y, *rows_of(test), about, large)
+    codes = classes.encode(y) if classes else None
+    kept, held = about.ties(X, hints).split(len(y), _TEST_SHARE, seed_of(settings), codes)
+    if classes and (lacking := sorted(set(y[held].tolist()) - set(y[kept].tolist()))):
+        raise InputError(f"All rows of {listed(lacking)} fall to the test, so none is left to learn from. See --test.")
+    return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], about, large)
+
+
+def _name_of(given: str | None, whole: Table, target: int) -> str | None:
+    """Of the column that an option names, perhaps as "first" or "last"."""
+    if given is not None and whole.position(given) == target:
+        raise InputError(f"Column {whole.names[target]!r} is the target, and cannot be a group, a time or a weight.")
+    return None if given is None else whole.names[whole.position(given)]
+
+
+def _require_used_columns(other: Table, X: Table, hints: Hints, about: AboutRows) -> None:
+    """Another file may lack the columns that training will leave out, and no others."""
+    if set(X.names) - set(other.names):
+        hints = replace(hints, kinds=about.kinds(X) | dict(hints.kinds))
+        with warnings.catch_warnings(action="ignore"):
+            other.positions([column.name for column in learn_columns(X, X, hints) if column.kind != "ignored"])

@@ -9,7 +9,7 @@ from typing import Any
 from hotloop.backends import choose_backend
 from hotloop.errors import require_choice
 from hotloop.storage.atomic import require_own_files
-from hotloop.tables.commands.problem import Problem, read_problem
+from hotloop.tables.commands.problem import Problem, Roles, read_problem
 from hotloop.tables.copies import Copies, find_copies, sample_of_rows
 from hotloop.tables.ensemble.estimators import EnsembleClassifier, EnsembleEstimator, EnsembleRegressor
 from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_settings
@@ -34,6 +34,7 @@ def train(
     target: str,
     test: Path | None,
     report: Path | None,
+    roles: Roles,
     task: str,
     ensemble: bool,
     options: CsvOptions,
@@ -52,10 +53,12 @@ def train(
     else:
         check_settings(checked := Settings(**settings))
     backend = choose_backend(checked.device, checked.precision)
-    require_own_files({"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test)
+    require_own_files(
+        {"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test, roles.validation
+    )
     if run["resume"]:
         options = replace(options, legacy=is_legacy_run(run["checkpoint"]))
-    problem = read_problem(data, target, checked, options, say, task, test)
+    problem = read_problem(data, target, checked, options, say, task, test, roles)
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
     estimator = (_ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
@@ -65,7 +68,7 @@ def train(
         nonlocal copies
         copies = _copies(rows, problem) if len(problem.y_test) else None
 
-    estimator.fit(problem.X, problem.y, on_prepared=look_for_copies, **run)
+    estimator.fit(problem.X, problem.y, on_prepared=look_for_copies, **vars(problem.about), **run)
     estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
     estimator.save(out)
     say(f"saved {out}")

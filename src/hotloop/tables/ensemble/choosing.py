@@ -8,22 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.tables.targets import Target
+from hotloop.tables.training_rows import Part
 
 _ROUNDS = 12
 
 
 @dataclass(frozen=True)
 class JudgedFold:
-    """The numbers of a fold's members, their outputs on its rows, and the targets and weights of those."""
+    """The numbers of a fold's members, their outputs on its rows, and those rows."""
 
     members: NDArray[np.intp]
     outputs: NDArray[np.float64]
-    y: NDArray[Any]
-    weights: NDArray[Any] | None
+    rows: Part
 
     def shares(self, target: Target) -> NDArray[np.float64]:
+        _, y, weights = self.rows
+
         def loss(mixture: NDArray[Any]) -> float:
-            return float(np.average(target.row_losses(mixture, self.y), weights=self.weights))
+            return float(np.average(target.row_losses(mixture, y), weights=None if weights is None else weights[:, 0]))
 
         return greedy_shares(self.outputs, loss)
 

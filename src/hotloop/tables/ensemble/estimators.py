@@ -14,7 +14,7 @@ from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
-from hotloop.errors import require_number
+from hotloop.errors import InputError, require_number
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.tables.ensemble.fitting import EnsembleFit, plan_in
@@ -24,7 +24,8 @@ from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_se
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.frames import as_table
-from hotloop.tables.settings import placement_of, seed_of
+from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.settings import is_auto, placement_of, scorer_of, seed_of
 from hotloop.tables.targets import Numbers
 from hotloop.tables.training_rows import TrainingRows
 
@@ -36,6 +37,11 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
         y: Any,
         sample_weight: Any = None,
         *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+        time: Any = None,
         on_epoch: Callable[[Epoch], object] | None = None,
         on_prepared: Callable[[TrainingRows], object] | None = None,
         checkpoint: PathLike | None = None,
@@ -45,10 +51,15 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
     ) -> Self:
         """Trains all members from new weights, and then chooses among them. The options are those of the MLP's `fit`.
 
+        X_val, time: all members are then judged on the same rows, in place of folds: these, or the latest eighth.
+        groups: each is in one fold.
         on_epoch: gets the means over the members. While it runs, this estimator predicts with the mean of them all.
         max_seconds: takes the place of the parameter. With a `checkpoint`, it only stops the run, which can go on.
         """
         check_ensemble_settings(self)
+        about = AboutRows(sample_weight, groups, time, X_val, y_val, sample_weight_val)
+        if not is_auto(self.folds) and (X_val is not None or time is not None):
+            raise InputError("With X_val or time, all members validate on the same rows, so leave folds out.")
         require_callback(on_epoch)
         seconds = self.max_seconds if max_seconds is None else max_seconds
         if seconds is not None:
@@ -59,7 +70,7 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
         if resume:
             seed = run_seed(seed if isinstance(self.random_state, Integral) else None, checkpoint, resume=True)
         expect_device(self.device)
-        rows = self._rows(as_table(X), y, sample_weight, None, seed, lambda count: False)
+        rows = self._rows(as_table(X), y, about, None, seed, lambda count: time is not None)
         if on_prepared is not None:
             on_prepared(rows)
         _, encoded, weights = rows.training
@@ -67,13 +78,16 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
         plan = plan_for(self, device, len(encoded), rows, seconds if checkpoint is None else None)
         plan = resumed(plan_in(checkpoint), self, plan) if resume else plan
         classes = encoded if isinstance(rows.target, Classes) else None
-        splits = dealt_folds(len(encoded), plan.folds, plan.parts, seed, classes, weights)
+        splits = None
+        if rows.validation is None:
+            splits = dealt_folds(len(encoded), plan.folds, plan.parts, seed, classes, weights, rows.ties)
         if self.verbose:
             shape = "-".join(map(str, plan.widths))
-            report(f"{plan.members} members of {shape} on {len(splits)} folds, in batches of {plan.batch_size:,}")
+            judged = f"on {len(splits)} folds" if splits else "with the same validation rows"
+            report(f"{plan.members} members of {shape} {judged}, in batches of {plan.batch_size:,}")
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": seconds, "target_loss": target_loss}
         with unchanged_by_failure(self):
-            fit = EnsembleFit(plan, rows, splits, seed, placement_of(self))
+            fit = EnsembleFit(plan, rows, splits, seed, scorer_of(self), placement_of(self))
             self.fitted_ = fit.run(on_epoch, lambda x: setattr(self, "fitted_", x), verbose=self.verbose, **run)
             del fit  # so that the device's memory is free
             self._predictor()
@@ -110,6 +124,7 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     folds: each member holds one out, to find its best epoch and its share. By default 8.
     max_seconds: plans a shorter run if the usual one would take longer, and stops it then in any case.
     hidden_layer_sizes, max_iter, batch_size: of every member. `max_iter` counts epochs.
+    scoring: chooses each member's epoch. The shares go by the loss.
     class_weight, column_types, missing_values, date_order, pretrained: as for `MLPClassifier`.
     random_state, verbose, device, precision, deterministic: likewise.
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from hotloop.data.arrays import to_host
 from hotloop.data.threads import in_threads
 from hotloop.engine.trainer import Trainer
-from hotloop.engine.training.best_epoch import state_of_callback
+from hotloop.engine.training.best_epoch import Scoring, state_of_callback
 from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.engine.training.member_watch import MemberWarning
 from hotloop.engine.training.progress import Epoch
@@ -24,7 +25,8 @@ from hotloop.tables.ensemble.choosing import JudgedFold
 from hotloop.tables.ensemble.folds import Split
 from hotloop.tables.ensemble.recipe import Plan, decay_of, draws_for, model_of, optimizer_of
 from hotloop.tables.fitted import Ensemble, Fitted, History
-from hotloop.tables.training_rows import TrainingRows
+from hotloop.tables.targets.scorers import Scorer
+from hotloop.tables.training_rows import Part, TrainingRows
 
 _MOST_OUTPUTS_JUDGED = 1 << 25  # of all members on one fold, which are in memory at once
 
@@ -61,15 +63,32 @@ class _Callback:
         return bool(restorable and self.own.load_state_dict(state["own"]))
 
 
+class _Pack(Trainer):
+    scoring: Scoring | None = None
+
+    def _scoring(self) -> Scoring | None:
+        return self.scoring
+
+
 class EnsembleFit:
+    """With no `splits`, the validation rows are the one fold of all members."""
+
     def __init__(
-        self, plan: Plan, rows: TrainingRows, splits: Sequence[Split], seed: int, placement: Mapping[str, Any]
+        self,
+        plan: Plan,
+        rows: TrainingRows,
+        splits: Sequence[Split] | None,
+        seed: int,
+        scorer: Scorer | None,
+        placement: Mapping[str, Any],
     ) -> None:
         self._plan, self._rows, self._splits, self._seed = plan, rows, splits, seed
-        steps = plan.epochs * ceil_div(max(len(training) for training, _ in splits), plan.batch_size)
-        self._draws = draws_for(plan, len(splits), steps, seed, rows.target)
+        self._folds = len(splits) if splits else 1
+        trained = max(len(training) for training, _ in splits) if splits else len(rows.training.y)
+        steps = plan.epochs * ceil_div(trained, plan.batch_size)
+        self._draws = draws_for(plan, self._folds, steps, seed, rows.target)
         self._models = [model_of(draw, plan, rows.preparation, rows.target.outputs) for draw in self._draws]
-        self._pack = Trainer(
+        self._pack = _Pack(
             self._models,
             rows.target.loss,
             [
@@ -82,15 +101,18 @@ class EnsembleFit:
             seed=seed,
             **placement,
         )
+        if scorer is not None:
+            for part in map(self._held_out, range(self._folds)):
+                scorer.check(rows.target, part.y, rows.own_weights(part))
+            self._pack.scoring = Scoring(scorer.name, partial(self._scores, scorer))
 
     def run(self, on_epoch: Any, show: Callable[[Fitted], None], **options: Any) -> Fitted:
         """`show` gets the members as they are, with equal shares, before each call of `on_epoch`."""
         X, y, weights = self._rows.training
         callback = _Callback(self._plan, on_epoch, lambda: show(self._fitted(self._sound / self._sound.sum(), {})))
+        options |= {"splits": self._splits, "validation": self._rows.validation, "on_epoch": callback}
         with warnings.catch_warnings(action="ignore", category=MemberWarning):  # dropping them is its usual work
-            self._pack.fit(
-                X, y, self._plan.epochs, sample_weight=weights, splits=self._splits, on_epoch=callback, **options
-            )
+            self._pack.fit(X, y, self._plan.epochs, sample_weight=weights, **options)
         return self._fitted(*self._chosen())
 
     @property
@@ -106,27 +128,39 @@ class EnsembleFit:
         for fold, own in zip(folds, chosen, strict=True):
             shares[fold.members] = own
         mixtures = [np.tensordot(shares[fold.members], fold.outputs, 1) for fold in folds]
-        encoded = np.concatenate([fold.y for fold in folds])
+        encoded = np.concatenate([fold.rows.y for fold in folds])
         truth = target.labels[encoded] if isinstance(target, Classes) else target.scaler.undo(encoded)
         return shares / shares.sum(), target.metrics(mixtures, truth)
 
+    def _scores(self, scorer: Scorer) -> NDArray[np.float64]:
+        """Of each member's current weights on its fold."""
+        scores = np.full(self._plan.members, np.nan)
+        for fold in self._judged_folds():
+            truth = fold.rows.y, self._rows.own_weights(fold.rows)
+            scores[fold.members] = [scorer(self._rows.target, outputs, *truth) for outputs in fold.outputs]
+        return scores
+
     def _judged_folds(self) -> Iterator[JudgedFold]:
         """Those that have a sound member."""
-        (X, y, weights), members = self._rows.training, self._plan.members
-        for fold, (_, held) in enumerate(self._splits):
-            own = np.flatnonzero(self._sound & (np.arange(members) % len(self._splits) == fold))
-            if not len(own):
-                continue
-            held = held[:: ceil_div(len(held) * members * self._rows.target.outputs, _MOST_OUTPUTS_JUDGED)]
-            outputs = to_host(self._pack.predict(X[held]))[own].astype(np.float64)
-            yield JudgedFold(own, outputs, y[held], None if weights is None else weights[held, 0])
+        for fold in range(self._folds):
+            own = np.flatnonzero(self._sound & (np.arange(self._plan.members) % self._folds == fold))
+            if len(own):
+                rows = self._held_out(fold)
+                yield JudgedFold(own, to_host(self._pack.predict(rows.X))[own].astype(np.float64), rows)
+
+    def _held_out(self, fold: int) -> Part:
+        """Its rows, or an even spread of very many."""
+        part = self._rows.validation or self._rows.training
+        held = self._splits[fold][1] if self._splits else np.arange(len(part.y))
+        held = held[:: ceil_div(len(held) * self._plan.members * self._rows.target.outputs, _MOST_OUTPUTS_JUDGED)]
+        return Part(part.X[held], part.y[held], None if part.weights is None else part.weights[held])
 
     def _fitted(self, shares: NDArray[np.float64], out_of_fold: dict[str, float]) -> Fitted:
         history, rows, kept = self._pack.member_history, self._rows, np.flatnonzero(shares)
         assert history is not None
         members = [
             {
-                "fold": number % len(self._splits),
+                "fold": number % self._folds,
                 "share": float(shares[number]),
                 **asdict(draw),
                 "kept_epoch": int(history.kept_epoch[number]),
@@ -137,7 +171,8 @@ class EnsembleFit:
         networks = tuple(self._models[number] for number in kept)
         weights = {name: array[kept] for name, array in self._pack.parameters().items()}
         losses, validation = ((x[:, kept] @ shares[kept]).tolist() for x in (history.loss, history.validation_loss))
-        course = History(losses, validation, int(np.median(history.kept_epoch[kept])))
+        scores = (history.validation_score[:, kept] @ shares[kept]).tolist()
+        course = History(losses, validation, int(np.median(history.kept_epoch[kept])), 0, scores)
         ensemble = Ensemble(networks, members, out_of_fold)
         return Fitted(
             networks[0],

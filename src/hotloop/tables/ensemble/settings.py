@@ -32,8 +32,11 @@ class EnsembleSettings(SharedSettings):
     device: str = "auto"
     precision: str = "auto"
     deterministic: bool = False
+    scoring: Any = "loss"
 
     plain = False
+    early_stopping = True
+    validation_fraction = 1 / 8  # the latest rows, in place of folds
     memory_budget = None  # each member draws from all rows at once, so they cannot stream
 
 

@@ -1,8 +1,8 @@
-"""What an estimator predicts: `Classes` or numbers. Each knows its loss, encoding, metrics and saved form."""
+"""What a regressor predicts: one or more numbers a row."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,7 @@ from sklearn import metrics
 
 from hotloop.data.arrays import as_array, require_finite, to_host
 from hotloop.errors import InputError
-from hotloop.scoring.classes import Classes
-from hotloop.scoring.pieces import OutputPieces, paired
+from hotloop.scoring.pieces import OutputPieces
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
 from hotloop.tables.table import Selection
@@ -89,10 +88,3 @@ class Numbers:
     def _require_width(self, y: NDArray[Any]) -> None:
         if y.shape[1] != self.outputs:
             raise InputError(f"The model was fitted on a y of {self.outputs} columns, and this one has {y.shape[1]}.")
-
-
-Target: TypeAlias = Classes | Numbers
-
-
-def row_losses(target: Target, pieces: OutputPieces, encoded: NDArray[Any]) -> NDArray[np.float64]:
-    return np.concatenate([target.row_losses(outputs, own) for outputs, own in paired(pieces, encoded)])

@@ -1,0 +1,50 @@
+"""Judging one network on its validation rows after each epoch."""
+
+from typing import Any
+
+import numpy as np
+
+from hotloop.data.arrays import to_host
+from hotloop.engine.feeds.fingerprint import checksum
+from hotloop.engine.trainer import Trainer
+from hotloop.engine.training.best_epoch import Scoring
+from hotloop.scoring.pieces import OutputPieces
+from hotloop.tables.predictor import predicted_pieces
+from hotloop.tables.targets import row_losses
+from hotloop.tables.targets.scorers import Scorer
+from hotloop.tables.training_rows import TrainingRows
+
+
+class Validation:
+    """Its methods are about the trainer's current weights."""
+
+    def __init__(self, trainer: Trainer, rows: TrainingRows, scorer: Scorer | None) -> None:
+        assert rows.validation is not None
+        self._trainer, self._target, self._part = trainer, rows.target, rows.validation
+        self._is_the_users = rows.validates_on_own_rows
+        self._X = trainer.to_device(self._part.X)  # uploaded once for all epochs
+        self.scoring = None
+        if scorer is not None:
+            truth = self._part.y, rows.own_weights(self._part)
+            scorer.check(rows.target, *truth)
+            self.scoring = Scoring(scorer.name, lambda: scorer(rows.target, np.vstack(list(self.outputs())), *truth))
+
+    def outputs(self) -> OutputPieces:
+        return predicted_pieces(self._trainer, self._X, self._target.outputs)
+
+    def loss(self) -> float:
+        _, y, weights = self._part
+        losses = row_losses(self._target, self.outputs(), y)
+        return float(np.average(losses, weights=None if weights is None else weights[:, 0]))
+
+    def fingerprint(self) -> str | None:
+        """For a checkpoint, of what its training rows do not settle."""
+        facts = [self.scoring.name] if self.scoring else []
+        if self._is_the_users:
+            matrices = [to_host(array).reshape(len(array), -1) for array in self._part if array is not None]
+            facts += map(_checksum, matrices)
+        return " ".join(facts) or None
+
+
+def _checksum(matrix: Any) -> str:
+    return str(checksum(matrix.shape, lambda start, stop: matrix[start:stop]))

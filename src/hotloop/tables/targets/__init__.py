@@ -1,0 +1,16 @@
+"""What an estimator predicts: `Classes` or `Numbers`. Each knows its loss, encoding, metrics and saved form."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.scoring.classes import Classes
+from hotloop.scoring.pieces import OutputPieces, paired
+from hotloop.tables.targets.numbers import Numbers
+
+Target: TypeAlias = Classes | Numbers
+
+
+def row_losses(target: Target, pieces: OutputPieces, encoded: NDArray[Any]) -> NDArray[np.float64]:
+    return np.concatenate([target.row_losses(outputs, own) for outputs, own in paired(pieces, encoded)])

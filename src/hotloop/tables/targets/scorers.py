@@ -1,0 +1,88 @@
+"""scikit-learn's scorers, applied to outputs that the network has given already."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from hotloop.errors import InputError
+from hotloop.messages import listed
+from hotloop.scoring.classes import Classes
+from hotloop.tables.targets import Numbers, Target
+
+
+@dataclass(eq=False)
+class _Regressor(RegressorMixin, BaseEstimator):
+    """A scorer wants an estimator and an X. This one's X is the network's outputs, and so is that of the next."""
+
+    target: Numbers
+
+    def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return self.target.decode(outputs)
+
+    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        return self.target.decode(encoded)
+
+
+@dataclass(eq=False)
+class _Classifier(ClassifierMixin, BaseEstimator):
+    target: Classes
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self.target.labels
+
+    def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return self.target.decode(outputs)
+
+    def predict_proba(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return self.target.probabilities(outputs)
+
+    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        return self.target.labels[encoded]
+
+
+def require_scorer(argument: str, given: Any) -> None:
+    if given is None or callable(given) or (isinstance(given, str) and given in get_scorer_names()):
+        return
+    near = get_close_matches(given, get_scorer_names(), cutoff=0.5) if isinstance(given, str) else []
+    advice = f" The nearest names are {listed(near)}." if near else ""
+    raise InputError(f"{argument} must be a scikit-learn scorer or the name of one, got {given!r}.{advice}")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`given` is a scorer, the name of one, or None for the estimator's own `score`. It came as `argument`."""
+
+    argument: str
+    given: Any
+
+    @property
+    def name(self) -> str:
+        return self.given if isinstance(self.given, str) else "score"
+
+    def __call__(self, target: Target, outputs: NDArray[Any], encoded: NDArray[Any], weights: Any) -> float:
+        """NaN for outputs that are not finite."""
+        if not np.isfinite(outputs).all():
+            return math.nan
+        model = _Classifier(target) if isinstance(target, Classes) else _Regressor(target)
+        scorer = type(model).score if self.given is None else get_scorer(self.given)
+        weighted = {} if weights is None else {"sample_weight": weights}
+        with warnings.catch_warnings(action="ignore"):  # an early epoch may predict one class alone
+            return float(scorer(model, outputs, model.truth(encoded), **weighted))
+
+    def check(self, target: Target, encoded: NDArray[Any], weights: Any) -> None:
+        """Tries it on made-up outputs, so that a scorer that does not suit the rows is refused before training."""
+        outputs = np.random.default_rng(0).uniform(-0.1, 0.1, (len(encoded), target.outputs))
+        try:
+            reason = "it is undefined there" if math.isnan(self(target, outputs, encoded, weights)) else ""
+        except (ValueError, AttributeError, TypeError) as error:
+            reason = str(error).rstrip(".")
+        if reason:
+            raise InputError(f"{self.argument}={self.given!r} cannot score {len(encoded):,} held-out rows: {reason}.")
