@@ -34,6 +34,7 @@ def run(session, frame):
         "category": lambda cells: cells.fillna("").to_numpy(object),
         "date": lambda cells: (cells - pd.Timestamp(0)).dt.total_seconds().to_numpy(),
     }
+    convert["trend"] = convert["date"]
     pairs = zip(session.get_inputs(), columns.items(), strict=True)
     return session.run(None, {given.name: convert[kind](frame[name]) for given, (name, kind) in pairs})
 
@@ -113,3 +114,13 @@ def test_wild_cells_are_drawn_in_alike(exported, plain):
     X[::6, 0], X[7, 1], X[8, 1] = -999, 1e9, np.nan
     model = hl.MLPRegressor(**QUICK, plain=plain).fit(X, y)
     np.testing.assert_allclose(exported(model).run(None, {"X": X})[0], model.predict(X), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:X")
+@pytest.mark.parametrize(("kind", "days"), [("date", 200), ("date", 500), ("trend", 200)])
+def test_dates_beyond_those_of_training(exported, kind, days):
+    X, _, spend = customers()
+    early = pd.Timestamp("2023-01-01") + pd.Timedelta(days=days) > X.day
+    model = hl.MLPRegressor(**QUICK, column_types={"day": kind}).fit(X[early], spend[early])
+    X = X[:4].assign(day=pd.to_datetime(["2021-05-05", "2023-03-03", "2026-11-11", None]))
+    np.testing.assert_allclose(run(exported(model), X)[0].ravel(), model.predict(X), rtol=1e-5)

@@ -57,6 +57,9 @@ def train(
     number: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of numbers. Repeatable.")] = None,
     category: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of categories. Repeatable.")] = None,
     date: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of dates. Repeatable.")] = None,
+    trend: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column of dates whose trend goes on. Repeatable.")
+    ] = None,
     text: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of free text. Repeatable.")] = None,
     pretrained: Annotated[
         str | None, Option(metavar="NAME|FOLDER", help="A model that also gives each --text a vector.")
@@ -128,7 +131,9 @@ def train(
     settings = {
         "members": members,
         "hidden_layer_sizes": None if hidden is None else _widths(hidden),
-        "column_types": _column_types(ignored=ignore, number=number, category=category, date=date, text=text),
+        "column_types": _column_types(
+            ignored=ignore, number=number, category=category, date=date, trend=trend, text=text
+        ),
         "pretrained": pretrained,
         "missing_values": missing,
         "date_order": None if day_first is None else "day" if day_first else "month",

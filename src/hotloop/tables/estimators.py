@@ -30,7 +30,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     scoring: a scikit-learn scorer, or its name, that chooses the epoch in place of the loss. None is `score`.
     dropout: the share of each hidden layer's outputs that is dropped in training.
     class_weight: "balanced", or a weight for each label.
-    column_types: "number", "category", "date" or "ignored" for some columns, by name or position.
+    column_types: "number", "category", "date", "trend", "text" or "ignored" for some columns, by name or position.
     missing_values: more marks that stand for a missing value, such as `[-999]`.
     date_order: "day" or "month", whichever comes first in dates such as 01/02/2024.
     device, precision, deterministic, memory_budget: as for `hl.Trainer`. They may be changed after `fit`.

@@ -1,5 +1,7 @@
 """Prediction reads dates in the order, the time zone and the century of training."""
 
+from dataclasses import replace
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ TIMES = pd.Series(pd.date_range("2023-01-05 06:30", periods=60, freq="151h", tz=
 
 
 def read_as(column, cells):
+    column = replace(column, latest=None)  # so that a time beyond those of training is shown as it is read
     return [str(np.datetime64(int(seconds), "s")) for seconds in numbers_read(column, cells)]
 
 
@@ -48,7 +51,7 @@ def test_durations_that_training_took_for_times_of_day_may_come_typed():
 def test_many_zones_in_training_are_read_by_the_commonest():
     cells = [f"2024-03-{day:02} {time}" for day in range(1, 20) for time in ("9:00+01", "10:00+01", "9:00Z", "9:00-05")]
     with pytest.warns(UserWarning, match=r"several time zones.*clock of \+01:00"):
-        column = column_of(cells)
+        column = column_of(cells, kind="trend")
     assert read_as(column, ["2024-03-01 12:00-05:00"]) == ["2024-03-01T18:00:00"]
 
 
@@ -76,10 +79,10 @@ def test_short_years_that_may_be_past_or_to_come_are_named(first, last, read):
 @pytest.mark.parametrize(("zone", "start"), [("America/Denver", "2023-06-01"), ("Europe/London", "2022-12-01")])
 def test_a_change_of_season_that_training_did_not_see_is_named(zone, start):
     times = pd.Series(pd.date_range(start, periods=60, freq="25h", tz=zone))
-    column = column_of(times.astype(str))
+    column = column_of(times.astype(str), kind="date")
     numbers_read(column, times.dt.tz_convert("Asia/Tokyo").astype(str))
     later = times + pd.Timedelta(days=180)
-    numbers_read(column_of(times), later.astype(str))  # a typed column names its place
+    numbers_read(column_of(times, kind="date"), later.astype(str))  # a typed column names its place
     for cells in (later, later.astype(str)):
         with pytest.warns(UserWarning, match="'it' has times an hour off .*summer time"):
             numbers_read(column, cells)

@@ -35,7 +35,7 @@ def learn(columns, **hints):
         ("member", ROWS % 3 == 0, "category", "2 categories"),
         ("zone", pd.Categorical(ROWS % 4), "category", "4 categories"),
         ("time", [f"{number % 24}:30" for number in ROWS], "date", "time of day"),
-        ("day", [f"{number % 28 + 1}/02/2024" for number in ROWS], "date", "day first: trend, season, weekday"),
+        ("day", [f"{x % 28 + 1}/02/{2022 + x % 3}" for x in ROWS], "date", "day first: trend, season, weekday"),
     ],
 )
 def test_each_kind_is_recognized(name, cells, kind, note):

@@ -1,7 +1,8 @@
-"""Columns of dates and times, typed or as text. The network gets those of their parts that vary, as numbers."""
+"""Columns of dates and times, typed or as text. The network gets some of their parts, as numbers."""
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,16 @@ from numpy.typing import NDArray
 from hotloop.errors import require_choice
 from hotloop.messages import listed
 from hotloop.tables.columns.column import Column, Graph, Hints, Reading, Series
+from hotloop.tables.columns.date_parts import PARTS, lasting_parts, onnx_part_of, part_of, varying_parts
 from hotloop.tables.columns.ignored import IgnoredColumn
 from hotloop.tables.columns.values import Values
+from hotloop.tables.columns.wild import FarCells
 from hotloop.tables.spelling import dates, zones
-from hotloop.tables.spelling.dates import DAY, WrittenDates
+from hotloop.tables.spelling.dates import WrittenDates
 from hotloop.tables.spelling.marks import NO_NUMBER_MARKS, is_marked
 from hotloop.tables.table import Text, is_categorical, is_dates, is_durations
 
-# Each of these parts is `floor(((seconds + shift) mod period) / unit)`. The trend is the seconds themselves.
-_CYCLES = {"season": (0, 365.2425 * DAY, DAY), "weekday": (3 * DAY, 7 * DAY, DAY), "time of day": (0, DAY, 1)}
-_PARTS = ("trend", *_CYCLES)
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _OTHER_ORDER = {"day": "month", "month": "day"}
 
 
@@ -30,7 +31,8 @@ class DateColumn(Column):
     order: whether 10.03.04 starts with the "day", the "month" or the "hour". None if training had no such cells.
     zone: the one by whose clock all times are read. None if training had none.
     first_year: of the hundred that a year of two digits can stand for.
-    example: the seconds of one date of training, which has the values of the parts that did not vary.
+    example: the seconds of the first date of training, which has the values of the parts that did not vary.
+    latest: those of the last. The trend is held between the two. None if it goes on, as it does in format 1.
     """
 
     parts: tuple[str, ...] = ()
@@ -38,12 +40,14 @@ class DateColumn(Column):
     zone: str | None = None
     first_year: int = dates.USUAL_FIRST_YEAR
     example: float | None = None
+    latest: float | None = None
 
     kind = "date"
+    extrapolates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for part in self.parts:
-            require_choice("Each part of a date", part, _PARTS)
+            require_choice("Each part of a date", part, PARTS)
         if self.zone is not None:
             zones.offsets_in(self.zone, np.zeros(1))  # fails if there is no such zone
 
@@ -58,7 +62,14 @@ class DateColumn(Column):
         draft = cls(series.name, order=orders[0] if orders else None)
         if not draft._seconds(replace(series, quiet=True), written).outweigh_words(series):
             return None
-        return cls._of(series, whole, written, hints.order)
+        column = cls._of(series, whole, written, hints.order)
+        if isinstance(column, DateColumn) and column._is_brief:
+            series.warn(
+                f"column {series.name!r} covers less than a year, which says little of later dates, so the network "
+                f"gets only its {' and '.join(column.parts)}. To learn its trend and season too, "
+                f"{series.giving_type('trend')}. If not, give its type as date."
+            )
+        return column
 
     @classmethod
     def learn(cls, series: Series, whole: Series, hints: Hints) -> Column:
@@ -82,13 +93,28 @@ class DateColumn(Column):
         seconds = column._seconds(whole, written)
         seconds.check_words(whole, cls.kind)
         chosen = seconds[series.table.rows]
-        parts = _varying_parts(chosen)
+        parts = varying_parts(chosen)
         if not parts:
             return IgnoredColumn(series.name, "constant")
+        if not (cls.extrapolates or series.table.legacy):
+            column = replace(column, latest=float(np.nanmax(chosen)))
+            if len(series.table.names) > 1:  # with no other column, there would be little left to learn from
+                parts = lasting_parts(chosen)
+        if not parts:
+            return IgnoredColumn(series.name, "dates within one year, unless its type is trend")
         if not asked:
             _warn_of_open_order(orders, series)
         note = ": ".join(filter(None, [", ".join(notes), ", ".join(parts)]))
         return replace(column, note=note, parts=parts, example=float(np.nanmin(chosen)))
+
+    @property
+    def _limits(self) -> tuple[float, float] | None:
+        return None if self.example is None or self.latest is None else (self.example, self.latest)
+
+    @property
+    def _is_brief(self) -> bool:
+        """Whether training had several days, and too few for a trend."""
+        return "trend" not in self.parts and "trend" in varying_parts(np.array(self._limits or ()))
 
     @property
     def number_count(self) -> int:
@@ -98,25 +124,29 @@ class DateColumn(Column):
         written = _written(series)
         seconds = self._with_order_of(series, written)._seconds(series, written)
         seconds.check_words(series, self.kind)
-        return Reading([replace(seconds, then=partial(_part_of, part=part)) for part in self.parts])
+        self._warn_of_far_dates(series, seconds)
+        return Reading([replace(seconds, then=partial(part_of, part=part, limits=self._limits)) for part in self.parts])
 
     def misses(self, series: Series) -> str:
-        if self.parts == _PARTS:
+        if self.parts == PARTS:
             return ""
         written = _written(series)
         seconds = self._with_order_of(series, written)._seconds(series, written)[series.table.rows]
-        varying = _varying_parts(np.append(seconds, np.nan if self.example is None else self.example))
+        useful = lasting_parts if self._is_brief else varying_parts
+        varying = useful(np.append(seconds, np.nan if self.example is None else self.example))
         lost = [part for part in varying if part not in self.parts]
-        return f"in part ({', '.join(lost)}), as constant" if lost else ""
+        return f"in part ({', '.join(lost)}), as {'within one year' if self._is_brief else 'constant'}" if lost else ""
 
     def in_words(self, number: float) -> str:
+        if self.parts[0] == "weekday":
+            return _WEEKDAYS[int(number)]
         moment = np.datetime64(round(np.clip(number, -1e15, 1e15)), "s")
         return str(moment).partition("T")[0 if "trend" in self.parts else 2]
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         for mark in () if legacy else self._marks(missing):
             cells = graph.node("Where", graph.node("Equal", cells, mark), np.nan, cells)
-        return [_onnx_part_of(graph, cells, part) for part in self.parts], []
+        return [onnx_part_of(graph, cells, part, self._limits) for part in self.parts], []
 
     def _with_order_of(self, series: Series, written: WrittenDates | None) -> "DateColumn":
         """If training did not settle the order, the cells must."""
@@ -202,16 +232,38 @@ class DateColumn(Column):
         """One offset in training may have been a place's winter or summer time."""
         if self.zone is None or self.example is None or series.quiet:
             return
-        last = self.high if "trend" in self.parts and self.high is not None else self.example
+        last = self.high if "trend" in self.parts and self.high is not None else self.latest or self.example
         if zones.may_be_other_season(self.zone, np.linspace(self.example, last, 12), instants, offsets):
             series.warn(
                 f"column {self.name!r} has times an hour off {self.zone}, the only offset of training, and they are "
                 "converted to that. If summer time has begun or ended, remove the zones to keep their own clock."
             )
 
+    def _warn_of_far_dates(self, series: Series, seconds: Values) -> None:
+        """The preparation warns of other columns' far cells. It cannot see these, as their trend is held."""
+        if self._limits is None or "trend" not in self.parts or series.quiet:
+            return
+        first, last = np.array(self._limits)[:, None]
+        far = FarCells(first, last, last - first)
+        far.look(seconds[series.table.rows][:, None])
+        for farthest in far.farthest(len(series.table)).values():
+            cell, low, high = map(self.in_words, (farthest, *self._limits))
+            series.warn(
+                f"column {self.name!r} has {cell}, where training had {low} to {high}. That is far outside, so check "
+                "the dates. Their trend counts as that of the nearest date of training."
+            )
+
     def _warn_of_new_zone(self, series: Series) -> None:
         if self.zone is None and not series.table.legacy:
             series.warn(f"column {self.name!r} has a time zone, and training had none. It is read by its own clock.")
+
+
+@dataclass(frozen=True)
+class TrendColumn(DateColumn):
+    """Dates of which the user wants all parts that vary, however few days they cover, and a trend that goes on."""
+
+    kind = "trend"
+    extrapolates = True
 
 
 def _written(series: Series) -> WrittenDates | None:
@@ -251,29 +303,3 @@ def _warn_of_open_order(orders: list[str], series: Series) -> None:
             f"the dates in column {series.name!r} may have the day or the month first, and are read with the "
             f"{orders[0]} first. {advice}"
         )
-
-
-def _varying_parts(seconds: NDArray[np.float64]) -> tuple[str, ...]:
-    """The parts that tell these dates apart. Within one day the trend would only repeat the time of day."""
-    seconds = seconds[~np.isnan(seconds)]
-    if len(seconds) == 0:
-        return ()
-    parts = _PARTS if np.ptp(seconds // DAY) else ("time of day",)
-    return tuple(part for part in parts if np.ptp(_part_of(seconds, part)))
-
-
-def _part_of(seconds: NDArray[np.float64], part: str) -> NDArray[np.float64]:
-    if part == "trend":
-        return seconds
-    shift, period, unit = _CYCLES[part]
-    shifted = seconds + shift
-    return np.floor((shifted - np.floor(shifted / period) * period) / unit)
-
-
-def _onnx_part_of(graph: Graph, seconds: str, part: str) -> str:
-    if part == "trend":
-        return seconds
-    shift, period, unit = map(float, _CYCLES[part])
-    shifted = graph.node("Add", seconds, shift)
-    whole_periods = graph.node("Mul", graph.node("Floor", graph.node("Div", shifted, period)), period)
-    return graph.node("Floor", graph.node("Div", graph.node("Sub", shifted, whole_periods), unit))

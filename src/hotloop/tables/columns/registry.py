@@ -9,7 +9,7 @@ from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.tables.columns.category import CategoryColumn
 from hotloop.tables.columns.column import Column, Hints, Series
-from hotloop.tables.columns.date import DateColumn
+from hotloop.tables.columns.date import DateColumn, TrendColumn
 from hotloop.tables.columns.group_means import GroupMeans
 from hotloop.tables.columns.ignored import IgnoredColumn, warn_of_left_out
 from hotloop.tables.columns.linear_score import LinearScore
@@ -20,9 +20,9 @@ from hotloop.tables.table import Table
 
 # The first of these that recognizes a column gets it.
 TYPES: dict[str, type[Column]] = {
-    each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, TextColumn, IgnoredColumn)
+    each.kind: each for each in (NumberColumn, DateColumn, CategoryColumn, TrendColumn, TextColumn, IgnoredColumn)
 }
-SPELLED = ("category", "date", "text")  # the kinds whose cells a file must give as they are written
+SPELLED = ("category", "date", "trend", "text")  # the kinds whose cells a file must give as they are written
 STATISTICS: dict[str, type[Statistic]] = {each.kind: each for each in (GroupMeans, LinearScore)}
 MAX_ALL_CATEGORIES = 20_000  # that are one-hot
 

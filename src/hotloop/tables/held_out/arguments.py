@@ -11,7 +11,7 @@ from hotloop.data.arrays import to_host
 from hotloop.data.splits import Ties
 from hotloop.errors import InputError
 from hotloop.tables.columns.column import Hints, Series
-from hotloop.tables.columns.date import DateColumn
+from hotloop.tables.columns.date import TrendColumn
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.values import Values
@@ -97,8 +97,8 @@ def _times(series: Series, hints: Hints) -> NDArray[Any]:
         return series.table.chosen(np.asarray(cells))
     if not isinstance(cells, Text):
         return series.table.chosen(in_seconds(cells))
-    column = DateColumn.recognize(series, series, hints)
-    if isinstance(column, DateColumn):
+    column = TrendColumn.recognize(series, series, hints)
+    if isinstance(column, TrendColumn):
         seconds: Values = replace(column, parts=("trend",)).read(series).numbers[0]
         return seconds[series.table.rows]
     if column is not None:  # dates that are all the same
