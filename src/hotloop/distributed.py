@@ -27,7 +27,7 @@ class ProcessGroup:
     """This process alone. In a larger group, every rank must call each gather, reduction and broadcast together."""
 
     rank = local_rank = 0
-    size = 1
+    size = local_size = 1  # the local ranks are those on this machine
     sums_gradients = False
 
     def all_gather(self, value: T) -> list[T]:
@@ -66,7 +66,8 @@ class MpiGroup(ProcessGroup):
         self._mpi = mpi
         self._ranks = mpi.COMM_WORLD.Dup()  # apart from any messages of the caller's own
         self.rank, self.size = self._ranks.rank, self._ranks.size
-        self.local_rank = self._ranks.Split_type(mpi.COMM_TYPE_SHARED).rank
+        local = self._ranks.Split_type(mpi.COMM_TYPE_SHARED)
+        self.local_rank, self.local_size = local.rank, local.size
         self._seeds = random.Random(self.broadcast_object(secrets.randbits(64)))
         self._process = os.getpid()
         self._errors = sys.stderr  # the command line later silences every rank but 0

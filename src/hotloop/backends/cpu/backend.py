@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hotloop.backends.cpu import choice
+from hotloop.backends.cpu.native.launches import CACHE_LINE
+from hotloop.backends.cpu.native.runtime.launch_list import Replay
 from hotloop.backends.cpu.program import CpuProgram
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.protocol import GradientSum, Memory, Program, Staging
@@ -17,6 +20,8 @@ from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
 from hotloop.ops.random import permutation
+
+_RUNS_EXPECTED = 100  # of a program whose use is not known
 
 
 class CpuBackend:
@@ -28,6 +33,7 @@ class CpuBackend:
     def __init__(self, precision: str = "fp32", members: int | None = None) -> None:
         self.precision = precision
         self.member_axis: tuple[int, ...] = (members,) if members else ()
+        self._choice = choice.requested()
 
     def with_members(self, count: int | None) -> "CpuBackend":
         return CpuBackend(self.precision, count)
@@ -39,10 +45,10 @@ class CpuBackend:
         return size
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        return np.zeros(shape, dtype)
+        return _aligned(np.zeros, shape, dtype)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        return np.empty(shape, dtype)
+        return _aligned(np.empty, shape, dtype)
 
     def adopt(self, array: Any) -> NDArray[Any]:
         return array if isinstance(array, np.ndarray) else array.get()
@@ -70,15 +76,27 @@ class CpuBackend:
             self.shuffle(order[:count], key)
 
     def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
-        return False
+        """Nothing is timed here. What a long job gets is compiled kernels."""
+        return self._choice == "auto" and choice.repays_compiling(roots, runs * math.prod(self.member_axis))
 
     def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
-        return CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
+        program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
+        if self._choice != "auto" or trial is not None or self.wants_tuning(roots, _RUNS_EXPECTED):
+            self._make_native([program])
+        return program
+
+    def _make_native(self, programs: Sequence[CpuProgram]) -> None:
+        if target := choice.target_for(self._choice):
+            for program in programs:
+                program.make_native(target)
 
     def record(
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
     ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CpuProgram)]
+        if any(program.native for program in own):  # the others run as often, and would bring Python between them
+            self._make_native(own)
+        lists = [program.native for program in own if program.native]
 
         def member_by_member(times: int) -> None:
             """Each takes all its steps in a row, while its weights are in the cache."""
@@ -93,4 +111,18 @@ class CpuBackend:
                 for array in (*flat, *total.after.get(program, ())):
                     total.group.all_reduce(array)
 
-        return partial(with_sums, total) if total else member_by_member
+        def one_by_one(times: int) -> None:
+            for program in own * times:
+                program.run(tables)
+
+        if total:
+            return partial(with_sums, total)
+        if len(lists) == len(own):
+            return partial(Replay(lists), tables)
+        return one_by_one if lists else member_by_member
+
+
+def _aligned(allocate: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """It starts a cache line, so that no vector of it lies across two."""
+    memory = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)

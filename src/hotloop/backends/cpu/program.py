@@ -1,6 +1,5 @@
-"""A graph as a list of CPU kernels over one arena."""
+"""A graph as a list of CPU kernels over planned memory. They run in NumPy until the program is made native."""
 
-import os
 import statistics
 import timeit
 from collections.abc import Callable, Sequence
@@ -10,22 +9,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.cpu.kernels import TYPES, BlockKernel, Kernel, OpaqueKernel, ProductKernel
-from hotloop.backends.protocol import Memory, PlanTooLargeError, Timing
+from hotloop.backends.cpu.kernels import BlockKernel, Kernel, OpaqueKernel, ProductKernel
+from hotloop.backends.cpu.layout import Layout
+from hotloop.backends.cpu.native.lowering import Lowering, has_native_form
+from hotloop.backends.cpu.native.runtime.launch_list import LaunchList, Replay
+from hotloop.backends.cpu.native.runtime.team import count_threads
+from hotloop.backends.cpu.native.target import Target
+from hotloop.backends.protocol import Memory, Timing
 from hotloop.compiler.copies import with_copies
 from hotloop.compiler.cost import product_operations
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.memory_plan import plan_memory
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role
 from hotloop.compiler.simplify import simplify
-from hotloop.ir import Value
 from hotloop.ops import Tensor
 from hotloop.ops.memory import name_of
-from hotloop.ops.oracle import evaluate
+
+_THREADS_PER_MEMBER = 4  # with as many, dividing each member's rows among them gains more than running members at once
 
 
 class CpuProgram:
-    """Members take their turns in one arena."""
+    """native: its compiled launches, one for each kernel, once it has them."""
 
     def __init__(
         self,
@@ -35,73 +39,74 @@ class CpuProgram:
         allocate: Callable[..., NDArray[Any]],
         members: int = 1,
     ) -> None:
-        graph = PinnedGraph(with_copies(simplify(roots), rules), rules)
-        self._kernels = _kernels(graph)
-        self._plan = plan_memory([kernel.usage() for kernel in self._kernels])
-        if self._plan.size > _physical_memory():
-            raise PlanTooLargeError(self._plan.size, _physical_memory())
-        arena = allocate((self._plan.size,), np.uint8)
-        self.overwritten = {name_of(x) for x in graph.pinned if x.attributes.get("alone")}
+        self._graph = PinnedGraph(with_copies(simplify(roots), rules), rules)
+        self._kernels = _kernels(self._graph)
+        plan = plan_memory([kernel.usage() for kernel in self._kernels])
+        self._allocate = allocate
+        self._lay_out = partial(Layout, self._graph, plan, buffers, allocate, members)
+        self._layout = self._lay_out(arenas=1)
+        self.overwritten = {name_of(x) for x in self._graph.pinned if x.attributes.get("alone")}
+        self.native: LaunchList | None = None
 
-        arrays: dict[Value, NDArray[Any]] = {}
-        self._tables: list[Value] = []
-        for value in graph.values:
-            if value in self._plan.offsets:
-                arrays[value] = np.ndarray(value.shape, TYPES[value.dtype], arena, self._plan.offsets[value])
-            elif value.attributes.get("target", value).op == "table":
-                self._tables.append(value)
-            elif value.attributes.get("target", value).op == "buffer":
-                arrays[value] = buffers[name_of(value)]
-                assert members == 1 or value.op == "buffer" or arrays[value].ndim == 3, f"members share {value}"
-            elif not value.inputs:
-                arrays[value] = evaluate([value], {})[0].astype(TYPES[value.dtype])
-        for value in graph.values:
-            if (place := graph.place(value)).base is not value:
-                arrays[value] = arrays[place.base][..., place.start : place.start + value.width]
-        self._arrays = [{x: _of_member(array, member) for x, array in arrays.items()} for member in range(members)]
+    def make_native(self, target: Target) -> None:
+        """Compiles its kernels. With an op that has no native form, it stays as it is."""
+        if self.native or not all(map(has_native_form, self._graph.values)):
+            return
+        threads, members = count_threads(), self._layout.members
+        if members > 1 and 1 < threads < members * _THREADS_PER_MEMBER:
+            self._layout = self._lay_out(arenas=min(threads, members))
+            threads = 1
+        lowering = Lowering(self._layout.stride, target, threads)
+        launches = [lowering.launch(kernel) for kernel in self._kernels]
+        self.native = LaunchList(launches, self._layout, target, self._allocate)
+        self._replay = Replay([self.native])
 
     def run(self, tables: Memory) -> None:
-        for member in range(len(self._arrays)):
+        if self.native:
+            self._replay(tables)
+            return
+        for member in range(self._layout.members):
             self.run_member(member, tables)
 
     def run_member(self, member: int, tables: Memory) -> None:
-        arrays = self._memory(member, tables)
+        """In NumPy."""
+        arrays = self._layout.with_tables(member, tables)
         with np.errstate(all="ignore"):  # a loss that is not finite is reported by the trainer
             for kernel in self._kernels:
                 kernel.run(arrays)
 
-    def _memory(self, member: int, tables: Memory) -> dict[Value, NDArray[Any]]:
-        return self._arrays[member] | {value: _of_member(tables[name_of(value)], member) for value in self._tables}
-
     def timings(self, tables: Memory) -> list[Timing]:
-        arrays, members = self._memory(0, tables), len(self._arrays)
+        arrays, members = self._layout.with_tables(0, tables), self._layout.members
         found = []
-        for kernel in self._kernels:
+        for number, kernel in enumerate(self._kernels):
             region = kernel.region
-            with np.errstate(all="ignore"):
-                seconds = statistics.median(timeit.repeat(partial(kernel.run, arrays), number=1, repeat=3))
-            stored = [x for x in (*region.inputs, *region.outputs, *region.stores) if x in self._arrays[0]]
+            if self.native:
+                microseconds = Replay([self.native], slice(number, number + 1)).microseconds(tables)
+            else:
+                with np.errstate(all="ignore"):
+                    seconds = statistics.median(timeit.repeat(partial(kernel.run, arrays), number=1, repeat=3))
+                microseconds = members * seconds * 1e6
+            stored = [x for x in (*region.inputs, *region.outputs, *region.stores) if x not in self._layout.tables]
             size, operations = sum(arrays[x].nbytes for x in stored), product_operations(region.members)
-            found.append(Timing(region.summary(), members * seconds * 1e6, members * operations, members * size))
+            found.append(Timing(self._summary(number), microseconds, members * operations, members * size))
         return found
 
     def describe(self) -> list[str]:
-        def place(value: Value) -> str:
-            if value in self._plan.offsets:
-                return f"{value}@{self._plan.offsets[value]}"
-            return repr(value.attributes.get("target", value))
-
         lines = []
-        for kernel in self._kernels:
-            region = kernel.region
+        for number, kernel in enumerate(self._kernels):
+            region, place = kernel.region, self._layout.describe
+            library = "native" if self.native and kernel.library == "numpy" else kernel.library
             reads = ", ".join(place(x) for x in region.inputs if x.inputs or "name" in x.attributes)
             writes = ", ".join(map(place, (*region.outputs, *region.stores)))
-            lines.append(f"{kernel.library}: {region.summary()}\n    reads  {reads}\n    writes {writes}")
+            lines.append(f"{library}: {self._summary(number)}\n    reads  {reads}\n    writes {writes}")
         return lines
 
-
-def _of_member(array: NDArray[Any], member: int) -> NDArray[Any]:
-    return array[member] if array.ndim == 3 else array
+    def _summary(self, number: int) -> str:
+        summary = self._kernels[number].region.summary()
+        if not self.native:
+            return summary
+        threads = max(self._layout.arenas, len(self.native.launches[number].parts))
+        return f"{summary} ({threads} threads)" if threads > 1 else f"{summary} (1 thread)"
 
 
 def _kernels(graph: PinnedGraph) -> list[Kernel]:
@@ -121,7 +126,3 @@ def _kernels(graph: PinnedGraph) -> list[Kernel]:
         if rest:
             kernels.append(BlockKernel(graph, graph.region(rest)))
     return kernels
-
-
-def _physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62

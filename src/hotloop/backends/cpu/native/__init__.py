@@ -1,0 +1,1 @@
+"""Compiled kernels for the CPU: LLVM writes the machine code, and BLAS does the products."""

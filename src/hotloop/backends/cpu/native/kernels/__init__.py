@@ -1,0 +1,1 @@
+"""The written kernels: products, and the ops that have a kernel of their own."""

@@ -1,0 +1,1 @@
+"""Running launches: their memory, the threads, and BLAS."""

@@ -1,0 +1,128 @@
+"""The threads that run launches: the caller's, which leads, and a helper for each other core.
+
+They take the place of BLAS's own, which is held to one thread meanwhile. That is a setting of the whole process, so
+callers take turns, unless BLAS has only one thread anyway.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hotloop.backends.cpu.native import toolchain
+from hotloop.backends.cpu.native.launches import Argument, Kernel
+from hotloop.backends.cpu.native.runtime import blas, dispatch
+from hotloop.backends.cpu.native.runtime.cores import usable_cores
+from hotloop.backends.cpu.native.target import host
+
+MOST_THREADS = 64
+
+_turn = threading.RLock()
+
+
+def count_threads() -> int:
+    """Those that a program is divided among if it is compiled now."""
+    with _turn:
+        return min(blas.threads() or MOST_THREADS, usable_cores(), MOST_THREADS)
+
+
+def leader_call(launches: int, count: int, first: int, stop: int, board: int = 0) -> list[int]:
+    """The words of a call of `dispatch.leader`."""
+    arguments = {"launches": launches, "count": count, "first": first, "stop": stop, "board": board}
+    return _call(dispatch.leader(host().architecture), arguments)
+
+
+def run(launches: int, count: int, first: int, stop: int, threads: int) -> None:
+    """Runs a part of the list of launches at this address, on at most so many threads and without Python's lock."""
+    with _turn:
+        allowed = blas.threads()
+        if allowed != 1:
+            with blas.on_one_thread():
+                _team.lead(launches, count, first, stop, helpers=min(threads, allowed or threads) - 1)
+            return
+    _enter(leader_call(launches, count, first, stop))
+
+
+class _Team:
+    def __init__(self) -> None:
+        self._board = np.zeros((dispatch.SLOTS + MOST_THREADS, dispatch.WORDS_PER_LINE), np.int64)
+        self._address = self._board.ctypes.data
+        self._helpers: list[tuple[threading.Thread, threading.Event]] = []
+        self._is_leaving = False
+
+    def lead(self, launches: int, count: int, first: int, stop: int, helpers: int) -> None:
+        try:
+            self._board[dispatch.BUSY, 0] = 1
+            while len(self._helpers) < helpers and self._hire():
+                pass
+            for _, bell in self._helpers[:helpers]:
+                bell.set()
+            _enter(leader_call(launches, count, first, stop, self._address if helpers else 0))
+        finally:
+            self._board[dispatch.BUSY, 0] = 0
+
+    def dismiss(self) -> None:
+        """Ends the helpers. The next list that needs them starts others."""
+        self._is_leaving = True
+        for thread, bell in self._helpers:
+            bell.set()
+            thread.join()
+        self._helpers.clear()
+        self._is_leaving = False
+
+    def _hire(self) -> bool:
+        call = _call(dispatch.helper(host().architecture), {"board": self._address, "number": len(self._helpers)})
+        bell, is_ready = threading.Event(), threading.Event()
+        thread = threading.Thread(target=self._help, args=(call, bell, is_ready), name="hotloop helper", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the system has no more threads, or Python is exiting. The leader does the work.
+            return False
+        self._helpers.append((thread, bell))
+        is_ready.wait()
+        return True
+
+    def _help(self, call: list[int], bell: threading.Event, is_ready: threading.Event) -> None:
+        try:
+            blas.on_one_thread()  # for good where that is a thread's own setting. Otherwise the leader undoes it.
+        finally:
+            is_ready.set()
+        while bell.wait():
+            bell.clear()
+            if self._is_leaving:
+                return
+            _enter(call)
+
+
+def _call(kernel: Kernel, arguments: Mapping[str, Argument]) -> list[Any]:
+    return [toolchain.load(kernel.source, host()), *kernel.arguments({**arguments, "sched_yield": _sched_yield()})]
+
+
+def _enter(call: list[int]) -> None:
+    address, *arguments = call
+    _function_at(address)((ctypes.c_int64 * len(arguments))(*arguments))
+
+
+@cache
+def _function_at(address: int) -> Callable[[Any], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+
+
+@cache
+def _sched_yield() -> int:
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
+def _before_fork() -> None:
+    """A child has no threads but the one that forked, so there must be none whose work or locks it would inherit."""
+    _turn.acquire()
+    _team.dismiss()
+
+
+_team = _Team()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_turn.release, after_in_child=_turn.release)
