@@ -13,13 +13,13 @@ from hotloop.backends.cpu import choice
 from hotloop.backends.cpu.native.launches import CACHE_LINE
 from hotloop.backends.cpu.native.runtime.launch_list import Replay
 from hotloop.backends.cpu.program import CpuProgram
+from hotloop.backends.cpu.shuffle import shuffled
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.protocol import GradientSum, Memory, Program, Staging
 from hotloop.compiler.regions import FusionRules
 from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
-from hotloop.ops.random import permutation
 
 _RUNS_EXPECTED = 100  # of a program whose use is not known
 
@@ -69,7 +69,7 @@ class CpuBackend:
         array.fill(number)
 
     def shuffle(self, order: NDArray[Any], key: int) -> None:
-        order[:, 0] = permutation(len(order), key)
+        order[:, 0] = shuffled(len(order), key)
 
     def shuffle_each(self, orders: NDArray[Any], counts: Sequence[int], keys: Sequence[int]) -> None:
         for order, count, key in zip(orders, counts, keys, strict=True):

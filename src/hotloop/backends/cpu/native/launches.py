@@ -14,6 +14,8 @@ from hotloop.ir import Value
 from hotloop.sizes import ceil_div
 
 CACHE_LINE = 64  # bytes
+ELEMENTS_PER_MICROSECOND = 5_000  # that one core computes, loads or stores, over the ops of a typical kernel
+_LEAST_MICROSECONDS = 0.05
 _MICROSECONDS_PER_PART = 3.0  # what one more part adds: handing it over, and moving its data between cores
 
 
@@ -89,3 +91,14 @@ def scratch_of_parts(size: int, parts: int) -> tuple[list[Scratch], int]:
     """So many bytes for each part, in cache lines of its own, and what they come to."""
     step = ceil_div(size, CACHE_LINE) * CACHE_LINE
     return [Scratch(CACHE_LINE + part * step) for part in range(parts)], CACHE_LINE + parts * step
+
+
+def over_spans(kernel: Kernel, size: int, microseconds: float, threads: int, scratch: int = 0) -> Launch:
+    """Each part gets a span of `range(size)` as `first` and `stop`, so many bytes as `scratch`, and `parts`."""
+    each = spans(size, count_parts(microseconds, threads))
+    scratches, total = scratch_of_parts(scratch, len(each))
+    parts: list[Part] = [
+        {"first": first, "stop": stop, "scratch": own, "parts": len(each)}
+        for (first, stop), own in zip(each, scratches, strict=True)
+    ]
+    return Launch(kernel, parts, _LEAST_MICROSECONDS + microseconds, total)

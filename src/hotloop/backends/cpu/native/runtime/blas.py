@@ -5,6 +5,10 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+_LONG, _SHORT = 1024, 48
+
 
 @cache
 def address_of(function: str) -> int:
@@ -15,6 +19,21 @@ def address_of(function: str) -> int:
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule))
+
+
+def warm_up() -> None:
+    """Makes BLAS touch the memory into which it copies operands, well beyond what a small product needs.
+
+    OpenBLAS's kernels prefetch past the end of their copies. In a virtual machine, each prefetch of a page that was
+    never touched is slow, and a product of 128 x 256 x 128 then takes over three times as long. There is such memory
+    for each call that runs at once, so all threads warm up together.
+    """
+    sgemm = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(address_of("sgemm"))
+    zeros, out = np.zeros(_LONG * _LONG, np.float32), np.empty(_LONG * _SHORT, np.float32)
+    long, short = (ctypes.byref(ctypes.c_int(size)) for size in (_LONG, _SHORT))
+    one, zero = (ctypes.byref(ctypes.c_float(number)) for number in (1, 0))
+    for rows, columns in ((long, short), (short, long)):
+        sgemm(b"N", b"N", rows, columns, long, one, zeros.ctypes, rows, zeros.ctypes, long, zero, out.ctypes, rows)
 
 
 def threads() -> int | None:

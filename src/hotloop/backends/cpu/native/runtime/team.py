@@ -8,6 +8,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -42,8 +43,9 @@ def run(launches: int, count: int, first: int, stop: int, threads: int) -> None:
         allowed = blas.threads()
         if allowed != 1:
             with blas.on_one_thread():
-                _team.lead(launches, count, first, stop, helpers=min(threads, allowed or threads) - 1)
+                _team.lead(launches, count, first, stop, min(threads, allowed or threads))
             return
+        _team.gather(1)
     _enter(leader_call(launches, count, first, stop))
 
 
@@ -51,51 +53,66 @@ class _Team:
     def __init__(self) -> None:
         self._board = np.zeros((dispatch.SLOTS + MOST_THREADS, dispatch.WORDS_PER_LINE), np.int64)
         self._address = self._board.ctypes.data
+        self._size = 0  # the leader included
         self._helpers: list[tuple[threading.Thread, threading.Event]] = []
         self._is_leaving = False
 
-    def lead(self, launches: int, count: int, first: int, stop: int, helpers: int) -> None:
+    def lead(self, launches: int, count: int, first: int, stop: int, threads: int) -> None:
+        self.gather(threads)
         try:
-            self._board[dispatch.BUSY, 0] = 1
-            while len(self._helpers) < helpers and self._hire():
-                pass
-            for _, bell in self._helpers[:helpers]:
+            self._board[dispatch.BUSY, 0] = threads > 1
+            for _, bell in self._helpers[: threads - 1]:
                 bell.set()
-            _enter(leader_call(launches, count, first, stop, self._address if helpers else 0))
+            _enter(leader_call(launches, count, first, stop, self._address if threads > 1 else 0))
         finally:
             self._board[dispatch.BUSY, 0] = 0
 
+    def gather(self, threads: int) -> None:
+        """BLAS is on one thread meanwhile. A team that is too small is replaced whole, so that all warm up together."""
+        if self._size >= threads:
+            return
+        self.dismiss()
+        start, ready = threading.Event(), threading.Semaphore(0)
+        try:
+            with suppress(RuntimeError):  # the system has no more threads, or Python is exiting. The leader does more.
+                for number in range(threads - 1):
+                    self._hire(number, start, ready)
+        finally:
+            start.set()
+        blas.warm_up()
+        for _ in self._helpers:
+            ready.acquire()
+        self._size = threads
+
     def dismiss(self) -> None:
         """Ends the helpers. The next list that needs them starts others."""
-        self._is_leaving = True
+        self._is_leaving, self._size = True, 0
         for thread, bell in self._helpers:
             bell.set()
             thread.join()
         self._helpers.clear()
         self._is_leaving = False
 
-    def _hire(self) -> bool:
-        call = _call(dispatch.helper(host().architecture), {"board": self._address, "number": len(self._helpers)})
-        bell, is_ready = threading.Event(), threading.Event()
-        thread = threading.Thread(target=self._help, args=(call, bell, is_ready), name="hotloop helper", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # the system has no more threads, or Python is exiting. The leader does the work.
-            return False
-        self._helpers.append((thread, bell))
-        is_ready.wait()
-        return True
+    def _hire(self, number: int, start: threading.Event, ready: threading.Semaphore) -> None:
+        call = _call(dispatch.helper(host().architecture), {"board": self._address, "number": number})
+        bell = threading.Event()
 
-    def _help(self, call: list[int], bell: threading.Event, is_ready: threading.Event) -> None:
-        try:
-            blas.on_one_thread()  # for good where that is a thread's own setting. Otherwise the leader undoes it.
-        finally:
-            is_ready.set()
-        while bell.wait():
-            bell.clear()
-            if self._is_leaving:
-                return
-            _enter(call)
+        def help_until_dismissed() -> None:
+            try:
+                blas.on_one_thread()  # for good where that is a thread's own setting. Otherwise the leader undoes it.
+                start.wait()
+                blas.warm_up()
+            finally:
+                ready.release()
+            while bell.wait():
+                bell.clear()
+                if self._is_leaving:
+                    return
+                _enter(call)
+
+        thread = threading.Thread(target=help_until_dismissed, name="hotloop helper", daemon=True)
+        thread.start()
+        self._helpers.append((thread, bell))
 
 
 def _call(kernel: Kernel, arguments: Mapping[str, Argument]) -> list[Any]:
