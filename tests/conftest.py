@@ -20,7 +20,7 @@ if not discovery.gpu_is_present():
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.settings import settings  # noqa: E402
+from tests.support.settings import Setting, divide_finely, settings  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -69,6 +69,19 @@ def default_setting(request, monkeypatch):
 def cuda_setting(request, monkeypatch):
     """The CUDA backend in its default precision."""
     return request.param.activate(monkeypatch)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The CPU, with kernels compiled for this processor whatever the job's size."""
+    return Setting("cpu", "fp32", "native").activate(monkeypatch)
+
+
+@pytest.fixture(params=["native", "portable"])
+def compiled_setting(request, monkeypatch):
+    """The same, and also for the oldest processor of its kind. Launches have up to three parts, however small."""
+    divide_finely(monkeypatch, 3)
+    return Setting("cpu", "fp32", request.param).activate(monkeypatch)
 
 
 @pytest.fixture(params=settings("bf16", "fp32", "fp32-strict", interpreted=()))

@@ -52,6 +52,11 @@ def test_case_in_many_blocks_on_the_cpu(case, monkeypatch):
     check(case, CPU.activate(monkeypatch))
 
 
+@pytest.mark.parametrize("case", named())
+def test_case_compiled_for_the_cpu(case, compiled_setting):
+    assert "numpy:" not in check(case, compiled_setting).describe()
+
+
 if not gpu_is_present():  # a GPU runs every case in fp32
 
     @pytest.mark.parametrize("case", named("narrow", "large_with_relu"))

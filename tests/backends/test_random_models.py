@@ -43,6 +43,12 @@ def test_on_the_cpu(seed, recompute, block, monkeypatch):
         check_fused_and_unfused(random_problem(seed), Setting("cpu", "fp32").activate(patch), rules)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_compiled_for_the_cpu(seed, compiled_setting):
+    problem = random_problem(seed + 100 * (compiled_setting.kernels == "portable"))
+    check(problem, compiled_setting, {"recompute": seed % 4 == 3, "enabled": seed != 0}, predict=seed % 2 == 0)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_fused(seed, setting):
     check(random_problem(seed), setting, predict=False, deterministic=seed % 2 == 1)

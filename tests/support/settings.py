@@ -12,10 +12,14 @@ from hotloop.backends.cuda import discovery
 
 @dataclass(frozen=True)
 class Setting:
-    """`place` is "cpu", "gpu", or "interpreted": the CUDA backend with its kernels in Triton's interpreter."""
+    """`place` is "cpu", "gpu", or "interpreted": the CUDA backend with its kernels in Triton's interpreter.
+
+    kernels: on the CPU, "native" or "portable" compiles them for a job of any size.
+    """
 
     place: str
     precision: str
+    kernels: str = ""
 
     @property
     def device(self):
@@ -37,6 +41,8 @@ class Setting:
 
     def activate(self, monkeypatch):
         """Makes `options` lead here, with NaN in all memory that nothing has written yet."""
+        if self.kernels:
+            monkeypatch.setenv("HOTLOOP_CPU_KERNELS", self.kernels)
         if self.place == "interpreted":
             pytest.importorskip("triton")
             from tests.support.interpreted_gpu import InterpretedGpu
@@ -46,6 +52,13 @@ class Setting:
             owner = CpuBackend if self.place == "cpu" else type(discovery.open_gpu())
             monkeypatch.setattr(owner, "empty", _poisoned(owner.empty))
         return self
+
+
+def divide_finely(monkeypatch, threads):
+    """Gives compiled launches as many parts as they can have, up to this. Helpers take them only if BLAS has threads."""
+    monkeypatch.setattr("hotloop.backends.cpu.program.count_threads", lambda: threads)
+    monkeypatch.setattr("hotloop.backends.cpu.native.launches._MICROSECONDS_PER_PART", 1e-9)
+    monkeypatch.setattr("hotloop.backends.cpu.native.runtime.launch_list._LEAST_MICROSECONDS_FOR_HELPERS", 0)
 
 
 def _with_rules(backend, changes):

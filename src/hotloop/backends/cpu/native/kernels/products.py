@@ -57,7 +57,7 @@ def _order(code: Code, is_transposed: bool) -> Pointer:
     return _at(code, ord("T" if is_transposed else "N"), Type.BYTE)
 
 
-def _at(code: Code, x: Operand, type: Type = Type.INT) -> Pointer:
+def _at(code: Code, x: Operand, type: Type = Type.WORD) -> Pointer:
     place = code.local(type)
     place.store(x)
     return place

@@ -1,18 +1,34 @@
-"""The BLAS that SciPy was built with: the addresses of its functions, and its threads."""
+"""The BLAS that NumPy uses: the addresses of its functions, and its threads."""
 
 import ctypes
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+# Those of the OpenBLAS in NumPy's wheels, Apple's Accelerate, and the libraries of conda and of Linux's distributions.
+_SPELLINGS = ("scipy_{}_64_", "{}$NEWLAPACK$ILP64", "{}_64_", "{}_")
 _LONG, _SHORT = 1024, 48
 
 
 @cache
 def address_of(function: str) -> int:
-    """It takes pointers to all its arguments, with 32-bit integers, and matrices that lie column by column."""
+    """Of the function in Fortran's form: it takes pointers to all its arguments, and matrices that lie by columns.
+
+    Its integers have 32 or 64 bits. A pointer to 64 serves for both, since the low half comes first.
+    """
+    with suppress(ImportError, OSError):
+        numpy_and_its_libraries = ctypes.CDLL(import_module("numpy._core._multiarray_umath").__file__)
+        for spelling in _SPELLINGS:
+            if found := getattr(numpy_and_its_libraries, spelling.format(function), None):
+                return ctypes.cast(found, ctypes.c_void_p).value or 0
+    return _address_in_scipy(function)
+
+
+def _address_in_scipy(function: str) -> int:
+    """SciPy always offers one. It is the second choice, as it may be a second library with its own memory and threads."""
     from scipy.linalg import cython_blas
 
     capsule = cython_blas.__pyx_capi__[function]
@@ -30,7 +46,7 @@ def warm_up() -> None:
     """
     sgemm = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(address_of("sgemm"))
     zeros, out = np.zeros(_LONG * _LONG, np.float32), np.empty(_LONG * _SHORT, np.float32)
-    long, short = (ctypes.byref(ctypes.c_int(size)) for size in (_LONG, _SHORT))
+    long, short = (ctypes.byref(ctypes.c_int64(size)) for size in (_LONG, _SHORT))
     one, zero = (ctypes.byref(ctypes.c_float(number)) for number in (1, 0))
     for rows, columns in ((long, short), (short, long)):
         sgemm(b"N", b"N", rows, columns, long, one, zeros.ctypes, rows, zeros.ctypes, long, zero, out.ctypes, rows)

@@ -1,0 +1,96 @@
+"""The CPU's compiled kernels on disk, and the choice between them and NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import hotloop as hl
+from hotloop import nn
+from hotloop.backends.cpu import choice
+from hotloop.backends.cpu.native import toolchain
+from hotloop.backends.cpu.native.target import Target, host
+from hotloop.errors import DeviceError, InputError
+from tests.support.bounds import assert_identical
+from tests.support.models import small_data, small_network
+
+
+@pytest.fixture
+def new_process(compiled, monkeypatch, tmp_path):
+    """Predicts as a process would that has loaded no kernel yet. Returns how many it compiled."""
+    monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path / "cache"))
+    compile_source, sources = toolchain.compile_source, []
+    monkeypatch.setattr(toolchain, "compile_source", lambda *given: sources.append(given) or compile_source(*given))
+
+    def predict():
+        sources.clear()
+        monkeypatch.setattr(toolchain, "_addresses", {})
+        trainer = compiled.trainer(nn.Dense(2, "relu")).build(2)
+        trainer.set_parameters({"weight": [[1, 2], [3, -4]], "bias": [1, 1]})
+        assert trainer.predict(np.ones((1, 2), np.float32)).tolist() == [[5, 0]]
+        return len(sources)
+
+    return predict
+
+
+def test_a_damaged_cache_is_rebuilt(new_process, tmp_path):
+    count = new_process()
+    assert count > 2 and new_process() == 0
+    cut, changed, *_ = sorted((tmp_path / "cache").iterdir())
+    cut.write_bytes(cut.read_bytes()[:100])
+    changed.write_bytes(changed.read_bytes()[:-1] + b"?")
+    assert new_process() == 2 and new_process() == 0
+
+
+def test_a_cache_from_another_processor_is_not_used(new_process, monkeypatch):
+    new_process()
+    without_one = replace(host(), features=host().features + {"x86_64": ",-sha"}.get(host().architecture, ",-sha2"))
+    monkeypatch.setattr(choice, "host", lambda: without_one)
+    assert new_process() > 0 and new_process() == 0
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(new_process, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert new_process() == new_process() > 0
+
+
+def test_equal_layers_and_other_batches_share_their_kernels(compiled):
+    def kernels(layers, batch_size):
+        model = nn.Sequential(*[nn.Dense(24, "tanh")] * layers, nn.Dense(1))
+        trainer = compiled.trainer(model, batch_size=batch_size)
+        trainer.fit(*small_data(64))
+        return {launch.kernel.source for launch in trainer._loop.step.gradient.native.launches[1:]}
+
+    assert kernels(6, 16) == kernels(3, 16)
+    assert len(kernels(3, 32) - kernels(3, 16)) <= 1  # the loss's mean has the batch in it
+
+
+def fitted(epochs, stop_after=1, **options):
+    trainer = hl.Trainer(small_network(), batch_size=8, seed=0)
+    trainer.fit(*small_data(64), epochs, on_epoch=lambda epoch: epoch.epoch == stop_after, **options)
+    return trainer
+
+
+def test_only_a_long_job_is_compiled_and_then_all_of_its_step(monkeypatch):
+    monkeypatch.setenv(choice.VARIABLE, "auto")
+    assert "native:" not in fitted(epochs=3).describe()
+    assert "numpy:" not in fitted(epochs=10_000).describe()
+    monkeypatch.setenv(choice.VARIABLE, "numpy")
+    assert "native:" not in fitted(epochs=10_000).describe()
+
+
+def test_without_llvm_numpy_runs_with_a_warning(monkeypatch):
+    monkeypatch.setattr(toolchain, "obstacle", lambda: "LLVM cannot be used")
+    monkeypatch.setenv(choice.VARIABLE, "auto")
+    with pytest.warns(UserWarning, match="Running in NumPy.*LLVM cannot be used"):
+        assert_identical(fitted(epochs=10_000).parameters(), fitted(epochs=3).parameters())
+    monkeypatch.setenv(choice.VARIABLE, "native")
+    with pytest.raises(DeviceError, match="HOTLOOP_CPU_KERNELS is native, but LLVM cannot be used"):
+        fitted(epochs=1)
+    assert not Target("riscv64-unknown-linux-gnu", "generic").is_supported
+
+
+def test_an_unknown_choice_is_refused(monkeypatch):
+    monkeypatch.setenv(choice.VARIABLE, "fast")
+    with pytest.raises(InputError, match=r"HOTLOOP_CPU_KERNELS.*portable.*fast"):
+        fitted(epochs=1)
