@@ -55,7 +55,7 @@ class Setting:
 
 
 def divide_finely(monkeypatch, threads):
-    """Gives compiled launches as many parts as they can have, up to this. Helpers take them only if BLAS has threads."""
+    """Gives compiled launches all the parts they can have, up to this. Helpers take them only if BLAS has threads."""
     monkeypatch.setattr("hotloop.backends.cpu.program.count_threads", lambda: threads)
     monkeypatch.setattr("hotloop.backends.cpu.native.launches._MICROSECONDS_PER_PART", 1e-9)
     monkeypatch.setattr("hotloop.backends.cpu.native.runtime.launch_list._LEAST_MICROSECONDS_FOR_HELPERS", 0)

@@ -28,7 +28,7 @@ def address_of(function: str) -> int:
 
 
 def _address_in_scipy(function: str) -> int:
-    """SciPy always offers one. It is the second choice, as it may be a second library with its own memory and threads."""
+    """SciPy always offers one. It comes second, as it may be another library with its own memory and threads."""
     from scipy.linalg import cython_blas
 
     capsule = cython_blas.__pyx_capi__[function]
