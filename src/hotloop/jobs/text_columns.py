@@ -7,8 +7,9 @@ from dataclasses import replace
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.kept_columns import KeptColumns
+from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
-from hotloop.tables.files.reader import read_table, without_padding
+from hotloop.tables.files.reader import read_table
 from hotloop.tables.table import Table, Text
 
 Say = Callable[[str], None]

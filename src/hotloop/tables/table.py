@@ -142,6 +142,7 @@ class Table:
     marks: the cells that stand for a missing category or label. A typed source has nulls, which are empty here.
     argument: what a message calls it, if it has no path.
     legacy: whether it is read as release 0.1 read it, for a model or a run that was started with that.
+    has_header_row: whether its file has the names in a row, below which a message counts the others.
     """
 
     data: Any
@@ -156,6 +157,7 @@ class Table:
     zones: Mapping[str, str] = field(default_factory=dict)
     marks: frozenset[str] = frozenset({""})
     legacy: bool = False
+    has_header_row: bool = False
     argument: str = "X"
 
     @property
@@ -195,7 +197,9 @@ class Table:
         """A cell, for a message. `row` is a row of `data`."""
         row = row if self.row_numbers is None else int(self.row_numbers[row])
         if self.path:
-            return f"row {row + 1:,}{' below the header' if self.named else ''}, column {self.names[position]!r}"
+            return (
+                f"row {row + 1:,}{' below the header' if self.has_header_row else ''}, column {self.names[position]!r}"
+            )
         return f"row {row}, column {repr(self.names[position]) if self.named else position} (counting from 0)"
 
     def positions(self, wanted: Sequence[str]) -> list[int]:

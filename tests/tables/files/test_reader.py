@@ -14,7 +14,9 @@ from hotloop.tables.columns.column import Hints
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.files import csv_reader
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.files.reader import parquet_table, read_table, without_padding
+from hotloop.tables.files.formats.parquet_file import parquet_table
+from hotloop.tables.files.padding import without_padding
+from hotloop.tables.files.reader import read_table
 from hotloop.tables.frames import as_table
 from tests.support.tables import KINDS, customers, numbers
 

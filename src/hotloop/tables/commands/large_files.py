@@ -10,8 +10,8 @@ from hotloop.messages import counted
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation, read_numbers
 from hotloop.tables.commands.predicting import labelled_rows
+from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
-from hotloop.tables.files.reader import without_padding
 from hotloop.tables.files.target_column import read_labels
 from hotloop.tables.large_rows import Sample
 from hotloop.tables.large_tables import beyond, draw_sample

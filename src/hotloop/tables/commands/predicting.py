@@ -23,8 +23,9 @@ from hotloop.tables.explaining.explainer import Explainer
 from hotloop.tables.explaining.reasons import main_reasons
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.kept_columns import KeptColumns
+from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
-from hotloop.tables.files.reader import read_table, without_padding
+from hotloop.tables.files.reader import read_table
 from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
 from hotloop.tables.files.writer import write_predictions
 from hotloop.tables.fitted import Fitted
@@ -66,7 +67,9 @@ def predict(
     tables = (_matched(fitted, piece, None)[0] for piece in _pieces_for(fitted, data, options, say))
     explainer = Explainer(predictor) if explain else None
     predicted = (columns for table in tables for columns in _predictions(predictor, table, explainer))
-    kept = KeptColumns(data, keep, _as_in_training(options, fitted), _names_to_read(fitted, None)[0])
+    width = len(fitted.preparation.columns)
+    expected = _names_to_read(fitted, None)[0]
+    kept = KeptColumns(data, keep, _as_in_training(options, fitted), expected, (width, width + 1))
     with warning_once_a_column():
         return write_predictions(out, kept.beside(predicted))
 

@@ -17,8 +17,9 @@ from hotloop.tables.columns.registry import SPELLED, learn_columns
 from hotloop.tables.commands.large_files import LargeFile
 from hotloop.tables.commands.predicting import labelled_rows, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
+from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
-from hotloop.tables.files.reader import read_table, without_padding
+from hotloop.tables.files.reader import read_table
 from hotloop.tables.files.target_column import infer_task, target_labels, target_notation, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
 from hotloop.tables.held_out.arguments import AboutRows

@@ -112,7 +112,7 @@ def open_csv(path: str, options: CsvOptions, expected: Collection[str], as_text:
                 "compression": "gzip" if direct and file.is_gzipped else "none",
             }
             table = Table([], names, dialect.header is not None, path, options.decimal, usual_decimal)
-            table = replace(table, marks=missing_marks(options), legacy=options.legacy)
+            table = replace(table, has_header_row=table.named, marks=missing_marks(options), legacy=options.legacy)
             yield OpenCsv(table, _described(dialect, file.encoding, decimal, gaps), arguments, types, few, decimal)
 
 

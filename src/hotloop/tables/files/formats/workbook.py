@@ -1,38 +1,63 @@
-"""Reading a sheet of an Excel or OpenDocument workbook."""
+"""Excel and OpenDocument workbooks."""
 
 import csv
 import io
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from hotloop.errors import FileError, InputError
 from hotloop.messages import counted, listed
 from hotloop.tables.files.csv_reader import CsvOptions, column_names, dialect_of, layout_facts, missing_marks
+from hotloop.tables.files.formats.file_format import Choice, FileFormat
 from hotloop.tables.frames import Objects, objects_table
 from hotloop.tables.table import EXACT_IN_FLOAT, Table, require_few_columns
 
 _SAMPLE_ROWS = 1_000
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """how: it was read, in words."""
+class Workbook(FileFormat):
+    """One of its sheets, which can only be read whole."""
 
+    signatures = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+    def size(self) -> int:
+        """None, since pieces would save nothing."""
+        return 0
+
+    def whole(self) -> Table:
+        sheet, marks = self._sheet, missing_marks(self.options)
+        self.how = sheet.how
+        columns = {name: _without_marks(cells, marks) for name, cells in sheet.columns.items()}
+        table = objects_table(columns, self.options.legacy)
+        return replace(table, named=sheet.named, has_header_row=sheet.named, marks=marks)
+
+    def pieces(self) -> Iterator[Table]:
+        yield self.whole()
+
+    def as_written(self, choose: Choice) -> Iterator[list[pa.Array]]:
+        """As text, since the cells of one column may be of several types."""
+        columns = list(self._sheet.columns.values())
+        positions = choose(Table([], tuple(self._sheet.columns), self._sheet.named, self.path))
+        yield [pa.array([str(cell) or None for cell in columns[at]], pa.string()) for at in positions]
+
+    @cached_property
+    def _sheet(self) -> "_Sheet":
+        return _read_sheet(self.path, self.options, self.expected)
+
+
+class _Sheet(NamedTuple):
     columns: Objects
     named: bool
     how: str
 
-    def table(self, path: str, options: CsvOptions) -> Table:
-        marks = missing_marks(options)
-        columns = {name: _without_marks(cells, marks) for name, cells in self.columns.items()}
-        return replace(objects_table(columns, options.legacy), named=self.named, path=path, marks=marks)
 
-
-def read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> Sheet:
+def _read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> _Sheet:
     """Titles and the header are found as in a CSV file. A row of empty cells is no row."""
     try:
         with open(path, "rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
@@ -55,7 +80,7 @@ def read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> She
     names = column_names(dialect, path)
     columns = {name: [rows[at][position] for at in body] for position, name in enumerate(names)}
     facts = layout_facts(dialect, gaps=body[-1] + 1 - body[0] - len(body))
-    return Sheet(columns, dialect.header is not None, ", ".join([which, *facts]))
+    return _Sheet(columns, dialect.header is not None, ", ".join([which, *facts]))
 
 
 def _chosen(workbook: CalamineWorkbook, name: str | None, path: str) -> tuple[CalamineSheet, str]:
