@@ -25,6 +25,7 @@ FRAME = customers()[0].assign(churned=customers()[1])
 ROWS = [[None if pd.isna(cell) else cell for cell in row] for row in FRAME.astype(object).to_numpy().tolist()]
 LINES = FRAME.assign(day=FRAME.day.dt.strftime("%Y-%m-%d")).to_json(orient="records", lines=True, force_ascii=False)
 RECORDS = list(map(json.loads, LINES.splitlines()))
+_OF_CSV = []
 
 
 def workbook(path="rows.xlsx", **sheets):
@@ -44,6 +45,13 @@ def scores(hotloop, path, *flags):
     return result["rows"], result["columns"], result["test"]
 
 
+def scores_of_csv(hotloop):
+    """They are the same for every test, so they are found once."""
+    if not _OF_CSV:
+        _OF_CSV.extend(scores(hotloop, "customers.csv"))
+    return tuple(_OF_CSV)
+
+
 @pytest.fixture(params=["whole", "pieces"])
 def either_way(request, monkeypatch):
     if request.param == "pieces":
@@ -54,6 +62,7 @@ def either_way(request, monkeypatch):
 SHEETS = {
     "clean": [list(FRAME), *ROWS],
     "a title and empty rows": [["Customers, 2024"], [], list(FRAME), *ROWS[:50], [], [" "], *ROWS[50:]],
+    "a repeated header": [list(FRAME), *ROWS[:50], list(FRAME), *ROWS[50:]],
     "margins": [[], [], *([None, None, *row] for row in [list(FRAME), *ROWS])],
     "marks": [list(FRAME), *(["n/a" if cell is None else cell for cell in row] for row in ROWS)],
     "errors": [list(FRAME), *(["#DIV/0!" if cell is None else cell for cell in row] for row in ROWS)],
@@ -64,15 +73,21 @@ SHEETS = {
 
 @pytest.mark.parametrize("name", SHEETS)
 def test_a_workbook_gives_the_metrics_of_its_csv(hotloop, name):
-    assert scores(hotloop, workbook(data=SHEETS[name])) == scores(hotloop, "customers.csv")
+    assert scores(hotloop, workbook(data=SHEETS[name])) == scores_of_csv(hotloop)
 
 
 def test_the_sheet_is_named_and_can_be_chosen(hotloop):
-    expected = scores(hotloop, "customers.csv")
+    expected = scores_of_csv(hotloop)
     others = [list(FRAME), *ROWS[:100]]
-    path = workbook(hidden=[["a"], [1]], empty=[], early=others, all=[[], ["one", "two", *"abcde"], *SHEETS["clean"]])
+    path = workbook(
+        hidden=others,
+        empty=[],
+        notes=[["Exported"], ["today"]],
+        early=others,
+        all=[[], ["one", "two", *"abcde"], *SHEETS["clean"]],
+    )
     assert scores(hotloop, path)[0] == 100
-    assert "sheet 'early' (--sheet chooses among 4 sheets), a header" in hotloop.err
+    assert "sheet 'early' (--sheet chooses among 5 sheets), a header" in hotloop.err
     assert scores(hotloop, path, "--sheet", "all", "--skip-lines", 2) == expected
     assert hotloop("evaluate", "model", path, "--sheet", "all", "--json") == hl.load("model").evaluate(
         FRAME, FRAME.churned
@@ -112,7 +127,7 @@ JSON_FILES = {
 @pytest.mark.parametrize("name", JSON_FILES)
 def test_json_gives_the_metrics_of_its_csv(hotloop, name):
     Path("rows.data").write_bytes(JSON_FILES[name])
-    assert scores(hotloop, "rows.data") == scores(hotloop, "customers.csv")
+    assert scores(hotloop, "rows.data") == scores_of_csv(hotloop)
 
 
 def test_a_key_that_an_object_lacks_is_missing_and_columns_are_in_order_of_coming(hotloop):
@@ -140,6 +155,9 @@ def test_a_file_that_is_no_table_says_why(hotloop):
     Path("cut.jsonl").write_text(LINES[:-20], "utf-8")
     Path("remark.jsonl").write_text("// exported today\n" + LINES, "utf-8")
     Path("list.jsonl").write_text(LINES + "[1, 2]\n", "utf-8")
+    Path("half.jsonl").write_text(LINES + '{"city": "Oslo \\ud83d"}\n', "utf-8")
+    Path("infinite.jsonl").write_text(LINES + '{"size": 1e999, "churned": "no"}\n' * 9, "utf-8")
+    FRAME.drop(columns="day").to_json("columns.json")
     Path("wide.jsonl").write_text(json.dumps(dict.fromkeys(range(10_001), 1)))
     Path("cut.xlsx").write_bytes(Path(workbook(data=ROWS)).read_bytes()[:-200])
     with zipfile.ZipFile("rows.zip", "w") as archive:
@@ -151,6 +169,9 @@ def test_a_file_that_is_no_table_says_why(hotloop):
         "cut.jsonl": "Line 240 of cut.jsonl is not JSON",
         "remark.jsonl": "Line 1 of remark.jsonl is not JSON",
         "list.jsonl": "Line 241 of list.jsonl must be an object",
+        "half.jsonl": "half a character at the end of 'Oslo \\ud83d'",
+        "infinite.jsonl": ", column 'size'",
+        "columns.json": "orient='records'",
         "wide.jsonl": "the limit is 10,000",
         "cut.xlsx": "as an Excel workbook",
         "rows.zip": "If it is a zip archive, unpack it",
@@ -158,6 +179,7 @@ def test_a_file_that_is_no_table_says_why(hotloop):
         workbook("header.xlsx", data=[list(FRAME)]): "no rows below its header",
     }.items():
         assert cause in hotloop("train", path, *TRAIN, status=2)
+        assert ("below the header" in hotloop.err) <= path.endswith(".xlsx")
 
 
 def test_kept_cells_are_as_written_and_stay_beside_their_rows(hotloop, either_way):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -42,12 +43,23 @@ class JsonFile(FileFormat):
     def as_written(self, choose: Choice) -> Iterator[list[pa.Array]]:
         chosen = [self._names[at] for at in choose(Table([], self._names, True, self.path))]
         for columns in self._columns(chosen, self.piece_rows(len(self._names))):
-            yield [pa.array(map(_as_text, columns[name]), pa.string()) for name in chosen]
+            with self._refusing_half_characters():
+                yield [pa.array(map(_as_text, columns[name]), pa.string()) for name in chosen]
 
     def _tables(self, most_rows: int) -> Iterator[Table]:
         self.how = "JSON"
         for columns in self._columns(self._names, most_rows):
-            yield objects_table(columns, self.options.legacy)
+            with self._refusing_half_characters():
+                yield objects_table(columns, self.options.legacy)
+
+    @contextmanager
+    def _refusing_half_characters(self) -> Iterator[None]:
+        """JSON can spell half of an emoji, as a program leaves it that cuts a text short."""
+        try:
+            yield
+        except UnicodeEncodeError as error:
+            text = error.object[max(error.start - 30, 0) : error.end]
+            raise InputError(f"{self.path} has half a character at the end of {text!a}. Remove it.") from None
 
     def _columns(self, names: Sequence[str], most_rows: int) -> Iterator[Objects]:
         rows = self._rows()
@@ -58,11 +70,20 @@ class JsonFile(FileFormat):
     def _names(self) -> tuple[str, ...]:
         """The keys of all objects, in the order in which they first come."""
         names: dict[str, Any] = {}
+        count = 0
         for row in self._rows():
             names |= row
+            count += 1
             require_few_columns(len(names), self.path)
         if not names:
             raise InputError(f"{self.path} has no columns.")
+        if count == 1 and all(isinstance(value, list | dict) for value in names.values()):
+            raise InputError(
+                f"{self.path} is one object that holds lists or objects. Give an object for each row, one a line or as "
+                "one list, as pandas does with orient='records'."
+            )
+        with self._refusing_half_characters():
+            pa.array(list(names))
         return tuple(names)
 
     @cached_property

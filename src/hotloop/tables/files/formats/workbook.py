@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -16,9 +16,10 @@ from hotloop.messages import counted, listed
 from hotloop.tables.files.csv_reader import CsvOptions, column_names, dialect_of, layout_facts, missing_marks
 from hotloop.tables.files.formats.file_format import Choice, FileFormat
 from hotloop.tables.frames import Objects, objects_table
-from hotloop.tables.table import EXACT_IN_FLOAT, Table, require_few_columns
+from hotloop.tables.table import EXACT_IN_FLOAT, Table, name_key, require_few_columns
 
 _SAMPLE_ROWS = 1_000
+_TOP_ROWS = 50
 
 
 class Workbook(FileFormat):
@@ -58,10 +59,10 @@ class _Sheet(NamedTuple):
 
 
 def _read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> _Sheet:
-    """Titles and the header are found as in a CSV file. A row of empty cells is no row."""
+    """Titles and the header are found as in a CSV file. A row of empty cells is no row, nor is a repeated header."""
     try:
         with open(path, "rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-            sheet, which = _chosen(workbook, options.sheet, path)
+            sheet, which = _chosen(workbook, options.sheet, path, expected)
             require_few_columns(sheet.width, path)
             above = sheet.start[0] if sheet.start else 0
             rows = [list(map(_value, row)) for row in sheet.to_python()[max((options.skip_lines or 0) - above, 0) :]]
@@ -77,14 +78,18 @@ def _read_sheet(path: str, options: CsvOptions, expected: Collection[str]) -> _S
     layout = replace(options, delimiter=",", skip_lines=None if options.skip_lines is None else 0)
     dialect = dialect_of(text.getvalue(), path, layout, expected)
     body = filled[dialect.lines_above :]
+    facts = layout_facts(dialect, gaps=body[-1] + 1 - body[0] - len(body))
+    if dialect.header is not None:
+        body = [at for at in body if rows[at] != rows[filled[dialect.lines_above - 1]]]
     names = column_names(dialect, path)
     columns = {name: [rows[at][position] for at in body] for position, name in enumerate(names)}
-    facts = layout_facts(dialect, gaps=body[-1] + 1 - body[0] - len(body))
     return _Sheet(columns, dialect.header is not None, ", ".join([which, *facts]))
 
 
-def _chosen(workbook: CalamineWorkbook, name: str | None, path: str) -> tuple[CalamineSheet, str]:
-    """The sheet of that name, or else the first that is shown and has cells, and which it is, in words."""
+def _chosen(
+    workbook: CalamineWorkbook, name: str | None, path: str, expected: Collection[str]
+) -> tuple[CalamineSheet, str]:
+    """The sheet of that name, or else the likeliest of those that are shown, and which it is, in words."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if name is not None:
@@ -92,11 +97,21 @@ def _chosen(workbook: CalamineWorkbook, name: str | None, path: str) -> tuple[Ca
             raise InputError(f"{path} has no sheet {listed([name])}. It has {listed(names)}.")
         return workbook.get_sheet_by_name(name), f"sheet {listed([name])}"
     shown = (workbook.get_sheet_by_name(x.name) for x in sheets if x.visible == SheetVisibleEnum.Visible)
-    sheet = next((sheet for sheet in shown if sheet.height), None)
+    sheet = _likeliest((sheet for sheet in shown if sheet.height), set(map(name_key, expected)))
     if sheet is None:
         raise InputError(f"{path} has no rows.")
     others = f" (--sheet chooses among {counted(len(names), 'sheet')})" if len(names) > 1 else ""
     return sheet, f"sheet {listed([sheet.name])}{others}"
+
+
+def _likeliest(sheets: Iterable[CalamineSheet], expected: set[str]) -> CalamineSheet | None:
+    """The first that has an expected name near its top, unlike a sheet of notes. Failing that, the first."""
+    first = None
+    for sheet in sheets:
+        if not expected or any(name_key(str(x)) in expected for row in sheet.to_python(nrows=_TOP_ROWS) for x in row):
+            return sheet
+        first = first or sheet
+    return first
 
 
 def _value(cell: Any) -> Any:
