@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from hotloop.tables.columns.preparation import Preparation
+from hotloop.tables.commands.choosing import ESTIMATORS
 from hotloop.tables.commands.problem import read_problem
-from hotloop.tables.commands.training import ESTIMATORS
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.settings import Settings, hints_of
 

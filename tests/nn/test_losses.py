@@ -1,8 +1,11 @@
 """Losses on every backend, at the sizes and values where rounding has misled other libraries."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
+from sklearn.metrics import mean_tweedie_deviance
 
 import hotloop as hl
 from hotloop import nn
@@ -14,12 +17,26 @@ from tests.support.reference import assert_matches_oracle
 
 BIASED = Traced(lambda scope, x: x + scope.parameter("bias", (x.width,), 0.0))
 
+
+def pinball(level, errors):
+    return np.maximum(level * errors, (level - 1) * errors).mean(1)
+
+
+def half_deviances(power, outputs, y):
+    rows = zip(y, np.exp(outputs), strict=True)
+    return np.array([mean_tweedie_deviance(own, mean, power=power) / 2 for own, mean in rows])
+
+
 # Every built-in loss, with its value for each row.
 FORMULAS = {
     nn.BinaryCrossEntropy(): lambda outputs, y: (np.logaddexp(0, outputs) - outputs * y).mean(1),
     nn.CrossEntropy(): lambda outputs, y: -special.log_softmax(outputs, 1)[np.arange(len(y)), y],
     nn.SquaredError(): lambda outputs, y: ((outputs - y) ** 2).mean(1),
     nn.Huber(0.5): lambda outputs, y: special.huber(0.5, outputs - y).mean(1),
+    nn.AbsoluteError(): lambda outputs, y: np.abs(outputs - y).mean(1),
+    nn.Quantile(0.8): lambda outputs, y: pinball(0.8, y - outputs),
+    nn.Quantile((0.1, 0.5, 0.7)): lambda outputs, y: pinball(np.array([0.1, 0.5, 0.7]), y - outputs),
+    **{nn.Tweedie(power): partial(half_deviances, power) for power in (1, 1.3, 2)},
     nn.Mean(): lambda outputs, y: outputs.mean(1),
 }
 
@@ -30,7 +47,9 @@ def outputs_and_targets(loss, width):
     X = generator.integers(-32, 16, (19, width)) / 8
     if not loss.target_width(width):
         return X, None
-    return X, generator.integers(width, size=19) if loss.takes_classes else generator.uniform(0.5, 1, X.shape)
+    return X, generator.integers(width, size=19) if loss.takes_classes else generator.uniform(
+        0.5, 1, (19, loss.target_width(width))
+    )
 
 
 def test_every_loss_has_a_name_and_a_formula():
@@ -71,6 +90,13 @@ def test_huge_logits_give_a_finite_loss(loss, default_setting):
     y = np.arange(19) % 2 if loss.takes_classes else np.ones_like(X)
     with np.errstate(over="ignore"):
         assert_matches_oracle(default_setting.trainer(BIASED, loss), X, y, bound(default_setting), predict=False)
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 1.99])
+def test_a_target_of_zero_has_its_deviance(power, exact_setting):
+    X, y = np.linspace(-2, 2, 19)[:, None], np.arange(19)[:, None] % 3
+    loss = exact_setting.trainer(BIASED, nn.Tweedie(power)).mean_loss(X, y)
+    assert_close(loss, half_deviances(power, X, y).mean(), BOUNDS["ieee"]["op"])
 
 
 def test_binary_label_smoothing_is_that_of_two_classes():
@@ -115,6 +141,11 @@ def test_a_loss_must_give_one_number_a_row():
     [
         (lambda: nn.CrossEntropy(1.0), "label_smoothing must be a number at least 0 and below 1, got 1.0"),
         (lambda: nn.Huber(0), "delta must be a number above 0, got 0"),
+        (lambda: nn.Quantile(1), "quantile must be a number above 0 and below 1, got 1"),
+        (lambda: nn.Quantile([0.9, 0.1]), "several in rising order"),
+        (lambda: nn.Tweedie(3), "power must be a number from 1 to 2, got 3"),
+        (lambda: hl.Trainer(BIASED, nn.Quantile([0.1, 0.9])).fit([[1]], [1]), "2 quantiles need as many outputs"),
+        (lambda: hl.Trainer(BIASED, "gamma").fit([[1], [2]], [1, 0]), "y must hold numbers above 0, got 0.0 at row 1"),
         (lambda: hl.Trainer(BIASED, "mse"), "loss must be one of .*'squared_error'.* got 'mse'"),
         (lambda: hl.Trainer(BIASED, "huber").predict_proba([[1]]), "predict_proba needs a cross-entropy loss"),
     ],

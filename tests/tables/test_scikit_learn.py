@@ -66,7 +66,6 @@ def test_every_parameter_of_its_mlp_is_taken(kind):
         ({"learning_rate": "adaptive"}, "learning_rate='cosine'"),
         ({"power_t": 0.25}, "learning_rate='cosine'"),
         ({"max_fun": 100}, "max_iter"),
-        ({"loss": "poisson"}, "logarithm"),
     ],
 )
 def test_a_parameter_with_no_meaning_here_says_what_to_use(setting, advice):

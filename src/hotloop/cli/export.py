@@ -19,6 +19,9 @@ def export(
     folder: Annotated[
         Path | None, Option(metavar="DIR", help="Write a fine-tuned model here, as Transformers loads it.")
     ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="COVERAGE", help="Add a regressor's intervals, such as 0.9, to the outputs.")
+    ] = None,
 ) -> None:
     """Write a model as ONNX, with a table's preparation inside or a tokenizer beside it, or as a folder."""
     from hotloop.loading import load
@@ -29,6 +32,8 @@ def export(
     if out is None and folder is None:
         raise InputError("Give --out FILE.onnx, or --folder DIR for a model that began as a pretrained one.")
     kind = kind_of(model)
+    if interval is not None and kind not in ("regressor", "ensemble regressor", None):
+        raise InputError("--interval is for a regression from `hotloop train`.")
     for path in _onnx_files(out, kind) if out else ():
         require_writable(path, model)
     if folder and folder.resolve() == model.resolve().parent:
@@ -43,7 +48,8 @@ def export(
         opened.save_pretrained(folder)
         say(f"wrote {folder}")
     if out:
-        say(f"wrote {opened.export(out)}")
+        options: dict[str, Any] = {} if interval is None else {"coverage": interval}
+        say(f"wrote {opened.export(out, **options)}")
 
 
 def _onnx_files(out: Path, kind: str | None) -> list[Path]:

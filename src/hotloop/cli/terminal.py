@@ -68,5 +68,5 @@ def _writing_results() -> Iterator[None]:
 
 
 def metrics_line(metrics: Mapping[str, float]) -> str:
-    formats = {"rmse": ".6g", "mae": ".6g"}  # these are in the target's units, which may be of any size
+    formats = dict.fromkeys(("rmse", "mae", "deviance", "pinball_loss"), ".6g")  # these grow with the target's units
     return "  ".join(f"{name} {value:{formats.get(name, '.4f')}}" for name, value in metrics.items())

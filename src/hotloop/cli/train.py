@@ -28,6 +28,28 @@ def _column_types(**names_by_type: list[str] | None) -> dict[str, str] | None:
     return types or None
 
 
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _class_weights(given: list[str] | None) -> str | dict[str, float] | None:
+    if not given or given == ["balanced"]:
+        return "balanced" if given else None
+    weights = {}
+    for pair in given:
+        label, mark, text = pair.rpartition("=")
+        weight = _number_or_name(text)
+        if not mark or isinstance(weight, str):
+            raise BadParameter(
+                f"give balanced alone, or pairs such as yes=5, not {pair!r}.", param_hint="--class-weight"
+            )
+        weights[label] = weight
+    return weights
+
+
 def train(
     data: options.Data,
     target: Annotated[str, Option(metavar="NAME|first|last", help="The column to predict.")],
@@ -72,6 +94,29 @@ def train(
     ] = None,
     day_first: options.DayFirst = None,
     task: Annotated[str, Option(metavar="auto|classification|regression", help="auto goes by the target.")] = "auto",
+    loss: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Of a regression: squared_error, absolute_error, huber, quantile, poisson, gamma or tweedie.",
+        ),
+    ] = None,
+    quantile: Annotated[
+        list[float] | None, Option(metavar="Q", help="A quantile to predict, such as 0.9. Repeatable.")
+    ] = None,
+    power: Annotated[float | None, Option(metavar="P", help="Of the Tweedie loss, from 1 to 2. [default: 1.5]")] = None,
+    log_target: Annotated[bool, Option("--log-target", help="Learn log(1 + y), and predict in y's units.")] = False,
+    pos_label: Annotated[
+        str | None, Option(metavar="LABEL", help="The positive one of two classes. [default: the rarer]")
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None, Option(metavar="balanced|LABEL=W", help="How much a class counts. Repeatable.")
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        Option(metavar="P|NAME", help="Predict the positive class from this probability, or tune it for a scorer: f1."),
+    ] = None,
+    calibrate: Annotated[bool, Option("--calibrate", help="Fit the probabilities to the held-out rows.")] = False,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -96,6 +141,9 @@ def train(
     ] = None,
     learning_rate: Annotated[
         float | None, Option(metavar="RATE", help="Adam's peak rate. [default: by the width]")
+    ] = None,
+    weight_decay: Annotated[
+        float | None, Option(metavar="RATE", help="AdamW's. [default: by the task and rows]")
     ] = None,
     early_stopping: Annotated[
         bool | None, Option(help="Validate on a tenth of the rows, and keep the best epoch. [default: from 200 rows]")
@@ -145,6 +193,15 @@ def train(
         "learning_rate_init": learning_rate,
         "early_stopping": early_stopping,
         "scoring": scoring,
+        "weight_decay": weight_decay,
+        "quantile": quantile and (quantile[0] if len(quantile) == 1 else tuple(sorted(quantile))),
+        "power": power,
+        "loss": loss or ("quantile" if quantile else "tweedie" if power is not None else None),
+        "log_target": log_target or None,
+        "pos_label": pos_label,
+        "class_weight": _class_weights(class_weight),
+        "threshold": threshold and _number_or_name(threshold),
+        "calibrate": calibrate or None,
         "random_state": seed,
         "device": device,
         "precision": precision,

@@ -70,8 +70,8 @@ class Trainer:
     ids it may also be a tuple with an item for each input: an array of shape (sequences, length), or a list of
     sequences of any lengths. The model returns a tensor, or a dict of named outputs.
 
-    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "huber", "mean", or an `hl.nn.Loss`. For named
-        outputs, a dict with the loss of each that is trained.
+    loss: "binary_cross_entropy", "cross_entropy", "squared_error", "absolute_error", "huber", "quantile", "poisson",
+        "gamma", "tweedie", "mean", or an `hl.nn.Loss`. For named outputs, a dict with the loss of each that is trained.
     optimizer: `hl.optim.Adam()` by default.
     inputs: an `hl.nn.Input` for any named input that is not what its data suggests. In a dict X, integers are ids and
         other values are numbers. A list of sequences, or an array of three axes, is sequences, and the rest is rows.

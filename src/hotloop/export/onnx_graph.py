@@ -48,12 +48,13 @@ class OnnxGraph:
         self._constants[name := next(self._names)] = np.asarray(values, dtype)
         return name
 
-    def node(self, op: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
-        """An input that is not a name becomes a constant."""
+    def node(self, op: str, *inputs: str | ArrayLike, domain: str = "", results: int = 1, **attributes: Any) -> str:
+        """An input that is not a name becomes a constant. Of an op with several `results`, it returns the first."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         name = next(self._names)
+        made = [name, *(next(self._names) for _ in range(results - 1))]
         # ONNX Runtime 1.20 names the nodes that it fuses after the old ones, and refuses two of one name.
-        self._nodes.append(helper.make_node(op, names, [name], name=name, domain=domain, **attributes))
+        self._nodes.append(helper.make_node(op, names, made, name=name, domain=domain, **attributes))
         return name
 
     def cast(self, source: str, dtype: DTypeLike) -> str:

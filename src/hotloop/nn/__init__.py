@@ -7,7 +7,17 @@ from hotloop.nn.column_lookups import ColumnLookups
 from hotloop.nn.inputs import Input
 from hotloop.nn.layers import Activation, Dense, Dropout, LayerNorm, LoRA, Residual, RMSNorm, Sequential
 from hotloop.nn.lookup import Lookup
-from hotloop.nn.losses import BinaryCrossEntropy, CrossEntropy, Huber, Loss, Mean, SquaredError
+from hotloop.nn.losses import (
+    AbsoluteError,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Huber,
+    Loss,
+    Mean,
+    Quantile,
+    SquaredError,
+    Tweedie,
+)
 from hotloop.nn.neighbours import CausalConv, Pooling
 from hotloop.nn.positions import LearnedPositions, Rotary
 from hotloop.nn.scope import Layer, Scope, normal, uniform

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.exceptions import DataConversionWarning
 
 from hotloop.data.arrays import is_missing, to_host
-from hotloop.errors import InputError
+from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
 from hotloop.scoring.pieces import OutputPieces, mean_auc, paired
 from hotloop.storage.model_file import ModelFile
@@ -21,9 +21,15 @@ MAX_CLASSES = 65_536
 
 @dataclass(frozen=True)
 class Classes:
-    """Labels of any type. Two classes take one output, the logit of the second, and more take one each."""
+    """Labels of any type. Two classes take one output, the logit of the second, and more take one each.
+
+    positive: of two classes, the number of the one that is looked for.
+    threshold: the probability of that class from which it is predicted. With None, the likeliest class is.
+    """
 
     labels: NDArray[Any]
+    positive: int = 1
+    threshold: float | None = None
     penalty_factor: ClassVar[float] = 1.0
 
     @staticmethod
@@ -102,6 +108,14 @@ class Classes:
     def decode(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return self.labels[self._choices(outputs)]
 
+    def truth(self, codes: NDArray[Any]) -> NDArray[Any]:
+        """The y that was encoded."""
+        return self.labels[codes]
+
+    def margins(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """Of two classes, the logit of the positive one."""
+        return outputs[:, 0].astype(np.float64) * (1 if self.positive else -1)
+
     def probabilities(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         logits = outputs.astype(np.float64)
         return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits, axis=1)
@@ -130,22 +144,41 @@ class Classes:
             auc = roc_auc_score(codes, np.concatenate(list(pieces))[:, 0])
         else:
             auc = mean_auc(pieces, codes, losses)
-        return {"accuracy": float(np.mean(choices == codes)), "log_loss": float(losses.mean()), "auc": float(auc)}
+        scores = {"accuracy": float(np.mean(choices == codes)), "log_loss": float(losses.mean()), "auc": float(auc)}
+        return (
+            scores if self.threshold is None else scores | hit_rates(codes == self.positive, choices == self.positive)
+        )
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         dtype = self.labels.dtype
         values = self.labels.astype(str) if dtype.kind in "SM" else self.labels
-        return {"labels": values.tolist(), "dtype": dtype.kind if dtype.kind in "OSU" else dtype.name}, {}
+        saved = {"labels": values.tolist(), "dtype": dtype.kind if dtype.kind in "OSU" else dtype.name}
+        return saved | {"positive": self.positive, "threshold": self.threshold}, {}
 
     @classmethod
     def restore(cls, file: ModelFile, outputs: int) -> Self:
         saved = file.header["target"]
         if np.dtype(saved["dtype"]).itemsize > 16:
             raise InputError(f"its labels are of type {saved['dtype']!r}.")
-        classes = cls(np.array(saved["labels"], saved["dtype"]))
+        classes = cls(np.array(saved["labels"], saved["dtype"]), saved.get("positive", 1), saved.get("threshold"))
+        if classes.positive not in (0, 1):
+            raise InputError(f"its positive class is number {classes.positive!r} of two.")
+        if classes.threshold is not None:
+            require_number("its threshold", classes.threshold, positive=True, below=1)
         if classes.labels.ndim != 1 or len(classes.labels) < 2 or classes.outputs != outputs:
             raise InputError(f"its labels do not match its {outputs:,} outputs.")
         return classes
 
     def _choices(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
-        return (outputs[:, 0] > 0).astype(np.intp) if self.outputs == 1 else outputs.argmax(axis=1)
+        if self.outputs > 1:
+            return outputs.argmax(axis=1)
+        if self.threshold is None:
+            return (outputs[:, 0] > 0).astype(np.intp)
+        return np.where(self.margins(outputs) >= logit(self.threshold), self.positive, 1 - self.positive)
+
+
+def hit_rates(actual: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> dict[str, float]:
+    """Precision, recall and F1. One whose denominator is 0 is NaN."""
+    hits = np.sum(actual & predicted)
+    totals = {"precision": predicted.sum(), "recall": actual.sum(), "f1": (predicted.sum() + actual.sum()) / 2}
+    return {name: float(hits / total) if total else math.nan for name, total in totals.items()}

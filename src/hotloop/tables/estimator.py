@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.engine.training.progress import report
 from hotloop.errors import InputError
-from hotloop.scoring.classes import Classes
+from hotloop.scoring.pieces import OutputPieces
+from hotloop.sizes import ceil_div
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.registry import summary
@@ -25,13 +26,14 @@ from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import (
     hints_of,
     is_auto,
-    needs_held_out_rows,
     placement_of,
     restored_settings,
     saved_settings,
+    scorer_of,
 )
 from hotloop.tables.table import Table
 from hotloop.tables.targets import Target
+from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.training_rows import Holding, Labelled, TrainingRows, in_validation, prepare_rows
 
 
@@ -43,7 +45,6 @@ class TableEstimator(Explainable):
     """`_fitted` is the model, and outlasts a fit that fails. `_running` is a copy of it on a device."""
 
     _kind: ClassVar[str]
-    _target_type: ClassVar[type[Target]]
     _fitted: Fitted | None = None
     _running: Predictor | None = None
 
@@ -52,9 +53,13 @@ class TableEstimator(Explainable):
         return self._each_piece(self.fitted_.target.decode, X)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, float]:
-        """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`."""
+        """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`.
+
+        A threshold, or several labels a row, adds `precision`, `recall` and `f1`. A regressor adds the measure of its
+        own loss: `deviance`, `pinball_loss`, or for a log target `rmsle`.
+        """
         table = self._table(X)
-        targets = self._targets(y, table)
+        targets = self._targets(y, table, type(self.fitted_.target))
         return self.fitted_.target.metrics(self._predictor().pieces(table), targets)
 
     def save(self, path: PathLike) -> None:
@@ -91,8 +96,6 @@ class TableEstimator(Explainable):
         history = fitted.history
         self.loss_curve_, self.validation_loss_curve_ = list(history.losses), list(history.validation_losses)
         self.n_iter_ = len(history.losses) - history.earlier_epochs
-        if isinstance(fitted.target, Classes):
-            self.classes_ = fitted.target.labels
         self._describe(fitted)
 
     @property
@@ -113,6 +116,36 @@ class TableEstimator(Explainable):
         """Sets the attributes of this kind of estimator."""
         raise NotImplementedError
 
+    # What follows is the part of a classifier or a regressor, in `tasks.py`.
+
+    @classmethod
+    def _target_type_of(cls, y: Any) -> type[Target]:
+        raise NotImplementedError
+
+    @classmethod
+    def _target_type_in(cls, file: ModelFile) -> type[Target]:
+        raise NotImplementedError
+
+    def _target_for(self, given: Any, y: NDArray[Any], earlier: Target | None, classes: Any) -> Target:
+        """For a fit to the y that was `given`, and that `y` has as it was read. It may go on from `earlier`."""
+        raise NotImplementedError
+
+    def _needs_held_out_rows(self) -> list[str]:
+        """The parameters that ask for something which cannot be done without. It checks them, too."""
+        return ["scoring"] if scorer_of(self) else []
+
+    def _check_held_out(self, target: Target, y: NDArray[Any], weights: Any) -> None:
+        """Refuses before training what `_finish` could not do with these rows."""
+
+    def _finish(self, rows: TrainingRows, judged: Judged | None) -> Judged | None:
+        """Ends a `fit` with what is learned from the model's outputs. It may change those for the held-out rows."""
+        raise NotImplementedError
+
+    def _outputs_in_training(self, rows: TrainingRows, most: int) -> tuple[OutputPieces, slice]:
+        """For an even spread of the training rows, and which those are."""
+        chosen = slice(None, None, ceil_div(len(rows.training.y), most))
+        return self._predictor().pieces_of(rows.training.X[chosen], exactly=False), chosen
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_running"}
 
@@ -127,7 +160,7 @@ class TableEstimator(Explainable):
             raise InputError(f"{file.path} holds an {cls.__name__}, which takes no {' or '.join(given)}.")
         with interpreting(file.path):
             estimator = cls(**restored_settings(file.header["settings"]), **placement)
-            estimator.fitted_ = restore_fitted(file, cls._target_type)
+            estimator.fitted_ = restore_fitted(file, cls._target_type_in(file))
         estimator._predictor()
         return estimator
 
@@ -143,24 +176,26 @@ class TableEstimator(Explainable):
     ) -> TrainingRows:
         """`splits` says from the number of rows whether some are taken to validate on."""
         hints = hints_of(self)
-        table, y, weights = sampled_if_large(self, self._target_type, table, y, about.weights(table, hints))
-        y = self._targets(y, table)
-        target = earlier.target if earlier else None
+        given, kind = y, type(earlier.target) if earlier else self._target_type_of(y)
+        table, y, weights = sampled_if_large(self, kind, table, y, about.weights(table, hints))
+        y = self._targets(y, table, kind)
+        target = self._target_for(given, y, earlier.target if earlier else None, classes)
         preparation = earlier.preparation if earlier else None
-        if target is None and self._target_type is Classes:
-            target = Classes.learn(y if classes is None else Classes.read(classes))
         if about.groups is not None or about.time is not None:
             refuse_ties(table)
-        own = None if about.X_val is None else self._own_rows(about, table.legacy)
+        own = None if about.X_val is None else self._own_rows(about, kind, table.legacy)
         seed = earlier.seed if earlier else seed
         holding = Holding(
             about.ties(table, hints),
             seed if own is None and splits(len(y)) else None,
             own,
-            is_needed=not is_auto(self.early_stopping) or bool(needs_held_out_rows(self)),
+            is_needed=not is_auto(self.early_stopping) or bool(self._needs_held_out_rows()),
             kinds=about.kinds(table),
         )
         rows = prepare_rows(self, (table, y, weights), holding, target=target, preparation=preparation)
+        if self._needs_held_out_rows():
+            judged = rows.validation or rows.training  # an ensemble's folds hold all rows out in turn
+            self._check_held_out(rows.target, judged.y, rows.own_weights(judged))
         if not earlier:
             background = learn_background(rows.preparation, rows.training.X, rows.training.weights)
             rows = replace(rows, preparation=replace(rows.preparation, background=background))
@@ -168,10 +203,10 @@ class TableEstimator(Explainable):
             report("\n".join(summary(rows.preparation.columns)))
         return with_the_rest(rows, (table, y, weights), lambda piece: about.weights(piece, hints))
 
-    def _own_rows(self, about: AboutRows, legacy: bool) -> Labelled:
+    def _own_rows(self, about: AboutRows, kind: type[Target], legacy: bool) -> Labelled:
         with in_validation():
             table = replace(as_table(about.X_val, legacy), argument="X_val")
-            return table, self._targets(about.y_val, table), about.validation_weights(table, hints_of(self))
+            return table, self._targets(about.y_val, table, kind), about.validation_weights(table, hints_of(self))
 
     def _table(self, X: Any) -> Table:
         preparation = self.fitted_.preparation
@@ -183,10 +218,10 @@ class TableEstimator(Explainable):
             )
         return table
 
-    def _targets(self, y: Any, features: Any) -> NDArray[Any]:
+    def _targets(self, y: Any, features: Any, kind: type[Target]) -> NDArray[Any]:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        targets = self._target_type.read(y)
+        targets = kind.read(y)
         arrays.require_same_rows(features, targets, "y")
         if len(targets) == 0:
             raise InputError("X and y have no rows.")

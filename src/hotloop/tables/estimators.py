@@ -1,23 +1,20 @@
 """Dense networks for tables, with the interface of scikit-learn's."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self, cast
-
-import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from typing import Any, Self
 
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
 from hotloop.tables.perceptron import Perceptron
-from hotloop.tables.targets import Numbers
+from hotloop.tables.tasks import Classifier, Regressor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPClassifier(ClassifierMixin, Perceptron):
+class MLPClassifier(Classifier, Perceptron):
     """A dense network that predicts a label from an array, a GPU array, or a pandas, Polars or Arrow frame.
+
+    For several labels a row, y has a column of zeros and ones for each, and so has the prediction.
 
     It prepares the columns itself: numbers, categories, dates and missing values. Ids and free text are left out, with
     a warning. The parameters have the names and meanings of `sklearn.neural_network.MLPClassifier`, and those that are
@@ -29,7 +26,12 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     early_stopping: watches the loss of the held-out rows, and keeps the best epoch. "auto" is on from 200 rows.
     scoring: a scikit-learn scorer, or its name, that chooses the epoch in place of the loss. None is `score`.
     dropout: the share of each hidden layer's outputs that is dropped in training.
+    weight_decay: AdamW's. With `plain`, "auto" is none.
     class_weight: "balanced", or a weight for each label.
+    pos_label: of two classes, the one that thresholds and named scorers are about. By default the rarer.
+    threshold: the probability from which that class is predicted, or a scorer or its name, such as "f1", for which it
+        is tuned on the held-out rows. By default the likeliest class is predicted.
+    calibrate: scales and shifts the logits, so that the probabilities fit the held-out rows.
     column_types: "number", "category", "date", "trend", "text" or "ignored" for some columns, by name or position.
     missing_values: more marks that stand for a missing value, such as `[-999]`.
     date_order: "day" or "month", whichever comes first in dates such as 01/02/2024.
@@ -42,9 +44,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     The curves and `kept_epoch_` run through all warm starts, and `n_iter_` counts the epochs of the last call.
     """
 
-    class_weight: str | Mapping[Any, float] | None = None
-
-    _kind, _target_type = "classifier", Classes
+    _kind = "classifier"
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """One epoch over these rows. The first call takes all the `classes`, and its rows decide the preparation."""
@@ -54,26 +54,21 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             raise InputError(f"classes must stay as they were at first: {listed(self.classes_.tolist())}.")
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Each row's probability of each of `classes_`."""
-        return self._each_piece(cast(Classes, self.fitted_.target).probabilities, X)
-
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPRegressor(MultiOutputMixin, RegressorMixin, Perceptron):
+class MLPRegressor(Regressor, Perceptron):
     """A dense network that predicts one or more numbers. Its parameters and attributes are those of `MLPClassifier`.
 
-    It standardizes y as well as X. Predictions and metrics are in y's units, and the loss curves hold the mean squared
-    error of the standardized y.
+    It standardizes y as well as X. Predictions and metrics are in y's units, and the loss curves are of the
+    standardized y. These take the place of the parameters that are about classes:
+
+    loss: "squared_error", "absolute_error", "huber", "quantile", or for a mean above 0 "poisson", "gamma" or "tweedie".
+    quantile: of the loss "quantile": one, by default 0.5, or a rising list, for which `predict` gives a column each.
+    power: of the loss "tweedie", from 1 to 2. By default 1.5.
+    log_target: learns `log(1 + y)`, and predicts in y's units.
     """
 
-    loss: str = "squared_error"
-
-    _kind, _target_type = "regressor", Numbers
+    _kind = "regressor"
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch over these rows. The first call's rows decide the preparation."""

@@ -11,19 +11,22 @@ from hotloop.export.forms import convert
 from hotloop.export.onnx_graph import OnnxGraph, free_name
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
-from hotloop.scoring.classes import Classes
-from hotloop.scoring.exporting import add_prediction
 from hotloop.storage.atomic import PathLike
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.fitted import Fitted
+from hotloop.tables.targets import Numbers
+from hotloop.tables.targets.exporting import add_labels, add_numbers
 
 _ROWS = "rows"
 
 
-def export_estimator(fitted: Fitted, path: PathLike) -> str:
-    """Writes the model from its columns to its predictions, and returns what was written in words."""
+def export_estimator(fitted: Fitted, path: PathLike, coverage: float | None = None) -> str:
+    """Writes the model from its columns to its predictions, and returns what was written in words.
+
+    coverage: of a regressor's intervals, if it is to give them.
+    """
     graph = OnnxGraph("table")
     preparation, target = fitted.preparation, fitted.target
     used = [preparation.columns[index] for index in preparation.used]
@@ -33,47 +36,41 @@ def export_estimator(fitted: Fitted, path: PathLike) -> str:
         ids: dict[int, str] = {}
         inputs = f"input X, float64 rows of {len(used):,}"
     else:
-        numbers, codes, ids = _separate_inputs(graph, preparation)
+        numbers, codes, ids = _separate_inputs(graph, preparation, {"lower", "upper"} if coverage else set())
         inputs = f"an input for each of {len(used):,} columns, string for categories and float64 for the others"
     parts = _standardized(graph, graph.node("Concat", *numbers, axis=1), preparation) if numbers else []
     parts += [*codes, *(statistic.to_onnx(graph, ids) for statistic in preparation.statistics), *ids.values()]
     matrix = graph.node("Concat", *(graph.cast(part, np.float32) for part in parts), axis=1)
-    outputs, count = _network(graph, fitted, matrix)
+    outputs = _network(graph, fitted, matrix)
 
     metadata: dict[str, Any] = {"columns": {column.name: column.kind for column in used}}
     if zones := {column.name: column.zone for column in used if isinstance(column, DateColumn) and column.zone}:
         metadata["time_zones"] = zones
-    if isinstance(target, Classes):
-        logits = graph.node("Pad", outputs, [0, 1, 0, 0]) if count == 1 else outputs  # the first of two classes has 0
-        metadata["classes"] = add_prediction(graph, logits, target)
+    if isinstance(target, Numbers):
+        written = add_numbers(graph, outputs, target, coverage, metadata)
     else:
-        scaled = graph.node("Mul", graph.cast(outputs, np.float64), target.scaler.scale)
-        values = graph.node("Add", scaled, target.scaler.mean)
-        if count == 1:
-            graph.output("prediction", graph.node("Squeeze", values, [1]), np.float64, [_ROWS])
-        else:
-            graph.output("prediction", values, np.float64, [_ROWS, count])
+        written = add_labels(graph, outputs, target, metadata)
     graph.save(path, {key: json.dumps(value) for key, value in metadata.items()})
-    return f"{os.fspath(path)}: {inputs}; output prediction" + (
-        " and probabilities" if isinstance(target, Classes) else ""
-    )
+    return f"{os.fspath(path)}: {inputs}; output {written}"
 
 
-def _network(graph: OnnxGraph, fitted: Fitted, matrix: str) -> tuple[str, int]:
-    """The outputs for the prepared rows, and their width."""
+def _network(graph: OnnxGraph, fitted: Fitted, matrix: str) -> str:
+    """The outputs for the prepared rows."""
     X = buffer("X", Rows(2, _ROWS), fitted.preparation.width)
     graph.row_counts[X.rows] = graph.size(matrix, 0)
     terms = []
     for (network, weights), share in zip(fitted.networks(), fitted.shares, strict=True):
         outputs = network.forward(nn.Scope(training=False), X) * share
         terms += convert(graph, [outputs], {"X": matrix}, weights)
-    return terms[0] if len(terms) == 1 else graph.node("Sum", *terms), outputs.width
+    return terms[0] if len(terms) == 1 else graph.node("Sum", *terms)
 
 
-def _separate_inputs(graph: OnnxGraph, preparation: Preparation) -> tuple[list[str], list[str], dict[int, str]]:
+def _separate_inputs(
+    graph: OnnxGraph, preparation: Preparation, more_outputs: set[str]
+) -> tuple[list[str], list[str], dict[int, str]]:
     """Adds an input for each column that is used. Returns all their numbers, all their codes, and each one's ids."""
     numbers, codes, ids = [], [], {}
-    taken = {"prediction", "probabilities"}
+    taken = {"prediction", "probabilities", *more_outputs}
     for index in preparation.used:
         column = preparation.columns[index]
         name = free_name(column.name, taken)

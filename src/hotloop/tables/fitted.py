@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,13 @@ class Fitted:
         if self.ensemble is None:
             return [(self.network, self.weights)]
         return [(x, _of_member(self.weights, number)) for number, x in enumerate(self.ensemble.networks)]
+
+    def rescaled(self, factors: NDArray[Any], offsets: NDArray[Any]) -> "Fitted":
+        """The model whose outputs are `factors * outputs + offsets`. That goes into each network's last layer."""
+        last = len(cast(nn.Sequential, self.network).layers) - 1
+        weight, bias = self.weights[f"{last}.weight"] * factors, self.weights[f"{last}.bias"] * factors + offsets
+        changed = {f"{last}.weight": weight.astype(np.float32), f"{last}.bias": bias.astype(np.float32)}
+        return replace(self, weights=self.weights | changed)
 
     def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
         """Each network's outputs for a few prepared rows, op by op."""

@@ -20,7 +20,7 @@ from hotloop.tables.files.spool import spooled
 from hotloop.tables.large_tables import beyond, draw_sample, is_large, matrix_pieces, numbers_of, warning_once_a_column
 from hotloop.tables.settings import SharedSettings
 from hotloop.tables.table import Table
-from hotloop.tables.targets import Target
+from hotloop.tables.targets import Numbers, Target
 from hotloop.tables.training_rows import Labelled, Part, TrainingRows, warn_of_wild_targets
 
 
@@ -86,8 +86,10 @@ def with_the_rest(rows: TrainingRows, sample: Labelled, read_weights: Callable[[
             targets = type(target).read(labels)
             preparation.warn_of_left_out(X)
             preparation = preparation.with_spellings(X)
-            if not isinstance(target, Classes) and not X.path:
-                warn_of_wild_targets(X, targets)
+            if isinstance(target, Numbers):
+                target.require_domain(targets, X)
+                if not X.path:
+                    warn_of_wild_targets(X, targets)
             encoded = target.encode(targets)
             given = read_weights(X) if given is None and weights is not None else given
             yield [preparation.apply(X), encoded, weights_of(encoded, given) / unit][: len(like)]

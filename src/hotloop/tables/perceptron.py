@@ -16,7 +16,7 @@ from hotloop.engine.training.checkpoint import open_checkpoint, planned_epochs, 
 from hotloop.engine.training.progress import Epoch, report
 from hotloop.engine.training.supervision import require_callback
 from hotloop.errors import DivergedError, InputError
-from hotloop.scoring.classes import Classes
+from hotloop.nn.losses import BinaryCrossEntropy, CrossEntropy, Tweedie, as_loss
 from hotloop.storage.atomic import PathLike, require_writable
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.fitted import Fitted, History
@@ -29,12 +29,13 @@ from hotloop.tables.settings import (
     Settings,
     check_settings,
     is_auto,
-    needs_held_out_rows,
     placement_of,
     scorer_of,
     seed_of,
 )
 from hotloop.tables.training_rows import TrainingRows
+
+_OUT_ACTIVATIONS = {BinaryCrossEntropy: "logistic", CrossEntropy: "softmax", Tweedie: "exp"}
 
 
 class _BestEpochOfTable(BestEpoch):
@@ -83,7 +84,7 @@ class Perceptron(TableEstimator, Settings):
         """
         check_settings(self)
         about = AboutRows(sample_weight, groups, time, X_val, y_val, sample_weight_val)
-        needs = ["X_val"] * (X_val is not None) + needs_held_out_rows(self)
+        needs = ["X_val"] * (X_val is not None) + self._needs_held_out_rows()
         if needs and not self.early_stopping:
             raise InputError(f"{needs[0]} goes with held-out rows, and there are none with early_stopping=False.")
         earlier = self._fitted if self.warm_start else None
@@ -97,7 +98,7 @@ class Perceptron(TableEstimator, Settings):
             settings.max_iter = planned_epochs(checkpoint) if is_auto(self.max_iter) else self.max_iter
         expect_device(self.device)
         table = self._table(X) if earlier else as_table(X, legacy=resume and is_legacy_run(checkpoint))
-        rows = self._rows(table, y, about, earlier, seed, partial(validates, self))
+        rows = self._rows(table, y, about, earlier, seed, partial(validates, self, bool(needs)))
         if on_prepared is not None:
             on_prepared(rows)
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
@@ -111,14 +112,12 @@ class Perceptron(TableEstimator, Settings):
         self.intercepts_ = [fitted.weights[f"{layer}.bias"] for layer in dense]
         self.n_layers_ = len(dense) + 1
         self.n_outputs_ = fitted.target.outputs
-        self.out_activation_ = "identity"
-        if isinstance(fitted.target, Classes):
-            self.out_activation_ = "logistic" if self.n_outputs_ == 1 else "softmax"
+        self.out_activation_ = _OUT_ACTIVATIONS.get(type(as_loss(fitted.target.loss)), "identity")
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """One epoch of a warm start, with no rows held out and in the batches of the first call."""
         check_settings(self)
-        for name in needs_held_out_rows(self):
+        for name in self._needs_held_out_rows():
             raise InputError(f"{name} goes with held-out rows, and partial_fit has none. Use fit.")
         earlier = self._fitted
         settings = replace(self, max_iter=1, warm_start=True)
@@ -127,7 +126,7 @@ class Perceptron(TableEstimator, Settings):
             settings.batch_size = earlier.batch_size
         table = self._table(X) if earlier else as_table(X)
         rows = self._rows(table, y, AboutRows(sample_weight), earlier, seed, lambda count: False, classes)
-        return self._train(settings, rows, earlier, seed, None, {})
+        return self._train(settings, rows, earlier, seed, None, {}, is_partial=True)
 
     def _train(
         self,
@@ -137,6 +136,7 @@ class Perceptron(TableEstimator, Settings):
         seed: int,
         on_epoch: Any,
         run: dict[str, Any],
+        is_partial: bool = False,
     ) -> Self:
         """Goes on from `earlier`, if there is one, and then with its seed and its widths."""
         if earlier and is_auto(settings.hidden_layer_sizes):
@@ -176,6 +176,8 @@ class Perceptron(TableEstimator, Settings):
             adopt(history)
             if not all(np.isfinite(array).all() for array in self.fitted_.weights.values()):
                 raise DivergedError("The weights stopped being finite in the last step. Lower the learning rate.")
+            if not is_partial:
+                self._finish(rows, validation.judged() if validation else None)
         if self.verbose and validation:
             score = (
                 f", and {validation.scoring.name} {history.validation_scores[kept - 1]:.4f}"

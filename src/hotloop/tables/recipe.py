@@ -9,10 +9,10 @@ import numpy as np
 from hotloop import nn, optim
 from hotloop.engine.trainer import Trainer
 from hotloop.nn.losses import as_loss
-from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.settings import Settings, is_auto, needs_held_out_rows, widths_of
+from hotloop.tables.settings import Settings, is_auto, widths_of
+from hotloop.tables.targets import Numbers
 from hotloop.tables.training_rows import TrainingRows
 
 _DEPTH = 3
@@ -66,8 +66,8 @@ class Recipe:
         return is_same and self.optimizer.schedule == "constant"
 
 
-def validates(settings: Settings, rows: int) -> bool:
-    return bool(chosen(settings.early_stopping, rows >= _LEAST_ROWS_TO_VALIDATE or needs_held_out_rows(settings)))
+def validates(settings: Settings, is_needed: bool, rows: int) -> bool:
+    return bool(chosen(settings.early_stopping, is_needed or rows >= _LEAST_ROWS_TO_VALIDATE))
 
 
 def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
@@ -75,7 +75,7 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
     target = prepared.target
     rows = len(prepared.training.y)
     few = rows < _FEW_LABELS and not (settings.plain or settings.warm_start)  # more rows may follow a warm start
-    restraint = (_OF_FEW_LABELS if few else _OF_LABELS) if isinstance(target, Classes) else _OF_NUMBERS
+    restraint = _OF_NUMBERS if isinstance(target, Numbers) else _OF_FEW_LABELS if few else _OF_LABELS
     is_legacy = prepared.preparation.legacy  # a run of release 0.1 goes on as it began
     if is_legacy and restraint is _OF_LABELS:
         restraint = replace(restraint, initial_frequency=_OF_NUMBERS.initial_frequency)
@@ -103,9 +103,9 @@ def choose_recipe(settings: Settings, prepared: TrainingRows) -> Recipe:
 
     loss = as_loss(target.loss)
     if restraint.label_smoothing:
-        loss = (nn.BinaryCrossEntropy if target.outputs == 1 else nn.CrossEntropy)(restraint.label_smoothing)
+        loss = (nn.CrossEntropy if loss.takes_classes else nn.BinaryCrossEntropy)(restraint.label_smoothing)
     l2 = settings.alpha * target.penalty_factor / min(batch_size, rows)
-    decay = restraint.weight_decay * min(1, _DECAY_STEPS / steps_per_epoch)
+    decay = chosen(settings.weight_decay, restraint.weight_decay * min(1, _DECAY_STEPS / steps_per_epoch))
     optimizer = _optimizer(settings, max([_WIDTHS[0], *widths]), l2, decay)
 
     # The best epoch often comes while the rate is still high. An average is then as settled as a decayed rate would be.
@@ -160,7 +160,7 @@ def _optimizer(settings: Settings, width: int, l2: float, decay: float) -> optim
     if settings.solver == "sgd":
         return optim.SGD(rate, settings.momentum, bool(settings.nesterovs_momentum), schedule=schedule, l2=l2)
     betas = settings.beta_1, chosen(settings.beta_2, 0.999 if settings.plain else 0.99)
-    if settings.plain:
+    if settings.plain and is_auto(settings.weight_decay):
         return optim.Adam(rate, betas, settings.epsilon, schedule=schedule, l2=l2)
     return optim.AdamW(rate, betas, settings.epsilon, decay, schedule=schedule, l2=l2)
 

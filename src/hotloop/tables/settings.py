@@ -26,10 +26,6 @@ _FOREIGN: dict[str, tuple[tuple[str, ...], str]] = {
     "learning_rate": (("invscaling", "adaptive"), _USE_A_SCHEDULE),
     "power_t": ((), _USE_A_SCHEDULE),
     "max_fun": ((), "Use max_iter to limit the training."),
-    "loss": (
-        ("poisson",),
-        "Use loss='squared_error' on the logarithm of y, or an hl.Trainer with your own hl.nn.Loss.",
-    ),
 }
 
 
@@ -47,6 +43,7 @@ class SharedSettings(BaseEstimator):
     early_stopping: bool | str
     validation_fraction: float
     scoring: Any
+    weight_decay: float | str
     random_state: int | np.random.RandomState | None
     verbose: bool
     column_types: Mapping[Any, str] | None
@@ -98,6 +95,7 @@ class Settings(SharedSettings):
     max_fun: int = 15_000
     pretrained: PathLike | None = None
     scoring: Any = "loss"
+    weight_decay: float | str = "auto"
 
 
 def check_settings(settings: Settings) -> None:
@@ -107,8 +105,9 @@ def check_settings(settings: Settings) -> None:
             raise InputError(f"{name}={value!r} has no meaning in hotloop. {advice}")
     check_shared_settings(settings)
     require_choice("activation", settings.activation, ["auto", *ACTIVATIONS, "logistic"])
-    require_choice("loss", getattr(settings, "loss", "squared_error"), ("squared_error",))
     require_choice("solver", settings.solver, ("adam", "sgd"))
+    if settings.solver == "sgd" and not is_auto(settings.weight_decay):
+        raise InputError("weight_decay is that of AdamW. With solver='sgd', use alpha.")
     require_choice("learning_rate", settings.learning_rate, _SCHEDULES)
     if not is_auto(settings.n_iter_no_change) and settings.n_iter_no_change != np.inf:
         require_integer("n_iter_no_change", settings.n_iter_no_change)
@@ -122,10 +121,10 @@ def check_settings(settings: Settings) -> None:
             require_number(name, getattr(settings, name), below=1)
     for name in ("plain", "shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
         if not (name == "early_stopping" and is_auto(settings.early_stopping)):
-            _require_flag(name, getattr(settings, name))
+            require_flag(name, getattr(settings, name))
 
 
-def _require_flag(name: str, value: object) -> None:
+def require_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, got {value!r}.")
 
@@ -137,7 +136,9 @@ def check_shared_settings(settings: SharedSettings) -> None:
     for name in ("batch_size", "max_iter"):
         if not is_auto(getattr(settings, name)):
             require_integer(name, getattr(settings, name))
-    _require_flag("deterministic", settings.deterministic)
+    if not is_auto(settings.weight_decay):
+        require_number("weight_decay", settings.weight_decay)
+    require_flag("deterministic", settings.deterministic)
     if not isinstance(settings.random_state, np.random.RandomState | None):
         require_integer("random_state", settings.random_state, least=0)
 
@@ -177,11 +178,6 @@ def scorer_of(settings: SharedSettings) -> Scorer | None:
     return Scorer("scoring", settings.scoring)
 
 
-def needs_held_out_rows(settings: SharedSettings) -> list[str]:
-    """The parameters that are set to something which cannot be done without."""
-    return ["scoring"] if scorer_of(settings) else []
-
-
 def seed_of(settings: SharedSettings) -> int:
     if isinstance(settings.random_state, Integral):
         return int(settings.random_state)
@@ -198,7 +194,11 @@ def saved_settings(settings: SharedSettings) -> dict[str, Any]:
     saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
     saved["hidden_layer_sizes"] = widths_of(settings)
     saved["random_state"] = settings.random_state if isinstance(settings.random_state, Integral) else None
-    saved["scoring"] = "loss" if callable(settings.scoring) else settings.scoring  # a file holds no code
+    for name, value in saved.items():
+        if callable(value):  # a file holds no code, so a scorer gives way to the default
+            saved[name] = getattr(type(settings), name)
+        elif isinstance(value, np.ndarray):
+            saved[name] = value.tolist()
     saved["pretrained"] = settings.pretrained and os.fspath(settings.pretrained)
     saved["missing_values"] = hints_of(settings).missing or None
     return {name: {"pairs": list(x.items())} if isinstance(x, Mapping) else x for name, x in saved.items()}

@@ -202,6 +202,14 @@ class Table:
             )
         return f"row {row}, column {repr(self.names[position]) if self.named else position} (counting from 0)"
 
+    def place_of_chosen(self, number: int) -> str:
+        """One of the chosen rows, for a message."""
+        row = number if self.rows is None else int(self.rows[number])
+        row = row if self.row_numbers is None else int(self.row_numbers[row])
+        if self.path:
+            return f"row {row + 1:,}{' below the header' if self.named else ''} of {self.path}"
+        return f"row {row} (counting from 0)"
+
     def positions(self, wanted: Sequence[str]) -> list[int]:
         """Where each wanted column is: under its name or, failing that, under the only name that folds to the same."""
         exact = {name: position for position, name in enumerate(self.names)}

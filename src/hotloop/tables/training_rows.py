@@ -87,12 +87,12 @@ def prepare_rows(
     rows: Labelled,
     holding: Holding,
     *,
-    target: Target | None,
+    target: Target,
     preparation: Preparation | None,
 ) -> TrainingRows:
-    """What is None is learned from the training rows: a regressor's `target`, and the `preparation`.
+    """The training rows give the `preparation` if it is None, and a regressor's `target` its scale if it has none.
 
-    The training rows get their statistics out of fold.
+    They get their statistics out of fold.
     """
     table, y, sample_weight = rows
     own_weights = weights = None if sample_weight is None else arrays.as_weights(to_host(sample_weight), table)
@@ -104,7 +104,9 @@ def prepare_rows(
     kept, held = _split(settings, holding, len(y), weights, codes)
     ties = holding.ties.take(kept)
 
-    target = target or Numbers.learn(y, kept, _rows(weights, kept))
+    if isinstance(target, Numbers):
+        target.require_domain(y, table)
+        target = target.learned(y, kept, _rows(weights, kept))
     encoded = target.encode(y) if codes is None else codes
     is_new = preparation is None
     if preparation is None:
@@ -116,7 +118,8 @@ def prepare_rows(
         preparation = preparation.with_spellings(table)
 
     if learns_from_target(preparation):
-        answers = Answers.of(_rows(encoded, kept), target.outputs, _rows(own_weights, kept), ties)
+        width = target.outputs if encoded.ndim == 1 else encoded.shape[1]
+        answers = Answers.of(_rows(encoded, kept), width, _rows(own_weights, kept), ties)
         if is_new:
             preparation, X = with_statistics(preparation, table.take(kept), answers)
         else:
@@ -192,6 +195,8 @@ def _own_validation(rows: Labelled, preparation: Preparation, target: Target, fa
     if not preparation.matches_by_name(table) and len(table.names) != len(preparation.columns):
         raise InputError(f"{table.source} has {len(table.names):,} columns, and X has {len(preparation.columns):,}.")
     with in_validation():
+        if isinstance(target, Numbers):
+            target.require_domain(y, table)
         encoded = target.encode(y)
         weights = None if weights is None else arrays.as_weights(to_host(weights), table)
         weights = weights if factors is None else _with_class_weights(weights, factors, encoded)

@@ -22,7 +22,6 @@ from hotloop.engine.objective import Term
 from hotloop.engine.signature import Output, in_words, label
 from hotloop.errors import InputError, require_integer
 from hotloop.ir import DType
-from hotloop.nn import BinaryCrossEntropy
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,8 @@ class Target:
         if loss.takes_classes:
             return arrays.as_ids(rows, name, [range(outputs)] * self.width, "a class number", offsets), kept
         matrix = arrays.as_matrix(rows, name)
-        if isinstance(loss, BinaryCrossEntropy):
-            arrays.require_within(matrix, name, "numbers from 0 to 1", 0, 1, offsets)
+        if (domain := loss.target_domain()) is not None:
+            arrays.require_within(matrix, name, domain.words, domain.least, domain.most, offsets)
         arrays.require_finite(matrix, name, offsets)
         return matrix, kept
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
-from sklearn.metrics import roc_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9731a", "#8a9099"
 _STYLE: Any = {
@@ -62,6 +62,29 @@ def roc(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any]) -> None:
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="baseline")
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
     axes.legend(loc="lower right")
+
+
+@_chart
+def precision_recall(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any], chosen: tuple[float, float]) -> None:
+    """`chosen` is the recall and the precision of the model's own labels."""
+    precision, recall, _ = precision_recall_curve(truth, scores)
+    shown = np.unique(np.r_[_spaced(len(recall) - 1), np.flatnonzero(np.diff(recall))[_spaced(len(set(recall)) - 1)]])
+    axes.plot(recall[shown], precision[shown], color=_BLUE, label="model")
+    axes.axhline(truth.mean(), color=_GREY, linestyle="--", label="baseline")
+    axes.plot(*chosen, "o", color=_ORANGE, label="as it decides", clip_on=False)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+
+
+@_chart
+def calibration(axes: Axes, predicted: NDArray[Any], observed: NDArray[Any], counts: NDArray[Any]) -> None:
+    """For each band of rows: its mean probability, its share of hits, and its size."""
+    top = 1.05 * max(predicted.max(), observed.max())
+    axes.plot([0, top], [0, top], color=_GREY, linestyle="--", label="perfect")
+    noise = 2 * np.sqrt(predicted * (1 - predicted) / counts)
+    axes.errorbar(predicted, observed, noise, color=_BLUE, marker="o", markersize=4, elinewidth=0.8, label="model")
+    axes.set(xlabel="predicted probability", ylabel="share of rows", xlim=(0, top), ylim=(0, top))
+    axes.legend(loc="upper left")
 
 
 @_chart

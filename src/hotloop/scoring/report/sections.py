@@ -2,24 +2,33 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import average_precision_score
 
-from hotloop.scoring.classes import Classes
+from hotloop.scoring.classes import Classes, hit_rates
 from hotloop.scoring.pieces import PIECE_OUTPUTS, OutputPieces, in_pieces
 from hotloop.scoring.report import charts
 from hotloop.scoring.report.markup import Markup, section, table
 
 MOST_CLASSES_SHOWN = 12
+_MOST_BANDS = 14
+_ONE_CLASS = "The test rows have one class."
 _METRICS = {
     "accuracy": "Accuracy",
     "log_loss": "Log loss (lower is better)",
     "auc": "AUC",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
     "r2": "R²",
     "rmse": "Root mean squared error",
     "mae": "Mean absolute error",
+    "rmsle": "Root mean squared error of log(1 + y)",
+    "deviance": "Mean deviance (lower is better)",
+    "pinball_loss": "Pinball loss (lower is better)",
 }
 
 
@@ -38,7 +47,7 @@ def scores(
     """Of the `outputs` for `count` rows, beside a baseline whose output is always `guess`, which `note` describes."""
     guesses = in_pieces(lambda rows: np.broadcast_to(guess, (len(rows), len(guess))), range(count), len(guess))
     model, baseline = metrics(outputs), metrics(guesses)
-    rows = [(_METRICS[name], _number(name, model[name]), _number(name, baseline[name])) for name in model]
+    rows = [(_METRICS[name], number(name, model[name]), number(name, baseline[name])) for name in model]
     return section(
         "Scores on the test rows", f"The baseline always predicts {note}.", table(("", "Model", "Baseline"), rows)
     )
@@ -52,22 +61,63 @@ def class_scores(classes: Classes, outputs: OutputPieces, y: NDArray[Any], train
     )
 
 
-def roc(classes: Classes, outputs_of: Callable[[NDArray[np.intp]], OutputPieces], y: NDArray[Any]) -> Markup:
+class Ranking(NamedTuple):
+    """Yes-or-no questions about rows: the true answers, the model's, and its scores and probabilities for a yes."""
+
+    truth: NDArray[np.bool_]
+    chosen: NDArray[np.bool_]
+    scores: NDArray[Any]
+    probabilities: NDArray[Any]
+    note: str
+
+    @property
+    def has_both(self) -> bool:
+        return bool(0 < self.truth.sum() < len(self.truth))
+
+
+def ranking(classes: Classes, outputs_of: Callable[[NDArray[np.intp]], OutputPieces], y: NDArray[Any]) -> Ranking:
     """Of a sample of the rows, if all rows by all classes are too many. `outputs_of` takes their numbers."""
     labels = classes.labels.tolist()
     rows = np.random.default_rng(0).permutation(len(y))[: max(1, PIECE_OUTPUTS // classes.outputs)]
     outputs = np.concatenate(list(outputs_of(rows)))
-    actual = classes.encode(y[rows])
+    both = classes.encode(y[rows]), classes.encode(classes.decode(outputs))
+    probabilities = classes.probabilities(outputs)
     if classes.outputs == 1:
-        truth = actual == 1
-        ranked = outputs[:, 0]
-        note = f"Of {labels[1]} against {labels[0]}."
-    else:
-        ranked = classes.probabilities(outputs).ravel()
-        note = "Of each class against the rest, pooled."
-        truth = (actual[:, None] == np.arange(len(labels))).ravel()
-    curve = Markup(charts.roc(truth, ranked)) if 0 < truth.sum() < len(truth) else "The test rows have one class."
-    return section("ROC curve", note, curve)
+        truth, chosen = (codes == classes.positive for codes in both)
+        note = f"Of {labels[classes.positive]} against {labels[1 - classes.positive]}."
+        return Ranking(truth, chosen, classes.margins(outputs), probabilities[:, classes.positive], note)
+    truth, chosen = ((codes[:, None] == np.arange(len(labels))).ravel() for codes in both)
+    return Ranking(
+        truth, chosen, probabilities.ravel(), probabilities.ravel(), "Of each class against the rest, pooled."
+    )
+
+
+def roc(ranked: Ranking) -> Markup:
+    curve = Markup(charts.roc(ranked.truth, ranked.scores)) if ranked.has_both else _ONE_CLASS
+    return section("ROC curve", ranked.note, curve)
+
+
+def precision_recall(ranked: Ranking, rule: str) -> Markup:
+    """`rule` is a sentence on how the model decides."""
+    if not ranked.has_both:
+        return section("Precision and recall", ranked.note, _ONE_CLASS)
+    rates = hit_rates(ranked.truth, ranked.chosen)
+    curve = charts.precision_recall(ranked.truth, ranked.scores, (rates["recall"], rates["precision"]))
+    note = f"{ranked.note} The average precision is {average_precision_score(ranked.truth, ranked.scores):.4f}. {rule}"
+    return section("Precision and recall", note, Markup(curve))
+
+
+def calibration(ranked: Ranking) -> Markup:
+    """The bands are the narrower the more rows they would hold, so that rare and common probabilities both show."""
+    probabilities = ranked.probabilities
+    count = int(np.clip(len(probabilities) // 50, 2, _MOST_BANDS))
+    order = np.argsort(probabilities, kind="stable")
+    places = (np.arange(len(order)) / len(order) + probabilities[order] / max(probabilities.max(), 1e-12)) / 2
+    bands = np.unique(np.minimum(places * count, count - 1).astype(np.intp), return_inverse=True)[1]
+    sizes = np.bincount(bands)
+    predicted, observed = (np.bincount(bands, x[order]) / sizes for x in (probabilities, ranked.truth))
+    note = f"{ranked.note} A point is a band of rows, and its bar is how far chance alone may put it from the line."
+    return section("Calibration", note, Markup(charts.calibration(predicted, observed, sizes)))
 
 
 def confusion(classes: Classes, outputs: OutputPieces, y: NDArray[Any]) -> Markup:
@@ -90,8 +140,12 @@ def confusion(classes: Classes, outputs: OutputPieces, y: NDArray[Any]) -> Marku
     return section("Confusion matrix", reading, matrix)
 
 
-def _number(metric: str, value: float) -> str:
-    return "undefined" if math.isnan(value) else format(value, ",.6g" if metric in ("rmse", "mae") else "z.4f")
+def number(metric: str, value: float) -> str:
+    return (
+        "undefined"
+        if math.isnan(value)
+        else format(value, ",.6g" if metric in ("rmse", "mae", "deviance", "pinball_loss") else "z.4f")
+    )
 
 
 def _shaded(count: int, share: float) -> Markup:

@@ -33,12 +33,13 @@ _TEST_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Roles:
-    """The options that say how rows count and how they are held out: a file to validate on, and names of columns."""
+    """The options of these names, which say how rows are held out, how much they count, and how labels are written."""
 
     validation: Path | None = None
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    label_separator: str | None = None
 
     def __post_init__(self) -> None:
         given = [f"--{name}" for name in ("validation", "group", "time") if getattr(self, name) is not None]

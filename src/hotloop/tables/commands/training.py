@@ -7,24 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from hotloop.backends import choose_backend
-from hotloop.errors import require_choice
+from hotloop.messages import listed
 from hotloop.storage.atomic import require_own_files
+from hotloop.tables.commands.choosing import (
+    ENSEMBLES,
+    ESTIMATORS,
+    checked_settings,
+    implied_task,
+    unlearned_numbers,
+    with_labels,
+)
 from hotloop.tables.commands.problem import Problem, Roles, read_problem
 from hotloop.tables.copies import Copies, find_copies, sample_of_rows
-from hotloop.tables.ensemble.estimators import EnsembleClassifier, EnsembleEstimator, EnsembleRegressor
-from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_settings
 from hotloop.tables.estimator import TableEstimator
-from hotloop.tables.estimators import MLPClassifier, MLPRegressor
 from hotloop.tables.files.csv_reader import CsvOptions
-from hotloop.tables.perceptron import Perceptron, is_legacy_run
+from hotloop.tables.perceptron import is_legacy_run
 from hotloop.tables.predictor import Predictor
-from hotloop.tables.settings import Settings, SharedSettings, check_settings, placement_of
+from hotloop.tables.settings import placement_of
+from hotloop.tables.targets import LabelSets, Numbers
 from hotloop.tables.training_rows import TrainingRows
 
 _NOTABLE_SHARE = 0.02  # of the test rows
-
-ESTIMATORS: dict[str, type[Perceptron]] = {"classification": MLPClassifier, "regression": MLPRegressor}
-_ENSEMBLES: dict[str, type[EnsembleEstimator]] = {"classification": EnsembleClassifier, "regression": EnsembleRegressor}
 
 
 def train(
@@ -46,12 +49,8 @@ def train(
 
     `run` holds the options of its `fit`.
     """
-    require_choice("--task", task, ("auto", *ESTIMATORS))
-    checked: SharedSettings
-    if ensemble:
-        check_ensemble_settings(checked := EnsembleSettings(**settings))
-    else:
-        check_settings(checked := Settings(**settings))
+    task = implied_task(task, settings, roles.label_separator)
+    checked, numbers = checked_settings(settings, ensemble), unlearned_numbers(settings)
     backend = choose_backend(checked.device, checked.precision)
     require_own_files(
         {"--out": out, "--report": report, "--checkpoint": run["checkpoint"]}, data, test, roles.validation
@@ -59,9 +58,13 @@ def train(
     if run["resume"]:
         options = replace(options, legacy=is_legacy_run(run["checkpoint"]))
     problem = read_problem(data, target, checked, options, say, task, test, roles)
+    if problem.task == "regression":
+        numbers.require_domain(problem.y_test[:, None], problem.X_test)
+    elif problem.y.ndim == 1:
+        settings = with_labels(settings, sorted(set(problem.y.tolist())))
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
-    estimator = (_ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
+    estimator = (ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
     copies: Copies | None = None
 
     def look_for_copies(rows: TrainingRows) -> None:
@@ -70,6 +73,9 @@ def train(
 
     estimator.fit(problem.X, problem.y, on_prepared=look_for_copies, **vars(problem.about), **run)
     estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
+    decision = _decision(estimator)
+    if "threshold" in settings and "pos_label" in decision:
+        say(f"it predicts {listed([decision['pos_label']])} from a probability of {decision['threshold']:.4g}")
     estimator.save(out)
     say(f"saved {out}")
     caveat = _report_copies(copies, estimator, problem, say) if copies and copies.found.any() else ""
@@ -85,7 +91,7 @@ def train(
         "task": problem.task,
         "rows": problem.rows + problem.other_rows,
         "columns": dict(columns),
-        **({"classes": estimator.classes_.tolist()} if problem.task == "classification" else {}),
+        **decision,
         "device": backend.device,
         "precision": backend.precision,
         "epochs": estimator.n_iter_,
@@ -94,6 +100,19 @@ def train(
         "test_rows": len(problem.y_test),
         "test": estimator.evaluate(problem.X_test, problem.y_test) if len(problem.y_test) else {},
     }
+
+
+def _decision(estimator: TableEstimator) -> dict[str, Any]:
+    """A classifier's labels, and how it chooses among them."""
+    target = estimator.fitted_.target
+    if isinstance(target, Numbers):
+        return {}
+    labels = target.labels.tolist()
+    if isinstance(target, LabelSets):
+        return {"classes": labels, "threshold": list(target.thresholds)}
+    if target.outputs > 1:
+        return {"classes": labels}
+    return {"classes": labels, "pos_label": labels[target.positive], "threshold": target.threshold or 0.5}
 
 
 def _copies(rows: TrainingRows, problem: Problem) -> Copies:

@@ -1,13 +1,12 @@
 """Ensembles of dense networks for tables, with the interface of scikit-learn's estimators."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from hotloop.backends import choose_backend, expect_device
 from hotloop.engine.training.best_epoch import unchanged_by_failure
@@ -26,7 +25,8 @@ from hotloop.tables.fitted import Fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.held_out.arguments import AboutRows
 from hotloop.tables.settings import is_auto, placement_of, scorer_of, seed_of
-from hotloop.tables.targets import Numbers
+from hotloop.tables.targets.decisions import Judged
+from hotloop.tables.tasks import Classifier, Regressor
 from hotloop.tables.training_rows import TrainingRows
 
 
@@ -83,13 +83,16 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
             splits = dealt_folds(len(encoded), plan.folds, plan.parts, seed, classes, weights, rows.ties)
         if self.verbose:
             shape = "-".join(map(str, plan.widths))
-            judged = f"on {len(splits)} folds" if splits else "with the same validation rows"
-            report(f"{plan.members} members of {shape} {judged}, in batches of {plan.batch_size:,}")
+            how = f"on {len(splits)} folds" if splits else "with the same validation rows"
+            report(f"{plan.members} members of {shape} {how}, in batches of {plan.batch_size:,}")
         run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": seconds, "target_loss": target_loss}
         with unchanged_by_failure(self):
             fit = EnsembleFit(plan, rows, splits, seed, scorer_of(self), placement_of(self))
-            self.fitted_ = fit.run(on_epoch, lambda x: setattr(self, "fitted_", x), verbose=self.verbose, **run)
+            fitted, judged = fit.run(on_epoch, lambda x: setattr(self, "fitted_", x), verbose=self.verbose, **run)
             del fit  # so that the device's memory is free
+            self.fitted_ = fitted
+            judged = self._finish(rows, judged) or judged
+            self.fitted_ = _with_scores(self.fitted_, judged)
             self._predictor()
         if self.verbose:
             scores = ", ".join(f"{name} {score:.4g}" for name, score in self.out_of_fold_.items())
@@ -114,8 +117,14 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
         return np.concatenate(means), np.concatenate(deviations)
 
 
+def _with_scores(fitted: Fitted, judged: Judged) -> Fitted:
+    assert fitted.ensemble is not None
+    scores = fitted.target.metrics([judged.outputs], fitted.target.truth(judged.y))
+    return replace(fitted, ensemble=replace(fitted.ensemble, out_of_fold=scores))
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
+class EnsembleClassifier(Classifier, EnsembleEstimator):
     """Many dense networks that differ in their settings, trained at once over folds, and weighted on held-out rows.
 
     It takes the X of `MLPClassifier`, and prepares the columns alike. What is "auto" suits the device and the table.
@@ -125,7 +134,9 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     max_seconds: plans a shorter run if the usual one would take longer, and stops it then in any case.
     hidden_layer_sizes, max_iter, batch_size: of every member. `max_iter` counts epochs.
     scoring: chooses each member's epoch. The shares go by the loss.
-    class_weight, column_types, missing_values, date_order, pretrained: as for `MLPClassifier`.
+    weight_decay: of all members. By default each draws its own.
+    class_weight, pos_label, threshold, calibrate: as for `MLPClassifier`. The held-out rows are those of all folds.
+    column_types, missing_values, date_order, pretrained: likewise.
     random_state, verbose, device, precision, deterministic: likewise.
 
     After `fit`: `out_of_fold_` (the metrics of `evaluate`, from each fold's members on that fold), `members_`
@@ -134,28 +145,25 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     are means over the members that were kept.
     """
 
-    class_weight: str | Mapping[Any, float] | None = None
-
-    _kind, _target_type = "ensemble classifier", Classes
+    _kind = "ensemble classifier"
 
     def predict_proba(self, X: Any, return_std: bool = False) -> Any:
         """Each row's probability of each of `classes_`.
 
         return_std: also returns the standard deviation of the members' own probabilities.
         """
-        probabilities = cast(Classes, self.fitted_.target).probabilities
+        probabilities = self._labels.probabilities
         return self._spread(X, probabilities) if return_std else self._each_piece(probabilities, X)
-
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EnsembleRegressor(MultiOutputMixin, RegressorMixin, EnsembleEstimator):
-    """An ensemble that predicts one or more numbers. It is otherwise as `EnsembleClassifier`."""
+class EnsembleRegressor(Regressor, EnsembleEstimator):
+    """An ensemble that predicts one or more numbers. It is otherwise as `EnsembleClassifier`.
 
-    _kind, _target_type = "ensemble regressor", Numbers
+    loss, quantile, power, log_target: as for `MLPRegressor`.
+    """
+
+    _kind = "ensemble regressor"
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """A number for each row, as a NumPy array.

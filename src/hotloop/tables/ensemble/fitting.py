@@ -17,7 +17,6 @@ from hotloop.engine.training.checkpoint import open_checkpoint
 from hotloop.engine.training.member_watch import MemberWarning
 from hotloop.engine.training.progress import Epoch
 from hotloop.errors import InputError
-from hotloop.scoring.classes import Classes
 from hotloop.sizes import ceil_div
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import interpreting
@@ -25,6 +24,7 @@ from hotloop.tables.ensemble.choosing import JudgedFold
 from hotloop.tables.ensemble.folds import Split
 from hotloop.tables.ensemble.recipe import Plan, decay_of, draws_for, model_of, optimizer_of
 from hotloop.tables.fitted import Ensemble, Fitted, History
+from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.targets.scorers import Scorer
 from hotloop.tables.training_rows import Part, TrainingRows
 
@@ -106,31 +106,32 @@ class EnsembleFit:
                 scorer.check(rows.target, part.y, rows.own_weights(part))
             self._pack.scoring = Scoring(scorer.name, partial(self._scores, scorer))
 
-    def run(self, on_epoch: Any, show: Callable[[Fitted], None], **options: Any) -> Fitted:
+    def run(self, on_epoch: Any, show: Callable[[Fitted], None], **options: Any) -> tuple[Fitted, Judged]:
         """`show` gets the members as they are, with equal shares, before each call of `on_epoch`."""
         X, y, weights = self._rows.training
-        callback = _Callback(self._plan, on_epoch, lambda: show(self._fitted(self._sound / self._sound.sum(), {})))
+        callback = _Callback(self._plan, on_epoch, lambda: show(self._fitted(self._sound / self._sound.sum())))
         options |= {"splits": self._splits, "validation": self._rows.validation, "on_epoch": callback}
         with warnings.catch_warnings(action="ignore", category=MemberWarning):  # dropping them is its usual work
             self._pack.fit(X, y, self._plan.epochs, sample_weight=weights, **options)
-        return self._fitted(*self._chosen())
+        shares, judged = self._chosen()
+        return self._fitted(shares), judged
 
     @property
     def _sound(self) -> NDArray[np.bool_]:
         assert self._pack.member_history is not None
         return ~self._pack.member_history.diverged
 
-    def _chosen(self) -> tuple[NDArray[np.float64], dict[str, float]]:
-        """Each member's share, of which each fold has the same, and the metrics of the folds' own mixtures on them."""
+    def _chosen(self) -> tuple[NDArray[np.float64], Judged]:
+        """Each member's share, of which each fold has the same, and the outputs of the folds' own mixtures on them."""
         target, shares = self._rows.target, np.zeros(self._plan.members)
         folds = list(self._judged_folds())
         chosen = in_threads(lambda fold: fold.shares(target), folds, sum(fold.outputs.size for fold in folds))
         for fold, own in zip(folds, chosen, strict=True):
             shares[fold.members] = own
-        mixtures = [np.tensordot(shares[fold.members], fold.outputs, 1) for fold in folds]
-        encoded = np.concatenate([fold.rows.y for fold in folds])
-        truth = target.labels[encoded] if isinstance(target, Classes) else target.scaler.undo(encoded)
-        return shares / shares.sum(), target.metrics(mixtures, truth)
+        mixtures = np.concatenate([np.tensordot(shares[fold.members], fold.outputs, 1) for fold in folds])
+        _, y, weights = zip(*(fold.rows for fold in folds), strict=True)
+        rows = Part(None, np.concatenate(y), None if weights[0] is None else np.concatenate(weights))
+        return shares / shares.sum(), Judged(mixtures, rows.y, self._rows.own_weights(rows))
 
     def _scores(self, scorer: Scorer) -> NDArray[np.float64]:
         """Of each member's current weights on its fold."""
@@ -155,7 +156,7 @@ class EnsembleFit:
         held = held[:: ceil_div(len(held) * self._plan.members * self._rows.target.outputs, _MOST_OUTPUTS_JUDGED)]
         return Part(part.X[held], part.y[held], None if part.weights is None else part.weights[held])
 
-    def _fitted(self, shares: NDArray[np.float64], out_of_fold: dict[str, float]) -> Fitted:
+    def _fitted(self, shares: NDArray[np.float64]) -> Fitted:
         history, rows, kept = self._pack.member_history, self._rows, np.flatnonzero(shares)
         assert history is not None
         members = [
@@ -173,7 +174,7 @@ class EnsembleFit:
         losses, validation = ((x[:, kept] @ shares[kept]).tolist() for x in (history.loss, history.validation_loss))
         scores = (history.validation_score[:, kept] @ shares[kept]).tolist()
         course = History(losses, validation, int(np.median(history.kept_epoch[kept])), 0, scores)
-        ensemble = Ensemble(networks, members, out_of_fold)
+        ensemble = Ensemble(networks, members, out_of_fold={})
         return Fitted(
             networks[0],
             weights,

@@ -14,13 +14,13 @@ from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.ensemble.settings import EnsembleSettings
 from hotloop.tables.recipe import chosen, input_layers, most_frequencies, power_of_two
 from hotloop.tables.settings import is_auto, widths_of
-from hotloop.tables.targets import Numbers, Target
+from hotloop.tables.targets import LabelSets, Numbers, Target
 from hotloop.tables.training_rows import TrainingRows
 
 _DEPTH = 3
 _FOLDS = 8
 _FEW_ROWS = 2000
-_MOST_EPOCHS = {Classes: 80, Numbers: 400}  # a label says less than a number does, and so is sooner overfitted
+_MOST_EPOCHS = {Classes: 80, LabelSets: 80, Numbers: 400}  # a label says less than a number, and is sooner overfitted
 _USUAL_RUN = 384 * 3000  # width times steps. A narrower layer has larger weights, and a shorter run less time.
 _LEAST_STEPS = 200  # in a plan that a time limit has shortened
 
@@ -49,6 +49,7 @@ class Plan:
     """The sizes of a run. A checkpoint holds them, so that any device resumes it.
 
     parts: each fold is one of so many parts of the rows. They are more than the folds if members are too few.
+    weight_decay: of all members, if they do not draw their own.
     """
 
     members: int
@@ -57,6 +58,7 @@ class Plan:
     widths: tuple[int, ...]
     batch_size: int
     epochs: int
+    weight_decay: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ _SPACE = {
     "average": (0.003, 0.03),  # the share of the run that it spans
 }
 # Dropout is drawn evenly, and below 0 there is none. It biases a predicted number, which costs much where noise is low.
-_DROPOUT = {Classes: (0.0, 0.4), Numbers: (-0.4, 0.2)}
+_DROPOUT = {Classes: (0.0, 0.4), LabelSets: (0.0, 0.4), Numbers: (-0.4, 0.2)}
 # The share of members that get each kind of input from large categories. Each helps on some tables and harms on others.
 _CHANCES = {"embeddings": 0.75, "means": 0.75, "pairs": 0.5}
 
@@ -105,13 +107,15 @@ def plan_for(settings: EnsembleSettings, device: str, rows: int, prepared: Train
         steps = min(steps, max(int(affordable), _LEAST_STEPS))
     epochs = int(chosen(settings.max_iter, ceil_div(steps, steps_per_epoch)))
     parts = int(chosen(settings.folds, _FOLDS))
-    return Plan(members, min(members, parts), parts, tuple(widths), batch_size, epochs)
+    return Plan(
+        members, min(members, parts), parts, tuple(widths), batch_size, epochs, chosen(settings.weight_decay, None)
+    )
 
 
 def resumed(earlier: Plan, settings: EnsembleSettings, now: Plan) -> Plan:
     """What was chosen for a run stands, since it may have been for another device. What is given now must agree."""
     given = {"members": "members", "folds": "folds", "widths": "hidden_layer_sizes", "batch_size": "batch_size"}
-    given |= {"parts": "folds", "epochs": "max_iter"}
+    given |= {"parts": "folds", "epochs": "max_iter", "weight_decay": "weight_decay"}
     return replace(earlier, **{x: getattr(now, x) for x, name in given.items() if not is_auto(getattr(settings, name))})
 
 
@@ -139,6 +143,8 @@ def draws_for(plan: Plan, folds: int, steps: int, seed: int, target: Target) -> 
     def value(name: str, place: float) -> Any:
         if name in _CHANCES:
             return bool(place < _CHANCES[name])
+        if name == "weight_decay" and plan.weight_decay is not None:
+            return float(plan.weight_decay)
         if name == "dropout":
             return round(max(0.0, float(np.interp(place, (0, 1), _DROPOUT[type(target)]))), 3)
         low, high = _SPACE[name]

@@ -33,6 +33,7 @@ class EnsembleSettings(SharedSettings):
     precision: str = "auto"
     deterministic: bool = False
     scoring: Any = "loss"
+    weight_decay: float | str = "auto"
 
     plain = False
     early_stopping = True

@@ -8,11 +8,15 @@ from hotloop.data.arrays import to_host
 from hotloop.engine.feeds.fingerprint import checksum
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import Scoring
-from hotloop.scoring.pieces import OutputPieces
+from hotloop.sizes import ceil_div
 from hotloop.tables.predictor import predicted_pieces
 from hotloop.tables.targets import row_losses
+from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.targets.scorers import Scorer
 from hotloop.tables.training_rows import TrainingRows
+
+_MOST_ROWS_JUDGED = 200_000
+_MOST_OUTPUTS_JUDGED = 1 << 22
 
 
 class Validation:
@@ -23,18 +27,22 @@ class Validation:
         self._trainer, self._target, self._part = trainer, rows.target, rows.validation
         self._is_the_users = rows.validates_on_own_rows
         self._X = trainer.to_device(self._part.X)  # uploaded once for all epochs
+        self._own_weights = rows.own_weights(self._part)
         self.scoring = None
         if scorer is not None:
-            truth = self._part.y, rows.own_weights(self._part)
-            scorer.check(rows.target, *truth)
-            self.scoring = Scoring(scorer.name, lambda: scorer(rows.target, np.vstack(list(self.outputs())), *truth))
+            scorer.check(rows.target, self._part.y, self._own_weights)
+            self.scoring = Scoring(scorer.name, lambda: scorer(rows.target, *self.judged()))
 
-    def outputs(self) -> OutputPieces:
-        return predicted_pieces(self._trainer, self._X, self._target.outputs)
+    def judged(self) -> Judged:
+        """All rows, or an even spread of very many."""
+        count, width = len(self._part.y), self._target.outputs
+        rows = slice(None, None, ceil_div(count, min(_MOST_ROWS_JUDGED, _MOST_OUTPUTS_JUDGED // width)))
+        outputs = np.vstack(list(predicted_pieces(self._trainer, self._X[rows], width)), dtype=np.float64)
+        return Judged(outputs, self._part.y[rows], None if self._own_weights is None else self._own_weights[rows])
 
     def loss(self) -> float:
         _, y, weights = self._part
-        losses = row_losses(self._target, self.outputs(), y)
+        losses = row_losses(self._target, predicted_pieces(self._trainer, self._X, self._target.outputs), y)
         return float(np.average(losses, weights=None if weights is None else weights[:, 0]))
 
     def fingerprint(self) -> str | None:

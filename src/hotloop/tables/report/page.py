@@ -1,20 +1,17 @@
 """`hotloop train --report`: the sections of the page."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from hotloop.scoring.classes import Classes
-from hotloop.scoring.pieces import OutputPieces
-from hotloop.scoring.report import charts
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table, write_page
 from hotloop.tables.fitted import Ensemble
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.report.importance import permutation_importance
-from hotloop.tables.targets import Numbers
+from hotloop.tables.report.labels import class_sections, label_set_sections
+from hotloop.tables.report.numbers import number_sections
+from hotloop.tables.targets import LabelSets, Numbers
 
 if TYPE_CHECKING:
     from hotloop.tables.commands.problem import Problem
@@ -27,19 +24,19 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: s
     """`caveat` is what a reader must know about the test rows, if anything."""
     fitted = predictor.fitted
     X, y = problem.X_test, problem.y_test
-    loss = "log loss" if isinstance(fitted.target, Classes) else "standardized squared error"
     history, target = fitted.history, fitted.target
+    loss = f"standardized {target.loss_in_words}" if isinstance(target, Numbers) else "log loss"
     sections = [common.learning_curves(history.losses, history.validation_losses, history.kept_epoch, loss)]
     if len(y):
         matrix = fitted.preparation.apply(X, warn=False)
         outputs = predictor.pieces_of(matrix)
         if isinstance(target, Classes):
-            sections.insert(0, common.class_scores(target, outputs, y, problem.y))
-            sections.append(common.roc(target, lambda rows: predictor.pieces_of(matrix[rows]), y))
-            sections.append(common.confusion(target, outputs, y))
+            scores, *others = class_sections(target, outputs, lambda x: predictor.pieces_of(matrix[x]), y, problem.y)
+        elif isinstance(target, LabelSets):
+            scores, *others = label_set_sections(target, outputs, y, problem.y)
         else:
-            sections.insert(0, _regression_scores(target, problem, outputs))
-            sections += _regression(target.decode(np.concatenate(list(outputs))), y)
+            scores, *others = number_sections(target, outputs, y, problem.y)
+        sections = [scores, *sections, *others]
         sections.append(_importance(*permutation_importance(predictor, X, y), loss))
     if fitted.ensemble:
         sections.append(_members(fitted.ensemble))
@@ -47,22 +44,11 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: s
     sections.append(section("Columns", "What was done with each.", table(("Column", "Type", ""), columns, "words")))
 
     title = f"{problem.task.capitalize()} of {problem.target.name}"
+    how = ", which are the latest" if problem.about.time else ", of other groups" if problem.about.groups else ""
+    how = how if X.source == problem.X.source else ""
     trained = len(problem.y) + problem.other_rows
-    rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test."
+    rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test{how}."
     write_page(path, title, f"{rows} {caveat}".strip(), sections)
-
-
-def _regression_scores(target: Numbers, problem: "Problem", outputs: OutputPieces) -> Markup:
-    y, mean = target.read(problem.y_test), target.encode(problem.y[:, None]).mean(axis=0)
-    return common.scores(lambda pieces: target.metrics(pieces, y), outputs, len(y), mean, "the training rows' mean")
-
-
-def _regression(predicted: NDArray[Any], y: NDArray[Any]) -> list[Markup]:
-    scatter, histogram = charts.residuals(predicted, y), charts.error_histogram(y - predicted)
-    return [
-        section("Residuals", "A point for each test row, or for a sample of many.", Markup(scatter)),
-        section("Spread of the residuals", "Of all test rows.", Markup(histogram)),
-    ]
 
 
 def _members(ensemble: Ensemble) -> Markup:

@@ -1,4 +1,4 @@
-"""What an estimator predicts: `Classes` or `Numbers`. Each knows its loss, encoding, metrics and saved form."""
+"""What an estimator predicts: `Classes`, `LabelSets` or `Numbers`. Each has its loss, encoding and metrics."""
 
 from typing import Any, TypeAlias
 
@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from hotloop.scoring.classes import Classes
 from hotloop.scoring.pieces import OutputPieces, paired
+from hotloop.tables.targets.label_sets import LabelSets
 from hotloop.tables.targets.numbers import Numbers
 
-Target: TypeAlias = Classes | Numbers
+Target: TypeAlias = Classes | LabelSets | Numbers
 
 
 def row_losses(target: Target, pieces: OutputPieces, encoded: NDArray[Any]) -> NDArray[np.float64]:

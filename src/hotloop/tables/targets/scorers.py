@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,38 +14,48 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
-from hotloop.tables.targets import Numbers, Target
+from hotloop.tables.targets import LabelSets, Numbers, Target
+from hotloop.tables.targets.numbers import flat
 
 
 @dataclass(eq=False)
 class _Regressor(RegressorMixin, BaseEstimator):
-    """A scorer wants an estimator and an X. This one's X is the network's outputs, and so is that of the next."""
+    """A scorer wants an estimator and an X. This one's X is the network's outputs, as is that of those below."""
 
     target: Numbers
 
     def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
-        return self.target.decode(outputs)
+        return flat(self.target.points(outputs))
 
     def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        return self.target.decode(encoded)
+        return flat(self.target.truth(encoded))
 
 
 @dataclass(eq=False)
-class _Classifier(ClassifierMixin, BaseEstimator):
-    target: Classes
+class _Decider(ClassifierMixin, BaseEstimator):
+    """It gives labels alone."""
+
+    target: Classes | LabelSets
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return self.target.labels
+        return classes_of(self.target)
 
     def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return self.target.decode(outputs)
 
+    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
+        return self.target.truth(encoded)
+
+
+class _Classifier(_Decider):
     def predict_proba(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return self.target.probabilities(outputs)
 
-    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        return self.target.labels[encoded]
+
+def classes_of(target: Classes | LabelSets) -> NDArray[Any]:
+    """As scikit-learn has them: with several labels a row, the numbers of y's columns."""
+    return target.labels if isinstance(target, Classes) else np.arange(target.outputs)
 
 
 def require_scorer(argument: str, given: Any) -> None:
@@ -58,10 +68,15 @@ def require_scorer(argument: str, given: Any) -> None:
 
 @dataclass(frozen=True)
 class Scorer:
-    """`given` is a scorer, the name of one, or None for the estimator's own `score`. It came as `argument`."""
+    """`given` is a scorer, the name of one, or None for the estimator's own `score`. It came as `argument`.
+
+    A scorer that is named gets two classes as 0 and 1, where 1 is the positive one.
+    of_labels: whether it must go by the predicted labels, and not by probabilities.
+    """
 
     argument: str
     given: Any
+    of_labels: bool = False
 
     @property
     def name(self) -> str:
@@ -71,7 +86,12 @@ class Scorer:
         """NaN for outputs that are not finite."""
         if not np.isfinite(outputs).all():
             return math.nan
-        model = _Classifier(target) if isinstance(target, Classes) else _Regressor(target)
+        if isinstance(self.given, str) and isinstance(target, Classes) and target.outputs == 1:
+            outputs, encoded = target.margins(outputs)[:, None], (encoded == target.positive).astype(np.intp)
+            target = replace(target, labels=np.arange(2), positive=1)
+        model: Any = (
+            _Regressor(target) if isinstance(target, Numbers) else (_Decider if self.of_labels else _Classifier)(target)
+        )
         scorer = type(model).score if self.given is None else get_scorer(self.given)
         weighted = {} if weights is None else {"sample_weight": weights}
         with warnings.catch_warnings(action="ignore"):  # an early epoch may predict one class alone
@@ -82,7 +102,10 @@ class Scorer:
         outputs = np.random.default_rng(0).uniform(-0.1, 0.1, (len(encoded), target.outputs))
         try:
             reason = "it is undefined there" if math.isnan(self(target, outputs, encoded, weights)) else ""
-        except (ValueError, AttributeError, TypeError) as error:
+        except AttributeError:
+            gives = "numbers" if isinstance(target, Numbers) else "labels" if self.of_labels else "probabilities"
+            reason = f"it needs something other than predicted {gives}"
+        except (ValueError, TypeError) as error:
             reason = str(error).rstrip(".")
         if reason:
             raise InputError(f"{self.argument}={self.given!r} cannot score {len(encoded):,} held-out rows: {reason}.")
