@@ -23,6 +23,9 @@ PAGES = [
     "docs/dates.md",
     "docs/ensembles.md",
     "docs/explanations.md",
+    "docs/validation.md",
+    "docs/losses.md",
+    "docs/decisions.md",
     *(
         f"docs/{name}.md"
         for name in ("tables", "command-line", "precision", "own-models", "inputs", "onnx", "performance")

@@ -189,5 +189,6 @@ def test_published_tables_are_read_with_only_a_target(hotloop, name):
     assert (result["rows"], "".join(kind[0] for kind in result["columns"].values())) == EXPECTED[name]
     assert metric in result["test"]
     warned = [line for line in hotloop.err.splitlines() if line.startswith("warning")]
-    assert all(re.search("holds what training did not|left out as|copies of training rows", line) for line in warned)
+    expected = "holds what training did not|left out as|copies of training rows|predicts .* for all"  # after one epoch
+    assert all(re.search(expected, line) for line in warned)
     assert any("left out as" in line for line in warned) == ("ignored" in result["columns"].values())

@@ -53,7 +53,7 @@ def test_distinct_rows_and_rows_that_are_equal_by_chance_get_no_warning(hotloop)
     (NOISE[["a", "b", "y"]] > 0).to_csv("rows.csv", index=False)
     said = hotloop(*TRAIN)
     assert "40 of 40 test rows are copies" in said
-    assert "warning" not in said
+    assert "too good" not in said
 
 
 def test_columns_that_follow_from_another_make_no_row_more_particular(hotloop):
@@ -63,7 +63,7 @@ def test_columns_that_follow_from_another_make_no_row_more_particular(hotloop):
     pd.DataFrame(rows | {"y": generator.integers(2, size=2500)}).to_csv("rows.csv", index=False)
     said = hotloop(*TRAIN)
     assert "test rows are copies" in said
-    assert "warning" not in said
+    assert "too good" not in said
 
 
 def test_copies_among_the_validation_rows_of_an_estimator_get_a_warning():

@@ -79,7 +79,7 @@ def test_the_type_and_shape_of_the_input_do_not_matter(kind):
         ([[1], [2], [3]], ["a", None, "b"], "None at row 1"),
         ([[1], [2], [3]], ["a", np.nan, "b"], "a label in every row, got nan at row 1"),
         ([[1], [2]], np.array([1, 0.5], object), "MLPRegressor predicts numbers"),
-        ([[1], [2]], [[0, 1], [1, 0]], "MultiOutputClassifier"),
+        ([[1], [2]], [[0, 2], [1, 0]], "zeros and ones for each label"),
         ({"size": [1, 2], "city": "Oslo"}, [0, 1], "'size' has 2 values, and 'city' has no list"),
         ({"size": {0: 1, 1: 2}}, [0, 1], "got a dict for 'size'"),
         ([{"size": 1}, [2]], [0, 1], "got list at row 1"),

@@ -207,7 +207,7 @@ class Table:
         row = number if self.rows is None else int(self.rows[number])
         row = row if self.row_numbers is None else int(self.row_numbers[row])
         if self.path:
-            return f"row {row + 1:,}{' below the header' if self.named else ''} of {self.path}"
+            return f"row {row + 1:,}{' below the header' if self.has_header_row else ''} of {self.path}"
         return f"row {row} (counting from 0)"
 
     def positions(self, wanted: Sequence[str]) -> list[int]:

@@ -104,6 +104,14 @@ def test_no_validation_row_comes_before_a_training_row(make, time):
     assert kept.max() < held.min() and len(kept) + len(held) == 300 and 25 <= len(held) <= 42
 
 
+@pytest.mark.parametrize("written", ["%Y-%m", "%b %d, %Y"])
+def test_a_time_column_orders_the_rows_even_if_the_network_gets_none_of_it(written):
+    months = pd.Series(np.datetime64("2024-01") + np.arange(300) % 10).astype("datetime64[s]")
+    frame = pd.DataFrame({"x": X[:, 0], "month": months.dt.strftime(written)})
+    rows = prepared(hl.MLPRegressor(**QUICK), frame, np.arange(300), time="month")
+    assert set(months[row_numbers(rows, rows.validation)].dt.month) == {10}
+
+
 @pytest.mark.parametrize("tie", ["groups", "time"])
 def test_a_rows_means_come_from_no_row_that_it_is_tied_to_nor_from_a_later_one(tie):
     block = np.arange(400) // 4

@@ -78,7 +78,7 @@ def _series(given: Any, argument: str, table: Table, hints: Hints) -> Series:
         raise InputError(f"X has {len(table):,} rows and {argument} has {len(values):,}.")
     values = values.reshape(-1)
     own = Table([values], (argument,), True) if values.dtype.kind in "biufMm" else as_table({argument: values})
-    return Series(replace(own, argument=argument), 0, quiet=True)
+    return Series(replace(own, argument=argument), 0)
 
 
 def _groups(series: Series) -> NDArray[Any]:
