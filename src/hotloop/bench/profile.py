@@ -8,14 +8,14 @@ from hotloop.bench.contests.ensemble.work import QUICK, Sizes, Work
 from hotloop.bench.engines.engine import Setup
 from hotloop.bench.engines.native import Hotloop, as_argument
 from hotloop.bench.options import chosen_device, chosen_precisions
-from hotloop.bench.workloads.catalog import LANGUAGE_MODELS, SHAPES, STANDARD, quick
+from hotloop.bench.workloads.catalog import FOR_A_CPU, LANGUAGE_MODELS, SHAPES, STANDARD, quick
 from hotloop.bench.workloads.datasets import synthetic
 from hotloop.bench.workloads.networks import initial_weights
 from hotloop.errors import require_choice
 
 
 def profiles(names: Sequence[str], precision: str, device: str, small: bool) -> Iterator[str]:
-    known = STANDARD | LANGUAGE_MODELS | SHAPES
+    known = STANDARD | LANGUAGE_MODELS | SHAPES | FOR_A_CPU
     device = chosen_device(device)
     for name in names:
         require_choice("WORKLOAD", name, [*known, EnsembleTrain.name])

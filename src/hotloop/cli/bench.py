@@ -242,6 +242,30 @@ def shapes(
 
 
 @app.command()
+def cpu(
+    workloads: Workloads = None,
+    runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
+    engines: Engines = "all",
+    quick: Quick = False,
+    out: Out = RESULTS,
+    jobs: Jobs = None,
+    timeout: Timeout = TIMEOUT,
+    as_json: Json = False,
+) -> None:
+    """Train five shapes of a laptop's size, on the CPU.
+
+    They are table-tiny, table-default, table-medium, higgs-cpu and transformer-cpu.
+    """
+    from hotloop.bench.experiments import select
+    from hotloop.bench.measuring.runner import Run
+    from hotloop.bench.options import from_flags
+    from hotloop.bench.workloads.catalog import FOR_A_CPU
+
+    options = from_flags(engines, "fp32", "cpu", quick, out, jobs, timeout)
+    execute(Run(select(FOR_A_CPU, workloads, runs, quick), options), as_json)
+
+
+@app.command()
 def startup(
     workloads: Workloads = None,
     estimator: Annotated[bool, Option(help="Also time MLPClassifier's fit and a one-row predict.")] = True,
@@ -285,7 +309,9 @@ def multi30k(
 
 @app.command()
 def profile(
-    workloads: Annotated[list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm`, `ensemble` or `shapes`.")],
+    workloads: Annotated[
+        list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm`, `ensemble`, `shapes`, `cpu`.")
+    ],
     precision: Precision = "auto",
     device: Device = "auto",
     quick: Quick = False,

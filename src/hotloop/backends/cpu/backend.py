@@ -21,7 +21,7 @@ from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
 
-_RUNS_EXPECTED = 100  # of a program whose use is not known
+_RUNS_EXPECTED = 300  # of a program whose use is not known
 
 
 class CpuBackend:

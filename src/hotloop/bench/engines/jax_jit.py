@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hotloop.bench.engines import jax_models
 from hotloop.bench.engines.engine import Setup, UnavailableError
 from hotloop.bench.engines.layouts import layout_of
-from hotloop.bench.engines.peer import Peer, steps_per_launch
+from hotloop.bench.engines.peer import Peer, is_bound_by_python, steps_per_launch
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import Weights
@@ -29,6 +29,7 @@ class Jax(Peer):
             raise UnavailableError("this installation of JAX cannot use the GPU")
         super().__init__(setup, data)
         self.steps_per_launch = steps_per_launch(self.workload, setup.device)
+        self._scans = is_bound_by_python(setup)
         self.layout = layout_of(self.workload.network)
         self.dtype = jnp.bfloat16 if setup.precision == "bf16" else jnp.float32
         self.adam = optax.scale_by_adam(*ADAM_BETAS, eps=ADAM_EPSILON)
@@ -37,15 +38,29 @@ class Jax(Peer):
         self._probabilities = jax.jit(partial(jax_models.probabilities, self.workload.network, self.dtype))
 
     def steps(self, parameters: Any, state: Any, rate: Array, data: tuple[Array, ...], rows: Array) -> Any:
-        """Unrolled, so that XLA replays the whole launch as one CUDA graph."""
-        loss_and_gradients = jax.value_and_grad(partial(jax_models.loss, self.workload.network, self.dtype))
+        """Unrolled, so that XLA replays the whole launch as one CUDA graph, unless it is a whole epoch."""
+        step, carried = partial(self.step, rate, data), (parameters, state)
+        if self._scans:
+            carried, losses = jax.lax.scan(step, carried, rows)
+            return *carried, losses
         losses = []
         for line in rows:
-            loss, gradients = loss_and_gradients(parameters, *(array[line] for array in data))
-            directions, state = self.adam.update(gradients, state)
-            parameters = jax.tree.map(partial(self.moved, rate), parameters, directions)
+            carried, loss = step(carried, line)
             losses.append(loss)
-        return parameters, state, jnp.stack(losses)
+        return *carried, jnp.stack(losses)
+
+    def step(self, rate: Array, data: tuple[Array, ...], carried: tuple[Any, Any], line: Array) -> Any:
+        parameters, state = carried
+        loss_and_gradients = jax.value_and_grad(partial(jax_models.loss, self.workload.network, self.dtype))
+        loss, gradients = loss_and_gradients(parameters, state.count, *(array[line] for array in data))
+        directions, state = self.adam.update(gradients, state)
+        return (jax.tree.map(partial(self.moved, rate), parameters, directions), state), loss
+
+    def launches(self, samples: int) -> list[tuple[int, int, int]]:
+        if not self._scans:
+            return super().launches(samples)
+        steps, short = divmod(samples, self.workload.batch)
+        return [shape for shape in [(1, steps, self.workload.batch), (1, 1, short)] if all(shape)]
 
     def moved(self, rate: Array, value: Array, direction: Array) -> Array:
         if self.workload.weight_decay and value.ndim == 2:

@@ -124,11 +124,15 @@ def decoder(network: DecoderNetwork, dtype: Any, parameters: Parameters, ids: Ar
     return (rms_norm(parameters, "norm", x) @ table.astype(dtype).T).reshape(*ids.shape, -1)
 
 
-def classifier(network: DenseNetwork, dtype: Any, parameters: Parameters, features: Array) -> Array:
+def classifier(network: DenseNetwork, dtype: Any, parameters: Parameters, features: Array, key: Any = None) -> Array:
+    """With a key, it has dropout."""
     x = features.astype(dtype)
     for layer in range(network.layers):
         x = linear(parameters, str(layer), x)
         x = ACTIVATIONS[network.activation](norm(parameters, f"{layer}_norm", x) if network.norm else x)
+        if key is not None:
+            is_kept = jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - network.dropout, x.shape)
+            x = jnp.where(is_kept, x * (1 / (1 - network.dropout)), 0)
     return linear(parameters, str(network.layers), x)
 
 
@@ -143,8 +147,11 @@ def logits(network: Network, dtype: Any, parameters: Parameters, *inputs: Array)
     return MODELS[type(network)](network, dtype, parameters, *inputs).astype(jnp.float32)
 
 
-def loss(network: Network, dtype: Any, parameters: Parameters, *batch: Array) -> Array:
-    scores, labels = logits(network, dtype, parameters, *batch[:-1]), batch[-1]
+def loss(network: Network, dtype: Any, parameters: Parameters, step: Array, *batch: Array) -> Array:
+    *inputs, labels = batch
+    if network.dropout:
+        inputs.append(jax.random.fold_in(jax.random.key(0), step))
+    scores = logits(network, dtype, parameters, *inputs)
     if network.binary:
         return optax.sigmoid_binary_cross_entropy(scores, labels).mean()
     # Indexing the label's score would make the gradient a scatter. This form fuses.

@@ -150,6 +150,8 @@ def _classifier(network: DenseNetwork) -> Any:
             layers += [nn.Dense(width), nn.LayerNorm(NORM_EPSILON), nn.Activation(network.activation)]
         else:
             layers.append(nn.Dense(width, network.activation))
+        if network.dropout:
+            layers.append(nn.Dropout(network.dropout))
     return nn.Sequential(*layers, nn.Dense(network.widths[-1]))
 
 
@@ -171,12 +173,13 @@ _MODELS: dict[type[Network], Callable[[Any], Any]] = {
 
 
 def _own_names(network: Network) -> dict[str, str]:
-    """hotloop's name for each parameter. `Sequential` numbers its norms and activations too."""
+    """hotloop's name for each parameter. `Sequential` numbers its norms, activations and dropouts too."""
     names = {name: name for name in network.shapes()}
-    if isinstance(network, DenseNetwork) and network.norm:
+    if isinstance(network, DenseNetwork):
+        per_layer = (3 if network.norm else 1) + (1 if network.dropout else 0)
         for name in names:
             layer, kind = name.split(".")
-            dense = 3 * int(layer.removesuffix("_norm"))
+            dense = per_layer * int(layer.removesuffix("_norm"))
             position = dense + 1 if layer.endswith("_norm") else dense
             names[name] = f"{position}.{kind}"
     return names

@@ -8,17 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.bench.engines.engine import Engine, Pass
+from hotloop.bench.engines.engine import Engine, Pass, Setup
 from hotloop.bench.workloads.catalog import ADAM_BETAS, Workload
 from hotloop.bench.workloads.datasets import Arrays
 from hotloop.bench.workloads.networks import DenseNetwork, Weights
 
 _NO_RATE = 1e-20  # too small to change a weight. It is not zero, since PyTorch's compiled Adam divides by it
+DENSE_STEPS_PER_LAUNCH = 10
+_MOST_OPERATIONS_OF_A_SHORT_STEP = 1e8  # a few milliseconds of a CPU
 
 
 def steps_per_launch(workload: Workload, device: str) -> int:
     """A dense step on a GPU is so short that the host would show, so ten go in each launch."""
-    return 10 if isinstance(workload.network, DenseNetwork) and device == "cuda" else 1
+    return DENSE_STEPS_PER_LAUNCH if isinstance(workload.network, DenseNetwork) and device == "cuda" else 1
+
+
+def is_bound_by_python(setup: Setup) -> bool:
+    """Whether a step on a CPU is so short that a call for each would show. A quick run spares itself the compiling."""
+    workload = setup.workload
+    is_short = workload.batch * workload.network.operations(workload.training) <= _MOST_OPERATIONS_OF_A_SHORT_STEP
+    return setup.device == "cpu" and is_short and not setup.quick
 
 
 class Peer(Engine):
@@ -56,8 +65,9 @@ class Peer(Engine):
     def gradients(self, weights: Weights, rows: NDArray[np.int32]) -> tuple[float, Weights]:
         """At no rate, every step of a launch sees the same gradient, and leaves a known share of it in Adam."""
         self.load(weights, _NO_RATE)
-        losses = self.train(np.tile(rows, (self.steps_per_launch, 1)))
-        share = 1 - ADAM_BETAS[0] ** self.steps_per_launch
+        steps = 1 if self.workload.network.dropout else self.steps_per_launch  # more would average over the masks
+        losses = self.train(np.tile(rows, (steps, 1)))
+        share = 1 - ADAM_BETAS[0] ** steps
         gradients = {name: mean / share for name, mean in self.first_moments().items()}
         self.load(weights, self.workload.learning_rate)
         return losses[0], gradients

@@ -26,6 +26,8 @@ def classifier(network: DenseNetwork) -> keras.Model:
         if network.norm:
             model.add(layers.LayerNormalization(epsilon=NORM_EPSILON, name=f"{layer}_norm"))
         model.add(layers.Activation(network.activation))
+        if network.dropout:
+            model.add(layers.Dropout(network.dropout))
     model.add(layers.Dense(network.widths[-1], name=str(network.layers)))
     return model
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from hotloop.bench.engines.engine import Setup, UnavailableError
-from hotloop.bench.engines.peer import Peer, steps_per_launch
+from hotloop.bench.engines.peer import DENSE_STEPS_PER_LAUNCH, Peer, is_bound_by_python, steps_per_launch
 from hotloop.bench.engines.tensorflow_models import MODELS, named_variables
 from hotloop.bench.workloads.catalog import ADAM_BETAS, ADAM_EPSILON
 from hotloop.bench.workloads.datasets import Arrays
@@ -21,20 +21,24 @@ class TensorFlow(Peer):
             raise UnavailableError("this build of TensorFlow cannot use the GPU")
         super().__init__(setup, data)
         self.steps_per_launch = steps_per_launch(self.workload, setup.device)
+        if is_bound_by_python(setup):
+            self.steps_per_launch = DENSE_STEPS_PER_LAUNCH
         bf16 = "mixed_bfloat16" if self.workload.training else "bfloat16"
         keras.mixed_precision.set_global_policy(bf16 if setup.precision == "bf16" else "float32")
         network = self.workload.network
         self.binary = network.binary
         self.model = MODELS[type(network)](network)
         self.variables = named_variables(self.model)
-        self.optimizer = keras.optimizers.Adam(self.workload.learning_rate, *ADAM_BETAS, epsilon=ADAM_EPSILON)
+        settings = {"epsilon": ADAM_EPSILON, "weight_decay": self.workload.weight_decay or None}
+        self.optimizer = keras.optimizers.Adam(self.workload.learning_rate, *ADAM_BETAS, **settings)
+        self.optimizer.exclude_from_weight_decay([x for x in self.variables.values() if x.ndim == 1])
         if self.workload.training:
             self.optimizer.build(list(self.variables.values()))
         self._steps = tf.function(self.steps, jit_compile=True, autograph=False)
         self._probabilities = tf.function(self.probabilities, jit_compile=True, autograph=False)
 
-    def logits(self, *inputs: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self.model(inputs[0] if len(inputs) == 1 else list(inputs)), tf.float32)
+    def logits(self, *inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.cast(self.model(inputs[0] if len(inputs) == 1 else list(inputs), training=training), tf.float32)
 
     def probabilities(self, *inputs: tf.Tensor) -> tf.Tensor:
         return (tf.sigmoid if self.binary else tf.nn.softmax)(self.logits(*inputs))
@@ -47,7 +51,7 @@ class TensorFlow(Peer):
         for line in tf.unstack(rows):
             *inputs, labels = (tf.gather(array, line) for array in data)
             with tf.GradientTape() as tape:
-                losses.append(tf.reduce_mean(entropy(labels=labels, logits=self.logits(*inputs))))
+                losses.append(tf.reduce_mean(entropy(labels=labels, logits=self.logits(*inputs, training=True))))
             gradients = map(tf.convert_to_tensor, tape.gradient(losses[-1], variables))  # an embedding's is sparse
             self.optimizer.apply(list(gradients), variables)
         return tf.stack(losses)

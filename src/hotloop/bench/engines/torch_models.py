@@ -22,23 +22,24 @@ from hotloop.bench.workloads.networks import (
 class Classifier(nn.Module):
     def __init__(self, network: DenseNetwork) -> None:
         super().__init__()
-        self.binary = network.binary
+        self.binary, self.dropout = network.binary, network.dropout
         self.activation = getattr(functional, network.activation)
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(network.widths))
         self.norms = nn.ModuleList(
             nn.LayerNorm(width, NORM_EPSILON) if network.norm else nn.Identity() for width in network.widths[1:-1]
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dropout: float = 0.0) -> Tensor:
         *hidden, last = self.layers
         x = x.to(last.weight.dtype)
         for position, layer in enumerate(hidden):
             x = self.activation(self.norms[position](layer(x)))
+            x = functional.dropout(x, dropout) if dropout else x
         return last(x)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         entropy = functional.binary_cross_entropy_with_logits if self.binary else functional.cross_entropy
-        return entropy(self(features).float(), labels)
+        return entropy(self(features, self.dropout).float(), labels)
 
     def probabilities(self, features: Tensor) -> Tensor:
         logits = self(features).float()

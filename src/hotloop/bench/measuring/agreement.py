@@ -15,6 +15,7 @@ from hotloop.sizes import ceil_div
 
 CHECKED_STEPS = 20
 _KEPT_ELEMENTS = 1 << 15
+_BATCHES_WITH_DROPOUT = 8
 _SCORED_LABELS = 4096  # enough for a mean loss to within about 0.01
 
 
@@ -29,6 +30,7 @@ class Observation:
     gradients: Weights = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     distances: list[dict[str, float]] = field(default_factory=list)  # of each timed run, or of the reference's steps
+    dropout_noise: float = math.nan  # if there is dropout. The losses and the gradients above are without it.
     # Only in inference:
     timed_outputs: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # and spot checks
     # Only of the reference:
@@ -74,6 +76,17 @@ def loss_over(data: Arrays, workload: Workload, predict: Callable[[Arrays], NDAr
     return float(-np.log(np.maximum(chances, np.finfo(np.float32).eps)).mean())
 
 
+def first_gradients(workload: Workload, of_rows: Callable[[NDArray[np.int32]], tuple[float, Weights]]) -> NDArray[Any]:
+    """Those of the first few batches, each at the common weights, as one vector."""
+    each = [of_rows(rows)[1] for rows in checked_rows(workload)[:_BATCHES_WITH_DROPOUT]]
+    return np.concatenate([subsampled(gradients[name]) for gradients in each for name in sorted(gradients)])
+
+
+def dropout_noise(with_dropout: NDArray[Any], without: NDArray[Any]) -> float:
+    """How far dropout moves the `first_gradients`. That follows from its rate, and hardly from its masks."""
+    return _error(with_dropout, without, _norm(without))
+
+
 def subsampled(array: NDArray[Any]) -> NDArray[np.float32]:
     """The elements at places that depend only on the array's size, scaled to keep its norm. NaN anywhere shows."""
     flat = array.reshape(-1)
@@ -104,6 +117,8 @@ def measure(seen: Observation, reference: Observation, learning_rate: float) -> 
         return fields
     errors["loss"] = abs(seen.loss - reference.loss) / reference.loss
     fields["worst_gradient"], errors["gradients"] = _worst_gradient(seen.gradients, reference.gradients)
+    if not math.isnan(reference.dropout_noise):
+        errors["dropout"] = _error(seen.dropout_noise, reference.dropout_noise, reference.dropout_noise)
     # Measured against the distance that training moves the loss, so that not training at all scores about 1.
     losses = np.array(reference.losses)
     errors["losses"] = _error(seen.losses, losses, max(_norm(losses - losses[0]), 0.005 * _norm(losses)))

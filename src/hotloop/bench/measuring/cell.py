@@ -3,10 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.bench.engines.engine import Engine, EngineEntry, Pass, Setup
 from hotloop.bench.machine import Card
@@ -27,12 +29,33 @@ class CellTask:
     setup: Setup
     dataset: StoredDataset
     timed: ClassVar[bool] = True
+    _prepared: Observation = field(init=False)
 
     def memory(self) -> int:
         return self.setup.workload.memory(bytes_a_number=2 if self.setup.precision == "bf16" else 4)
 
     def prepare(self, began: float, heartbeat: Callable[[], None]) -> None:
-        """Compiles and warms up. It leaves the engine at the common weights."""
+        """Compiles and warms up. It leaves the engine at the common weights.
+
+        Each engine draws its own masks, so one with dropout is first checked without, and then for the noise of that.
+        """
+        workload = self.setup.workload
+        if not workload.network.dropout:
+            self._prepare(began, heartbeat)
+            return
+        plain = CellTask(self.entry, replace(self.setup, workload=workload.without_dropout()), self.dataset)
+        checking = time.time()
+        plain._prepare(began, heartbeat)
+        without = plain._first_gradients()
+        self._prepare(began + time.time() - checking, heartbeat)
+        noise = agreement.dropout_noise(self._first_gradients(), without)
+        self._prepared = replace(plain._prepared, outputs=self._prepared.outputs, dropout_noise=noise)
+
+    def _first_gradients(self) -> NDArray[Any]:
+        weights = initial_weights(self.setup.workload.network, seed=0)
+        return agreement.first_gradients(self.setup.workload, partial(self._engine.gradients, weights))
+
+    def _prepare(self, began: float, heartbeat: Callable[[], None]) -> None:
         workload = self.setup.workload
         data = self.dataset.open("train")
         weights = initial_weights(workload.network, seed=0)

@@ -94,6 +94,7 @@ def _classifier(layers: Layers, network: DenseNetwork, features: NDArray[Any]) -
     for layer in range(network.layers):
         x = layers.linear(str(layer), x)
         x = layers.activate(network.activation, layers.add_and_norm(f"{layer}_norm", x) if network.norm else x)
+        x = layers.drop(network.dropout, x)
     return layers.linear(str(network.layers), x)
 
 

@@ -35,7 +35,7 @@ class Layers:
     """
 
     def __init__(self, weights: Weights, device: str, tf32: bool) -> None:
-        self._tf32 = tf32
+        self._tf32, self._random = tf32, np.random.default_rng(0)
         on_gpu = device == "cuda" and find_spec("cupy") is not None
         self.xp = import_module("cupy" if on_gpu else "numpy")
         self._special = "cupyx.scipy.special" if on_gpu else "scipy.special"
@@ -74,6 +74,12 @@ class Layers:
             y.gradient = y.gradient + gradient * x.rows
 
         return self._record(x.rows * y.rows, backward)
+
+    def drop(self, rate: float, x: Value) -> Value:
+        """Only in training, with masks of the reference's own."""
+        if not rate or self.tape is None:
+            return x
+        return self.multiply(x, Value(self.xp.asarray(self._random.random(x.rows.shape) >= rate) / (1 - rate)))
 
     def activate(self, activation: str, x: Value) -> Value:
         xp, z = self.xp, x.rows

@@ -17,8 +17,10 @@ from hotloop.bench.measuring.agreement import (
     checked_inputs,
     checked_rows,
     distances,
+    dropout_noise,
     each_subsampled,
     error_over_variation,
+    first_gradients,
     last_pass_order,
     spot_checks,
     subsampled,
@@ -54,7 +56,7 @@ class ReferenceTask:
 
     def prepare(self, began: float, heartbeat: Callable[[], None]) -> Observation:
         os.environ["CUPY_ACCELERATORS"] = ""  # CUB's reductions take longer to compile than they would save
-        workload = self.workload
+        workload = self.workload.without_dropout()
         data = self.dataset.open("train")
         weights = initial_weights(workload.network, seed=0)
         inputs = checked_inputs(workload, data)
@@ -67,6 +69,10 @@ class ReferenceTask:
         heartbeat()
         if not workload.training:
             return replace(seen, timed_outputs=timed_outputs(reference, workload, data))
+        if self.workload.network.dropout:
+            plain = _first_gradients(reference, workload, data)
+            noisy = _first_gradients(Reference(self.workload, weights, self.device), workload, data)
+            seen = replace(seen, dropout_noise=dropout_noise(noisy, plain))
         batches = [tuple(array[rows] for array in data) for rows in checked_rows(workload)]
         loss, gradients = reference.gradients(batches[0])
         losses = []
@@ -78,6 +84,10 @@ class ReferenceTask:
 
     def time(self, heartbeat: Callable[[], None]) -> None:
         pass
+
+
+def _first_gradients(reference: Reference, workload: Workload, data: Arrays) -> NDArray[Any]:
+    return first_gradients(workload, lambda rows: reference.gradients(tuple(array[rows] for array in data)))
 
 
 def timed_outputs(reference: Reference, workload: Workload, data: Arrays) -> NDArray[np.float32]:

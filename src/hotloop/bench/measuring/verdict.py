@@ -25,6 +25,9 @@ BOUNDS = {
 _TF32_ALLOWANCE = 5
 _WIDEST_TF32_BOUND = 0.01
 
+# Of the noise that dropout adds to the gradients. Other masks change it by a few hundredths, and half the rate by 0.3.
+DROPOUT_BOUND = 0.15
+
 # Of the distance that the reference's checked steps move the weights. Long runs drift apart, so this is only a floor.
 LEAST_MOVEMENT = 0.3
 _LOSS_MARGIN = 0.05  # of the first loss: a sample of the data differs from all of it, and a step from an epoch's mean
@@ -65,7 +68,7 @@ def large_errors(cell: Cell, workload: Mapping[str, Any], device: str) -> Iterat
     if device == "cuda":
         allowed = min(_TF32_ALLOWANCE * (workload.get("tf32_error") or 0), _WIDEST_TF32_BOUND)
         bounds["outputs"] = max(bounds["outputs"], allowed)
-    bounds["timed_outputs"] = bounds["outputs"]
+    bounds |= {"timed_outputs": bounds["outputs"], "dropout": DROPOUT_BOUND}
     for name, error in cell["errors"].items():
         if not _number(error) <= bounds[name]:
             place = f" in {cell['worst_gradient']}" if name == "gradients" else ""

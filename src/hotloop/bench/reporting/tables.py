@@ -166,6 +166,7 @@ def _errors(result: Result) -> str:
         "loss": "Loss",
         "gradients": "Worst gradient",
         "losses": "20 losses",
+        "dropout": "Dropout",
     }
     rows = []
     for cell in result["cells"]:

@@ -1,4 +1,4 @@
-"""What is timed: the six standard workloads, a language model, six other shapes, and the small form of each."""
+"""What is timed: the six standard workloads, a language model, other shapes, and the small form of each."""
 
 from dataclasses import dataclass, replace
 
@@ -58,6 +58,11 @@ class Workload:
     def tokens(self) -> int | None:
         return self.network.tokens(self.training)
 
+    def without_dropout(self) -> "Workload":
+        """Its results can be compared number by number."""
+        network = self.network
+        return replace(self, network=replace(network, dropout=0.0)) if isinstance(network, DenseNetwork) else self
+
     def memory(self, bytes_a_number: int) -> int:
         """A generous guess at what a process needs of the GPU, its context included."""
         network = self.network
@@ -104,6 +109,24 @@ SHAPES = {
         _training("odd-widths", DenseNetwork((54, 600, 300, 7), "gelu"), 3000, 500),
         _training("long-sequences", TransformerNetwork(4000, 384, 6, 2, 1536, 1024), 8, 24),
         _training("wide-heads", TransformerNetwork(1000, 768, 6, 2, 3072, 128), 48, 24),
+    ]
+}
+
+
+def _table(name: str, widths: tuple[int, ...], dropout: float, batch: int, steps: int) -> Workload:
+    network = DenseNetwork(widths, "silu", dropout=dropout)
+    return Workload(name, network, True, batch, steps * batch, learning_rate=1e-3, weight_decay=0.01)
+
+
+# Sizes that a laptop trains. A pass takes from a tenth of a second to a few.
+FOR_A_CPU = {
+    workload.name: workload
+    for workload in [
+        _table("table-tiny", (30, 64, 64, 1), 0.0, 32, 2000),
+        _table("table-default", (150, 128, 128, 128, 1), 0.2, 256, 200),
+        _table("table-medium", (300, 384, 384, 384, 1), 0.1, 1024, 20),
+        Workload("higgs-cpu", _HIGGS, True, 7000, 4 * 7000, learning_rate=1e-3),
+        Workload("transformer-cpu", TransformerNetwork(1000, 128, 4, 2, 512, 64), True, 16, 8 * 16),
     ]
 }
 

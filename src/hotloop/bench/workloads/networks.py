@@ -26,6 +26,8 @@ ROTARY_BASE = 10_000
 class Network(ABC):
     """What the benchmark needs to know of any network. Each kind is a frozen dataclass of its sizes."""
 
+    dropout: float = 0.0
+
     @property
     def binary(self) -> bool:
         """Whether its output is one logit, where others give one for each class."""
@@ -71,11 +73,13 @@ class DenseNetwork(Network):
     """widths: of the input, each hidden layer and the output. One output is a binary logit, and more are classes.
 
     norm: puts a layer norm between each hidden product and its activation.
+    dropout: its rate after each activation. Each engine draws its own masks.
     """
 
     widths: tuple[int, ...]
     activation: str = "relu"
     norm: bool = False
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for width in self.widths:
@@ -84,7 +88,8 @@ class DenseNetwork(Network):
 
     def __str__(self) -> str:
         text = f"{'-'.join(map(str, self.widths))}, {self.activation}"
-        return f"{text}, layer norm" if self.norm else text
+        text += ", layer norm" if self.norm else ""
+        return f"{text}, dropout {self.dropout:g}" if self.dropout else text
 
     @property
     def input_width(self) -> int:
