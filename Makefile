@@ -13,8 +13,10 @@ SMOKE_TESTS = tests/cli tests/export tests/storage tests/tables/files tests/tabl
 demo: $(VENV)/.installed
 	$(BIN)/hotloop demo
 
+# Many tests start a Python. Where an image forbids bytecode files, each would compile the source anew.
 test: $(VENV)/.installed-for-tests
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4
 
 kernels: $(VENV)/.installed-for-tests
 	$(BIN)/python -m tests.compile_kernels

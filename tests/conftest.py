@@ -5,8 +5,10 @@ import os
 import shutil
 import tempfile
 from dataclasses import replace
+from functools import cache
 
 import pytest
+import typer.main
 
 from hotloop.backends.cuda import discovery
 
@@ -17,6 +19,8 @@ if not os.environ.get("HOTLOOP_CACHE"):
     atexit.register(shutil.rmtree, os.environ["HOTLOOP_CACHE"], ignore_errors=True)
 if not discovery.gpu_is_present():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
+
+typer.main.get_command = cache(typer.main.get_command)  # or each call of the command line builds all commands anew
 
 pytest.register_assert_rewrite("tests.support")
 
