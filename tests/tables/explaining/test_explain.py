@@ -114,6 +114,33 @@ def test_the_contributions_of_every_type_of_column_sum_to_the_prediction(native_
     assert has_a_part.tolist() == [kind != "ignored" for kind in model.columns_.values()]
 
 
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"loss": "poisson"}, None),
+        ({"log_target": True}, None),
+        ({"loss": "quantile", "quantile": 0.9}, None),
+        ({"loss": "quantile", "quantile": [0.9]}, ["0.9"]),
+        ({"loss": "quantile", "quantile": [0.1, 0.9]}, ["0.1", "0.9"]),
+        ({"calibrate": True, "threshold": 0.2}, ["False", "True"]),
+        ({"labels": 2}, ["big", "rich"]),
+    ],
+    ids=str,
+)
+def test_they_are_in_the_units_that_the_model_predicts_in(native_default_setting, options, names):
+    X, _, spend = customers()
+    if "labels" in options:
+        model = hl.MLPClassifier(**QUICK).fit(X, pd.DataFrame({"big": X["size"] > 50, "rich": spend > 55}))
+    elif "calibrate" in options:
+        model = hl.MLPClassifier(**QUICK, **options).fit(X, spend > 55)
+    else:
+        model = hl.MLPRegressor(**QUICK, **options).fit(X, spend)
+    predict, explanation = getattr(model, "predict_proba", model.predict), model.explain(X[:5], background=X[5:25])
+    assert_close(total(explanation), predict(X[:5]), 1e-6)
+    assert_close(explanation.base_values[0], predict(X[5:25]).mean(axis=0), bound(native_default_setting, "model"))
+    assert explanation.output_names == names
+
+
 def test_a_row_gets_the_same_values_alone_and_in_pieces(churn, monkeypatch):
     model, X = churn
     together = model.explain(X[:12]).values

@@ -45,3 +45,15 @@ def test_each_of_several_outputs_has_its_reasons_and_a_column_that_adds_nothing_
         baseline, first, contribution, second, _ = (written[f"{name}_of_{output}"] for name in HEADINGS[:5])
         np.testing.assert_allclose(baseline + contribution, written[f"prediction_{output}"])
         assert (first == "column1").all() and second.isna().all()
+
+
+def test_so_has_each_label_and_each_quantile(hotloop):
+    X, y = numbers(columns=2)
+    np.save("later.npy", X[:5])
+    labelled = hl.MLPClassifier(**QUICK).fit(X, pd.DataFrame({"high": y > 0, "wide": X[:, 0] > 0}))
+    bounded = hl.MLPRegressor(**QUICK, loss="quantile", quantile=[0.1, 0.9]).fit(X, y)
+    for model, name, predict in ((labelled, "wide", labelled.predict_proba), (bounded, 0.9, bounded.predict)):
+        model.save("model")
+        hotloop("predict", "model", "later.npy", "--explain", "--out", "out.csv")
+        parts = pd.read_csv("out.csv").filter(regex=f"(baseline|contribution_.)_of_{name}")
+        np.testing.assert_allclose(parts.sum(axis=1), predict(X[:5])[:, 1])

@@ -16,6 +16,8 @@ from hotloop.tables.explaining.explanation import Explanation
 from hotloop.tables.explaining.shapley import Matrix, Shapley
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.table import Table, Text, is_dates
+from hotloop.tables.targets import Target
+from hotloop.tables.targets.numbers import Numbers
 
 _STEPS_OF_A_ROW = 160  # each is a prediction. This sets the default number of samples, within the bounds below
 _USUAL_SAMPLES = (2, 8)
@@ -28,7 +30,8 @@ class Explainer:
     def __init__(self, predictor: Predictor, background: Matrix | None = None, samples: int | None = None) -> None:
         self._predictor = predictor
         target, preparation = predictor.fitted.target, predictor.fitted.preparation
-        self._decode = getattr(target, "probabilities", target.decode)
+        self.target = target
+        self._decode = target.decode if isinstance(target, Numbers) else target.probabilities
         samples = samples or int(np.clip(_STEPS_OF_A_ROW // (2 * len(preparation.used)), *_USUAL_SAMPLES))
         if background is None:
             background = typical_row(preparation) if preparation.background is None else preparation.background
@@ -46,18 +49,23 @@ class Explainer:
         values[:, list(preparation.spans)] = self._shapley.values(matrix, self._predict(matrix, exactly=True))
         baselines = np.tile(baseline, (len(table), 1))
         cells, names = _cells(preparation, table), list(preparation.own_names)
-        if len(baseline) == 1:
+        if (outputs := _output_names(self.target)) is None:
             return Explanation(values[..., 0], baselines[:, 0], cells, names, None)
-        return Explanation(values, baselines, cells, names, self._output_names())
+        return Explanation(values, baselines, cells, names, outputs)
 
     def _predict(self, matrix: Matrix, exactly: bool = False) -> NDArray[np.float64]:
         """Rows by outputs: probabilities, or else numbers in the target's units."""
         predictions = np.concatenate(list(map(self._decode, self._predictor.pieces_of(matrix, exactly))))
         return np.asarray(predictions[:, None] if predictions.ndim == 1 else predictions, np.float64)
 
-    def _output_names(self) -> list[str]:
-        labels = getattr(self._predictor.fitted.target, "labels", range(1, len(self._shapley.baseline) + 1))
-        return list(map(str, labels))
+
+def _output_names(target: Target) -> list[str] | None:
+    """None if a row's prediction is one number."""
+    if not isinstance(target, Numbers):
+        return list(map(str, target.labels))
+    if target.quantiles:
+        return list(map(str, target.quantiles))
+    return [str(number + 1) for number in range(target.outputs)] if target.outputs > 1 else None
 
 
 def prepared_background(predictor: Predictor, given: Table) -> Matrix:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.scoring.classes import Classes
 from hotloop.tables.explaining.explainer import Explainer
 from hotloop.tables.explaining.explanation import Explanation
 from hotloop.tables.table import Table
@@ -14,13 +15,14 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 def main_reasons(explainer: Explainer, table: Table, predictions: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
-    """If a row's one prediction is a label, the reasons for that label's probability. Else those for each output."""
+    """If each row is given one class, the reasons for that one's probability. Else those for each output."""
+    labels = predictions if isinstance(explainer.target, Classes) else None
     size = max(1, _VALUES_AT_ONCE // explainer.values_of_a_row)
     pieces = []
     for start in range(0, len(table), size):
         rows = np.arange(start, min(start + size, len(table)))
         explanation = explainer.explain(table.take(rows), warn=False)
-        pieces.append(_of_outputs(explanation, None if predictions is None else predictions[rows]))
+        pieces.append(_of_outputs(explanation, None if labels is None else labels[rows]))
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
