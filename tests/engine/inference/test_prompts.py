@@ -85,8 +85,7 @@ def scores_of(trainer, pairs):
 
 
 def scores_bound(setting):
-    """On a GPU, `fp32` has a bf16 attention core, which alone uses most of the bound for one op in TF32."""
-    return max(SCORES, bound(setting, "model" if (setting.device, setting.precision) == ("cuda", "fp32") else "op"))
+    return max(SCORES, bound(setting))
 
 
 def without_end(ids, ends):
