@@ -43,8 +43,8 @@ class CompilingGpu:
         self.card, self.versions = card, {"run": "compile only"}
         self.binaries, self.launched = {}, set()
 
-    def compile(self, kernels):
-        self.binaries |= compile_kernels((x for x in kernels if x not in self.binaries), self.card)
+    def compile(self, kernels, later=()):
+        self.binaries |= compile_kernels((x for x in kernels if x not in self.binaries), self.card, later)
 
     def obstacle(self, kernel):
         return self.binaries[kernel].obstacle(self.card)

@@ -143,7 +143,7 @@ class InterpretedGpu:
         assert array.flags.c_contiguous
         return array.ctypes.data
 
-    def compile(self, kernels):
+    def compile(self, kernels, later=()):
         self.compiled.update(kernels)
 
     def obstacle(self, kernel):

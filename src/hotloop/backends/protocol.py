@@ -1,6 +1,6 @@
 """What the engine asks of a backend."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -14,6 +14,7 @@ from hotloop.ops import Tensor
 
 Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
 Memory: TypeAlias = Mapping[str, Array]  # buffers and tables by name
+Graphs: TypeAlias = Iterable[Sequence[Tensor]]  # the roots of each, which may be traced only when they are asked for
 
 
 class PlanTooLargeError(OutOfMemoryError):
@@ -127,8 +128,13 @@ class Backend(Protocol):
     def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
         """Whether so many runs of a graph are long enough to repay timing its kernels."""
 
-    def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
-        """With `trial` tables, the graph may be run on them to time its kernels, which changes what it stores to."""
+    def compile(
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+    ) -> Program:
+        """With `trial` tables, the graph may be run on them to time its kernels, which changes what it stores to.
+
+        later: graphs that will be compiled soon. If there is a wait for a compiler, their kernels may share it.
+        """
 
     def record(
         self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None

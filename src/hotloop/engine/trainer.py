@@ -248,7 +248,8 @@ class Trainer:
         if seed != self.seed:
             self.seed = seed
             loop.network.reseed(seed)
-        return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed)
+        later = map(self._loss_program().graph, [held_out] if held_out else [])
+        return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed, later)
 
     @property
     def member_history(self) -> MemberHistory | None:
@@ -524,8 +525,11 @@ class Trainer:
 
     def _loss_of(self, examples: Examples | None) -> Any:
         assert examples is not None
+        return self._loss_program()(examples)
+
+    def _loss_program(self) -> MeanLoss:
         self._mean_loss = self._mean_loss or MeanLoss(self._built())
-        return self._mean_loss(examples)
+        return self._mean_loss
 
     def _scoring(self) -> Scoring | None:
         """What chooses each member's epoch in place of its validation loss. An ensemble's pack may have one."""

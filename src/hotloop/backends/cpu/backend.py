@@ -15,7 +15,7 @@ from hotloop.backends.cpu.native.runtime.launch_list import Replay
 from hotloop.backends.cpu.program import CpuProgram
 from hotloop.backends.cpu.shuffle import shuffled
 from hotloop.backends.cpu.staging import DirectStaging
-from hotloop.backends.protocol import GradientSum, Memory, Program, Staging
+from hotloop.backends.protocol import GradientSum, Graphs, Memory, Program, Staging
 from hotloop.compiler.regions import FusionRules
 from hotloop.ir import DType
 from hotloop.ops import Tensor
@@ -79,7 +79,9 @@ class CpuBackend:
         """Nothing is timed here. What a long job gets is compiled kernels."""
         return self._choice == "auto" and choice.repays_compiling(roots, runs * math.prod(self.member_axis))
 
-    def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
+    def compile(
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+    ) -> Program:
         program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
         if self._choice != "auto" or trial is not None or self.wants_tuning(roots, _RUNS_EXPECTED):
             self._make_native([program])

@@ -17,7 +17,7 @@ from hotloop.backends.cuda.runtime.buckets import with_sums
 from hotloop.backends.cuda.runtime.program import CudaProgram, location_of, queue
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.backends.precision import PRECISION_BY_NAME
-from hotloop.backends.protocol import Array, GradientSum, Memory, Program, Staging
+from hotloop.backends.protocol import Array, GradientSum, Graphs, Memory, Program, Staging
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.regions import PinnedGraph
@@ -106,12 +106,20 @@ class CudaBackend:
         effort = runs * self.target.members * (work.operations + _OPERATIONS_PER_ELEMENT * work.elements)
         return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
 
-    def compile(self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None) -> Program:
+    def compile(
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+    ) -> Program:
         roots = prepare(roots, self.target, self.rules)
         buffers = {**buffers, **{name: self._padded_copy(array) for name, array in constants_of(roots).items()}}
-        graph = PinnedGraph(roots, self.rules)
-        selector = Selector(self.gpu, Layout(graph, self.target), fuse(graph))
-        return CudaProgram(self.gpu, selector.launches(buffers, trial), buffers, self._capture, self.target.members)
+        selectors = (self._selector(prepare(graph, self.target, self.rules)) for graph in later)
+        launches = self._selector(roots).launches(
+            buffers, trial, (x for each in selectors for x in each.default_kernels())
+        )
+        return CudaProgram(self.gpu, launches, buffers, self._capture, self.target.members)
+
+    def _selector(self, prepared: Sequence[Tensor]) -> Selector:
+        graph = PinnedGraph(prepared, self.rules)
+        return Selector(self.gpu, Layout(graph, self.target), fuse(graph))
 
     def _padded_copy(self, array: NDArray[Any]) -> Array:
         padding = [(0, padded(size) - size) for size in array.shape[-2:]]

@@ -37,7 +37,7 @@ class MeanLoss:
             return np.array(summed) / (examples.counts if isinstance(examples, MemberExamples) else examples.targets)
         return summed / examples.targets
 
-    def _compile(self, examples: Examples) -> Program:
+    def graph(self, examples: Examples) -> list[Tensor]:
         network, batch = self._network, examples.batch()
 
         def finish(returned: Returned) -> list[Tensor]:
@@ -45,8 +45,10 @@ class MeanLoss:
                 raise InputError(f"The output {name!r} has a loss, so the model must return it out of training too.")
             return [add_to(buffer("loss"), batch.total_loss(returned))]
 
-        graph = network.trace(batch.inputs, batch.live, finish, training=False)
+        return network.trace(batch.inputs, batch.live, finish, training=False)
+
+    def _compile(self, examples: Examples) -> Program:
         try:
-            return network.backend.compile(graph, network.buffers | self._own)
+            return self._network.backend.compile(self.graph(examples), self._network.buffers | self._own)
         except PlanTooLargeError as error:
             raise error.advice(examples.capacity, examples.unit) from None

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hotloop.backends.protocol import Graphs
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.feeds.streaming import StreamedExamples
@@ -68,9 +69,12 @@ class Fitting:
         self._watch = self.on_epoch = self._supervisor.on_epoch = watch
         return watch
 
-    def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
-        """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens."""
-        train = partial(self._train, loop, examples, batch, seed)
+    def carry_out(self, loop: Loop, examples: Examples, batch: object, seed: int, later: Graphs) -> list[Epoch]:
+        """Trains, and returns the whole run's history. `batch` is the size that was asked for, in rows or tokens.
+
+        later: as for `Loop.fit`.
+        """
+        train = partial(self._train, loop, examples, batch, seed, later)
         if self._best is None:
             return train() if self._watch is None else _with_best_weights(self._watch, train)
         with loop.update.weights.snapshots() as self._best.snapshot:
@@ -90,7 +94,7 @@ class Fitting:
             "verbose": self.verbose,
         }
 
-    def _train(self, loop: Loop, examples: Examples, batch: object, seed: int) -> list[Epoch]:
+    def _train(self, loop: Loop, examples: Examples, batch: object, seed: int, later: Graphs) -> list[Epoch]:
         group = world()
         run = Run(epochs=1, first_step=loop.updates)
         ended = False
@@ -117,7 +121,7 @@ class Fitting:
         if self.verbose and group.size > 1:
             report(f"training on {group.size} ranks")
         progress, tally = Progress(run.epochs, self.verbose), self._watch.losses.tally if self._watch else float
-        return loop.fit(examples, run, self.shuffle, progress, self._supervisor, tally)
+        return loop.fit(examples, run, self.shuffle, progress, self._supervisor, tally, later)
 
     @staticmethod
     def _agree(loop: Loop, identity: dict[str, object], plan: tuple[object, ...]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hotloop.backends.protocol import PlanTooLargeError
+from hotloop.backends.protocol import Graphs, PlanTooLargeError
 from hotloop.distributed import world
 from hotloop.engine.feeds.examples import Examples
 from hotloop.engine.network import Network
@@ -75,15 +75,17 @@ class Loop:
         progress: Progress,
         supervisor: Supervisor,
         tally: Callable[[Any], float],
+        later: Graphs = (),
     ) -> list[Epoch]:
         """Goes on with `run`. After a stop within an epoch, the last record is of that part of it.
 
         tally: makes the run's loss of what some steps have summed, which in a pack is a number for each member.
+        later: other graphs that the run will need, whose kernels can compile while the step's do.
         """
         planned = run.first_step + run.epochs * self.updates_in(examples.steps)
         try:
             self._begin(examples, run, shuffle, planned)  # so that compiling is off the first epoch's clock
-            step, replay = self._record(examples, planned)
+            step, replay = self._record(examples, planned, later)
             with supervisor.catching_signals():
                 while True:
                     began = time.perf_counter() - run.seconds
@@ -136,9 +138,9 @@ class Loop:
             examples.ready(run.done)
         return steps
 
-    def _record(self, examples: Examples, planned_updates: int) -> tuple[Step, Callable[..., None]]:
+    def _record(self, examples: Examples, planned_updates: int, later: Graphs = ()) -> tuple[Step, Callable[..., None]]:
         with world().in_lockstep():
-            step = self._compile(examples, (planned_updates - self.updates) * self._accumulate)
+            step = self._compile(examples, (planned_updates - self.updates) * self._accumulate, later)
             return step, step.record(examples.tables)
 
     def _advance(
@@ -169,7 +171,7 @@ class Loop:
         steps = min(int(_OPERATIONS_PER_LOOK[device] / (members * step.operations)) + 1, _MOST_STEPS_PER_LOOK[device])
         return round_up(steps, self._accumulate)
 
-    def _compile(self, examples: Examples, runs: int) -> Step:
+    def _compile(self, examples: Examples, runs: int, later: Graphs = ()) -> Step:
         known = self.step if self._graph_key == examples.graph_key else None
         if known is not None and known.keeps_rows != self.update.weights.keeps_rows:
             known = None
@@ -177,7 +179,7 @@ class Loop:
             self.step = self._graph_key = known = None  # frees the old arena first
             graph = gradient_graph(self.network, examples.batch(), self._accumulate > 1)
             try:
-                known = Step(self.network, self.update, graph, examples.tables, runs)
+                known = Step(self.network, self.update, graph, examples.tables, runs, later)
             except PlanTooLargeError as error:
                 raise error.advice(examples.capacity, examples.unit) from None
             self.step, self._graph_key = known, examples.graph_key

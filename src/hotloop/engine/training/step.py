@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.protocol import Array, GradientSum, Memory, Program
+from hotloop.backends.protocol import Array, GradientSum, Graphs, Memory, Program
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.differentiate import differentiate
 from hotloop.distributed import world
@@ -18,7 +19,7 @@ from hotloop.engine.training.counters import BATCHES, TARGETS, UPDATES
 from hotloop.engine.training.sparse import with_sparse_gradients, without_dead_rows
 from hotloop.engine.training.update import Update
 from hotloop.ops import Tensor, maximum
-from hotloop.ops.memory import add_to, buffer
+from hotloop.ops.memory import add_to, buffer, name_of
 from hotloop.ops.tensor import real
 
 
@@ -50,9 +51,14 @@ def gradient_graph(network: Network, batch: Batch, accumulates: bool) -> list[Te
 
 
 class Step:
-    """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that."""
+    """The compiled step for one shape of batch. It is tuned if `runs` of it would repay that.
 
-    def __init__(self, network: Network, update: Update, graph: list[Tensor], tables: Memory, runs: int) -> None:
+    later: other graphs that the run will need.
+    """
+
+    def __init__(
+        self, network: Network, update: Update, graph: list[Tensor], tables: Memory, runs: int, later: Graphs
+    ) -> None:
         self._network, self._dense = network, update.dense
         self._accumulate, self.keeps_rows = update.cadence.accumulate, update.weights.keeps_rows
         graph, self._sparse = with_sparse_gradients(graph, network, self._accumulate)
@@ -60,7 +66,8 @@ class Step:
         self.operations = work_of(graph).operations
         backend, store = network.backend, network.store
         self.tuned = backend.wants_tuning(graph, runs)
-        self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None)
+        later = chain(self._likely_updates(update), later)
+        self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None, later)
         self._summing = [self.gradient]  # and then what finishes the sparse tables' gradients
         sums: dict[Program, list[Array]] = {}
         if self._sparse:
@@ -75,6 +82,10 @@ class Step:
             self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))
         total = GradientSum(world(), store.families["gradient"], store.spans("gradient"), sums)
         self._total = total if world().sums_gradients else None
+
+    def _likely_updates(self, update: Update) -> Graphs:
+        """As if the gradient's program overwrote each buffer that has only one term."""
+        yield from update.graphs(self._sparse, {name_of(x) for x in self.graph if x.attributes.get("alone")})
 
     def clear(self) -> None:
         """Removes what tuning, another step, or a gradient with no update after it has left."""

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from hotloop import nn
+from hotloop import nn, optim
 from hotloop.backends.cuda.backend import CudaBackend
 from hotloop.backends.cuda.discovery import gpu_is_present
 from tests.support.bounds import assert_close, bound
@@ -61,3 +61,22 @@ def test_a_candidate_that_the_card_cannot_hold_is_passed_over(cuda_setting, monk
     second = cuda_setting.trainer(BLOCK, "cross_entropy")
     assert_matches_oracle(second, X, Y, bound(cuda_setting, "model"), predict=False)
     assert refused.isdisjoint(kernels(second))
+
+
+@pytest.mark.skipif(gpu_is_present(), reason="needs the interpreter, whose compiler the test watches")
+def test_the_kernels_of_the_update_and_of_validation_are_offered_with_the_step(monkeypatch):
+    setting, offered = Setting("interpreted", "bf16").activate(monkeypatch), set()
+    compile_now = InterpretedGpu.compile
+
+    def compile_and_watch(gpu, kernels, later=()):
+        offered.update(later)
+        compile_now(gpu, kernels)
+
+    monkeypatch.setattr(InterpretedGpu, "compile", compile_and_watch)
+    trainer = setting.trainer(nn.Sequential(nn.Dense(70), nn.Dense(70)), "cross_entropy", optim.Muon(iterations=1))
+    wide = np.tile(X, 8)  # so that the library writes every weight's gradient, as the step expects
+    trainer.fit(wide[:8], Y[:8], validation=(wide[8:12], Y[8:12]))
+    _, *updates = trainer._loop.step.programs
+    validation = trainer._mean_loss._programs.get(trainer._held_out(wide[8:12], Y[8:12], None).graph_key, None)
+    assert len(updates) == 2
+    assert offered == {x.kernel for each in (*updates, validation) for x in each.launches if x.runs_in == "triton"}

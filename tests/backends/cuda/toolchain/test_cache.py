@@ -95,3 +95,12 @@ def test_a_kernel_over_a_cards_limit_cannot_run(needs, obstacle):
 )
 def test_launches_overlap_only_where_a_graph_can_hold_that(architecture, driver, overlaps):
     assert replace(A100, architecture=architecture, driver=driver).overlaps_launches == overlaps
+
+
+def test_later_kernels_are_looked_at_only_if_something_must_be_compiled(folder):
+    pytest.importorskip("triton")
+    now, soon, never = (kernel(f"tl.store(place, {number})") for number in (4, 5, 6))
+    assert triton_compiler.compile_kernels([now], A100, [soon])[soon].image
+    later = iter([never])
+    assert triton_compiler.compile_kernels([now, soon], A100, later).keys() == {now, soon}
+    assert list(later) == [never]

@@ -1,7 +1,7 @@
 """Choosing each region's implementation: the one tuned earlier, the default, or the fastest now."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -11,7 +11,7 @@ import numpy as np
 
 from hotloop import __version__
 from hotloop.backends import cache
-from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, Kernel, KernelLaunch, Launch, ProductLaunch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.members import for_members
 from hotloop.backends.cuda.lowering.options import Choice, Plan, Stage
@@ -55,6 +55,9 @@ class _Site:
         """That of the values which it reads or may write."""
         return {self.layout.buffer(x).owner for x in (*self.region.inputs, *self.region.members) if x.inputs}
 
+    def likeliest(self) -> list[Launch]:
+        return [x for stage in _first(self.plans) for x in _first(stage)()]
+
     def launches(self, choice: Choice) -> list[Launch]:
         name, labels = choice
         return [x for stage, label in zip(self.plans[name], labels, strict=True) for x in stage[label]()]
@@ -69,17 +72,21 @@ class Selector:
         self._choices: dict[str, Choice] = {}
         self._obstacles: list[str] = []
 
-    def launches(self, buffers: Memory, trial: Memory | None) -> list[Launch]:
+    def default_kernels(self) -> Iterator[Kernel]:
+        return _kernels(x for site in self._distinct.values() for x in site.likeliest())
+
+    def launches(self, buffers: Memory, trial: Memory | None, later: Iterable[Kernel] = ()) -> list[Launch]:
+        """later: the kernels of programs that will follow."""
         if self._timed:
             self._choices = {key: choice for key, site in self._distinct.items() if (choice := self._recall(site))}
         untuned = [site for key, site in self._distinct.items() if key not in self._choices]
         tuning = [site for site in untuned if _is_large(site)] if trial is not None and self._timed else []
         known = {key: self._distinct[key].launches(choice) for key, choice in self._choices.items()}
         # Everything that is likely to be needed compiles in one batch, which keeps all the workers busy.
-        defaults = [_first(stage)() for site in untuned for stage in _first(site.plans)]
+        defaults = [site.likeliest() for site in untuned]
         stages = [stage for site in tuning for plan in _timed_plans(site).values() for stage in plan]
         options = [option() for stage in stages for option in stage.values()]
-        self._compile(chain(*defaults, *known.values(), *options))
+        self._gpu.compile(_kernels(chain(*defaults, *known.values(), *options)), later)
         lost = [self._distinct[key] for key, launches in known.items() if not self._can_run(launches)]
         self._choices |= {site.signature: self._default(site) for site in untuned + lost}
         if tuning and trial is not None:
@@ -93,7 +100,7 @@ class Selector:
         return launches
 
     def _compile(self, launches: Iterable[Launch]) -> None:
-        self._gpu.compile(x.kernel for x in launches if isinstance(x, KernelLaunch))
+        self._gpu.compile(_kernels(launches))
 
     def _can_run(self, launches: list[Launch]) -> bool:
         self._compile(launches)
@@ -161,6 +168,10 @@ class Selector:
             for buffer in site.memory:
                 if last_use[buffer] is site:
                     temporaries.pop(buffer, None)
+
+
+def _kernels(launches: Iterable[Launch]) -> Iterator[Kernel]:
+    return (x.kernel for x in launches if isinstance(x, KernelLaunch))
 
 
 def _first(labelled: dict[str, T]) -> T:

@@ -127,8 +127,8 @@ class Gpu:
     def address(self, array: Any) -> int:
         return array.data.ptr
 
-    def compile(self, kernels: Iterable[Kernel]) -> None:
-        self._binaries |= compile_kernels((x for x in kernels if x not in self._binaries), self.card)
+    def compile(self, kernels: Iterable[Kernel], later: Iterable[Kernel] = ()) -> None:
+        self._binaries |= compile_kernels((x for x in kernels if x not in self._binaries), self.card, later)
 
     def obstacle(self, kernel: Kernel) -> str:
         """Why a compiled kernel cannot run here, or nothing if it can."""

@@ -62,11 +62,14 @@ def _most_workers() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
 
 
-def compile_kernels(kernels: Iterable[Kernel], card: Card) -> dict[Kernel, Binary]:
+def compile_kernels(kernels: Iterable[Kernel], card: Card, later: Iterable[Kernel] = ()) -> dict[Kernel, Binary]:
+    """later: compiled with them if there is a wait anyway, which lasts as long as the slowest. Else it is not read."""
     assembler = assembler_for(card.driver)
     workers = _pool(assembler)
     toolchain = card.architecture, triton_version(), assembler, *map(os.environ.get, ASSEMBLER_VARIABLES)
     answers = {kernel: disk.fetch(kernel.key, toolchain) for kernel in set(kernels)}
+    if None in answers.values():
+        answers |= {kernel: disk.fetch(kernel.key, toolchain) for kernel in set(later) - answers.keys()}
     queue = deque(
         sorted((x for x, answer in answers.items() if answer is None), key=lambda x: -x.warps * len(x.source))
     )
