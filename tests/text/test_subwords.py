@@ -3,11 +3,33 @@
 from unicodedata import normalize
 
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hotloop.text.subwords import Subwords
 
 LINES = ["der Hund läuft 2024", "der Hund schläft 2024", "die Katze läuft"] * 3
 SUBWORDS = Subwords.learn(LINES, 1000)
+PARTS = [
+    " ",
+    " ",
+    " ",
+    "der",
+    "a",
+    "'s",
+    "'",
+    "7",
+    ".",
+    "日",
+    "\u0308",
+    "\t",
+    "\x1c",
+    "\xa0",
+    "\u180e",
+    "\u2000",
+    "\u200b",
+]
+VARIED = Subwords.learn(["".join(row) for row in np.random.default_rng(0).choice(PARTS, (2000, 8))], 600)
 
 
 def split(flat):
@@ -41,3 +63,12 @@ def test_the_boundary_opens_or_closes_each_sentence_even_an_empty_one():
     (word,) = encoded.values
     assert [x.tolist() for x in split(SUBWORDS.opened(encoded))] == [[end], [end, word], [end], [end]]
     assert [x.tolist() for x in split(SUBWORDS.closed(encoded))] == [[end], [word, end], [end], [end]]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(PARTS)).map("".join)))
+def test_encoding_word_by_word_gives_the_tokens_of_whole_lines(lines):
+    encoded = VARIED.encode(lines)
+    expected = [each.ids for each in VARIED.tokenizer.encode_batch(lines)]
+    assert encoded.lengths.tolist() == list(map(len, expected))
+    assert encoded.values.tolist() == [token for ids in expected for token in ids]

@@ -1,9 +1,10 @@
 """Text as token ids and back, by byte-level BPE, so that no character is unknown."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 from unicodedata import normalize
 
@@ -69,13 +70,27 @@ class Subwords:
         return cls(json.loads(tokenizer.to_str())["model"]["merges"], exact)
 
     def encode(self, lines: Sequence[str]) -> Flat:
-        values = [np.empty(0, np.int32)]
-        lengths = np.empty(len(lines), np.int64)
-        for start in range(0, len(lines), _LINES_AT_ONCE):
-            ids = [each.ids for each in self.tokenizer.encode_batch_fast(lines[start : start + _LINES_AT_ONCE])]
-            lengths[start : start + len(ids)] = list(map(len, ids))
-            values.append(np.fromiter(chain.from_iterable(ids), np.int32))
-        return Flat(np.concatenate(values), lengths, False)
+        starts = range(0, max(1, len(lines)), _LINES_AT_ONCE)
+        parts = [self._encode_by_words(lines[start : start + _LINES_AT_ONCE]) for start in starts]
+        return Flat(np.concatenate([x.values for x in parts]), np.concatenate([x.lengths for x in parts]), False)
+
+    def _encode_by_words(self, lines: Sequence[str]) -> Flat:
+        """Words repeat, so the tokenizer gets each different one once."""
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        in_order: list[int] = []
+        line_starts = [0]
+        for line in lines:
+            in_order += map(numbers.__getitem__, self._words(line))
+            line_starts.append(len(in_order))
+        ids = [each.ids for each in self.tokenizer.encode_batch_fast(list(numbers))]
+        lengths = np.fromiter(map(len, ids), np.int64, len(ids))
+        words = Flat(np.fromiter(chain.from_iterable(ids), np.int32), lengths, False).select(np.array(in_order, int))
+        return Flat(words.values, np.diff(words.offsets[line_starts]).astype(np.int64), False)
+
+    def _words(self, line: str) -> list[str]:
+        """Parts that give the line's tokens when each is encoded alone. No token reaches over a single plain space."""
+        words = line.split()
+        return words if not self._exact and " ".join(words) == line else [line]
 
     def decode(self, sequences: Iterable[NDArray[Any]]) -> list[str]:
         """A last character that a limit on the length has cut in two is left out."""

@@ -80,15 +80,15 @@ def test_the_default_vocabulary_has_a_token_for_nearly_every_character_of_a_larg
     characters = [chr(first + x) for x in generator.choice(span, count, replace=False)]
     lines = ["".join(row) for row in generator.choice(characters, (count, 10))]
     pairs = Pairs(["a line"] * count, lines)
-    tokens = learn_subwords(pairs, Settings(), room_for_script=True).encode(lines).lengths
+    tokens = learn_subwords(pairs, Settings()).encode(lines).lengths
     assert tokens.mean() < 12  # ten characters, and the space before them
-    assert learn_subwords(pairs, Settings(vocab_size=500), room_for_script=True).size == 500
+    assert learn_subwords(pairs, Settings(vocab_size=500)).size == 500
 
 
 def test_accents_do_not_enlarge_the_vocabulary():
     words = np.random.default_rng(0).choice(list("abcdeéèêëàâäçîïôöùûüœßñ"), (2000, 8))
     pairs = Pairs(*[["".join(word) for word in words]] * 2)
-    assert learn_subwords(pairs, Settings(), room_for_script=True).size == 1000
+    assert learn_subwords(pairs, Settings()).size == 1000
 
 
 @pytest.mark.parametrize(

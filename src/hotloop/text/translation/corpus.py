@@ -15,7 +15,8 @@ from hotloop.text.subwords import Subwords, as_lines, merges_to_spell
 from hotloop.text.translation.recipe import Settings, vocabulary_size
 from hotloop.text.translation.spacing import Spacing
 
-_MOST_PAIRS_FOR_VOCABULARY = 1_000_000
+_MOST_PAIRS_FOR_VOCABULARY = 200_000
+_MOST_PAIRS_FOR_VOCABULARY_IN_FORMAT_1 = 1_000_000
 # A line with more characters than this for each token allowed is cut before it is split: it is too long already.
 _CHARACTERS_PER_TOKEN = 64
 
@@ -60,13 +61,17 @@ def respaced(pairs: Pairs, spacing: Spacing) -> Pairs:
     return Pairs(spacing.apply(pairs.sources), pairs.targets)
 
 
-def learn_subwords(pairs: Pairs, settings: Settings, room_for_script: bool) -> Subwords:
-    """One vocabulary for both sides, from an even sample of the pairs."""
-    stride = len(pairs.sources) // _MOST_PAIRS_FOR_VOCABULARY + 1
+def learn_subwords(pairs: Pairs, settings: Settings, in_format_1: bool = False) -> Subwords:
+    """One vocabulary for both sides, from an even sample of the pairs.
+
+    in_format_1: as a run did whose checkpoint is of that format: from more pairs, and with no room for a large script.
+    """
+    most = _MOST_PAIRS_FOR_VOCABULARY_IN_FORMAT_1 if in_format_1 else _MOST_PAIRS_FOR_VOCABULARY
+    stride = len(pairs.sources) // most + 1
     longest = settings.max_length * _CHARACTERS_PER_TOKEN
     sample = (line.strip() for side in (pairs.sources, pairs.targets) for line in side[::stride])
     lines = [line for line in sample if len(line) <= longest]
-    script_merges = merges_to_spell(lines) if room_for_script else 0
+    script_merges = 0 if in_format_1 else merges_to_spell(lines)
     return Subwords.learn(lines, vocabulary_size(settings, stride * sum(map(len, lines)), script_merges))
 
 
@@ -90,7 +95,7 @@ def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -
         raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
     sources, targets = (side.select(kept) for side in sides)
     inputs = subwords.closed(sources), subwords.opened(targets)
-    longest_source = max(characters_in(pairs.sources[place]) for place in kept)
+    longest_source = max(map(characters_in, map(pairs.sources.__getitem__, kept.tolist())))
     return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()), longest_source)
 
 

@@ -44,7 +44,12 @@ class Spacing:
         return rules
 
     def apply(self, lines: Iterable[str]) -> list[str]:
-        for pattern, replacement in self.replacements():
-            substitute = re.compile(pattern).sub
-            lines = [substitute(replacement, line) for line in lines]
-        return [line.strip() for line in lines]
+        rules = [(re.compile(pattern), replacement) for pattern, replacement in self.replacements()]
+
+        def made_plain(line: str) -> str:
+            if not line.isprintable() or "  " in line:  # no character that a rule replaces is printable
+                for pattern, replacement in rules:
+                    line = pattern.sub(replacement, line)
+            return line.strip()
+
+        return list(map(made_plain, lines))

@@ -51,13 +51,13 @@ def tokenized(
 ) -> tuple[Subwords, Spacing, Corpus, Corpus | None]:
     """The vocabulary, which is that of the `earlier` model if there is one, and both sets of pairs in it."""
     if beginning.in_format_1:
-        subwords = learn_subwords(pairs, settings, room_for_script=False)
+        subwords = learn_subwords(pairs, settings, in_format_1=True)
         spacing = Spacing.for_format_1(subwords)
     else:
         spacing = earlier.spacing if earlier else Spacing.learn(pairs.sources)
         pairs = respaced(pairs, spacing)
         held_out = respaced(held_out, spacing) if held_out else None
-        subwords = earlier.subwords if earlier else learn_subwords(pairs, settings, room_for_script=True)
+        subwords = earlier.subwords if earlier else learn_subwords(pairs, settings)
     corpus = corpus_of(pairs, subwords, settings.max_length, "training")
     validation = corpus_of(held_out, subwords, settings.max_length, "validation") if held_out else None
     return subwords, spacing, corpus, validation
