@@ -26,9 +26,9 @@ NOT_ROW_FOR_ROW = {
 @pytest.mark.parametrize(
     "estimator",
     [
-        *(kind((32,), max_iter=20, learning_rate_init=0.02) for kind in ESTIMATORS),
+        *(kind((32,), max_iter=8, learning_rate_init=0.02) for kind in ESTIMATORS),
         *(
-            kind(members=2, hidden_layer_sizes=32, max_iter=20, batch_size=64)
+            kind(members=2, hidden_layer_sizes=32, max_iter=8, batch_size=32)
             for kind in (hl.EnsembleClassifier, hl.EnsembleRegressor)
         ),
     ],

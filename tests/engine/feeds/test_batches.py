@@ -81,25 +81,25 @@ def read_only(array):
     return array
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        lambda X, y: (X, y[:, 0]),
-        lambda X, y: (X.astype(np.float64), y.astype(np.float64)),
-        lambda X, y: (X.astype(np.int64), y.astype(np.int8)),
-        lambda X, y: (X.astype(bool), y.astype(bool)),
-        lambda X, y: (read_only(X), read_only(y)),
-        lambda X, y: (np.asfortranarray(X), y.repeat(2, 1)[:, 0]),
-        lambda X, y: (X.tolist(), y.tolist()),
-    ],
-    ids=["vector", "float64", "integer", "boolean", "read-only", "strided", "lists"],
-)
-def test_every_form_of_the_same_numbers_gives_the_same_model(form, default_setting):
+FORMS = {
+    "vector": lambda X, y: (X, y[:, 0]),
+    "float64": lambda X, y: (X.astype(np.float64), y.astype(np.float64)),
+    "integer": lambda X, y: (X.astype(np.int64), y.astype(np.int8)),
+    "boolean": lambda X, y: (X.astype(bool), y.astype(bool)),
+    "read-only": lambda X, y: (read_only(X), read_only(y)),
+    "strided": lambda X, y: (np.asfortranarray(X), y.repeat(2, 1)[:, 0]),
+    "lists": lambda X, y: (X.tolist(), y.tolist()),
+}
+
+
+def test_every_form_of_the_same_numbers_gives_the_same_model(default_setting):
+    def trained(*data):
+        trainer = default_setting.trainer(small_network(), deterministic=True)
+        trainer.fit(*data)
+        return np.concatenate([array.ravel() for array in trainer.parameters().values()])
+
     X, y = ((array > 0.5).astype(np.float32) for array in small_data())
-    plain, other = (default_setting.trainer(small_network(), deterministic=True) for _ in range(2))
-    plain.fit(X, y)
-    other.fit(*form(X, y))
-    assert_identical(other.parameters(), plain.parameters())
+    assert_identical({name: trained(*form(X, y)) for name, form in FORMS.items()}, dict.fromkeys(FORMS, trained(X, y)))
 
 
 def test_xor_is_learned():

@@ -1,5 +1,6 @@
 """Data-parallel training under a real `mpirun`, on the CPU."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -105,15 +106,25 @@ def assert_same_within_rounding(actual, expected):
     assert_close(actual["losses"], expected["losses"], BOUNDS["ieee"]["op"])
 
 
+@pytest.fixture(scope="module")
+def of_one_process(tmp_path_factory):
+    """The outcome of each run, and a folder with the checkpoints of some that have only begun."""
+    folder = tmp_path_factory.mktemp("begun")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(loop._MOST_STEPS_PER_LOOK, "cpu", 3)
+        for name in RESUMED:
+            fit(name, checkpoint=folder / name, max_seconds=1e-9)
+        return {name: fit(name) for name in RUNS} | {"after diverging": after_diverging()}, folder
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_train_the_model_of_one_process(ranks, tmp_path, monkeypatch):
+def test_ranks_train_the_model_of_one_process(ranks, of_one_process, tmp_path, monkeypatch):
     monkeypatch.setitem(loop._MOST_STEPS_PER_LOOK, "cpu", 3)
-    for name in RESUMED:
-        fit(name, checkpoint=tmp_path / name, max_seconds=1e-9)
+    expected, begun = of_one_process
+    shutil.copytree(begun, tmp_path, dirs_exist_ok=True)
     result = python("-c", EACH_RANK, ranks=ranks, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
-    expected = {name: fit(name) for name in RUNS} | {"after diverging": after_diverging()}
     for name in (*expected, "drawn seed"):
         first, *others = (dict(np.load(tmp_path / f"{name} {rank}.npz")) for rank in range(ranks))
         if name in expected:
