@@ -44,8 +44,9 @@ def assert_tracks_pytorch(setting, model, loss, optimizer, weighted=False, limit
     sample_weight = generator.uniform(0, 3, len(X)) if weighted else None
     trainer = setting.trainer(model, loss, optimizer, batch_size=16).build(9)
     start = trainer.parameters()
-    losses, expected = pytorch.train(trainer, X, y, 5, sample_weight)
-    history = trainer.fit(X, y, epochs=5, sample_weight=sample_weight, shuffle=False)
+    epochs = 2 if setting.place == "interpreted" else 5  # it is slow, and later steps replay the same kernels
+    losses, expected = pytorch.train(trainer, X, y, epochs, sample_weight)
+    history = trainer.fit(X, y, epochs=epochs, sample_weight=sample_weight, shuffle=False)
     moved = {name: array - start[name] for name, array in trainer.parameters().items()}
     limit = limit or bound(setting, "model")
     assert_close([epoch.loss for epoch in history], losses, limit)

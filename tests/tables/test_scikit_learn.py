@@ -28,7 +28,7 @@ NOT_ROW_FOR_ROW = {
     [
         *(kind((32,), max_iter=8, learning_rate_init=0.02) for kind in ESTIMATORS),
         *(
-            kind(members=2, hidden_layer_sizes=32, max_iter=8, batch_size=32)
+            kind(members=2, hidden_layer_sizes=32, max_iter=10, batch_size=64)
             for kind in (hl.EnsembleClassifier, hl.EnsembleRegressor)
         ),
     ],
