@@ -1,4 +1,4 @@
-"""From the same weights and batches, 20 steps track PyTorch. What is compared is how far each parameter moved."""
+"""From the same weights and batches, a run tracks PyTorch. What is compared is how far each parameter moved."""
 
 import numpy as np
 import pytest

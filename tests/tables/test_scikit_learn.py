@@ -83,9 +83,9 @@ def test_a_search_over_one_shape_needs_only_the_first_fits_kernels(cuda_setting,
     gpu, asked = type(cuda_setting.backend().gpu), set()
     original = gpu.compile
 
-    def recording(self, kernels):
+    def recording(self, kernels, *others):
         asked.update(kernels := list(kernels))
-        original(self, kernels)
+        original(self, kernels, *others)
 
     monkeypatch.setattr(gpu, "compile", recording)
     (X, y), estimator = numbers(31, 2), hl.MLPRegressor((8,), max_iter=1, plain=True, **cuda_setting.options)
