@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from hotloop.cli.options import Model
+from hotloop.cli.options import Interval, Model
+from hotloop.cli.predict import require_regressor
 from hotloop.cli.terminal import say
 from hotloop.errors import InputError
 from hotloop.messages import with_article
@@ -19,9 +20,7 @@ def export(
     folder: Annotated[
         Path | None, Option(metavar="DIR", help="Write a fine-tuned model here, as Transformers loads it.")
     ] = None,
-    interval: Annotated[
-        float | None, Option(metavar="COVERAGE", help="Add a regressor's intervals, such as 0.9, to the outputs.")
-    ] = None,
+    interval: Interval = None,
 ) -> None:
     """Write a model as ONNX, with a table's preparation inside or a tokenizer beside it, or as a folder."""
     from hotloop.loading import load
@@ -32,8 +31,7 @@ def export(
     if out is None and folder is None:
         raise InputError("Give --out FILE.onnx, or --folder DIR for a model that began as a pretrained one.")
     kind = kind_of(model)
-    if interval is not None and kind not in ("regressor", "ensemble regressor", None):
-        raise InputError("--interval is for a regression from `hotloop train`.")
+    require_regressor(kind, interval)
     for path in _onnx_files(out, kind) if out else ():
         require_writable(path, model)
     if folder and folder.resolve() == model.resolve().parent:

@@ -36,6 +36,9 @@ MemoryBudget = Annotated[
     str | None, Option(metavar="SIZE", help="Stream a table larger than this, such as 2GB. [default: by the memory]")
 ]
 TargetLoss = Annotated[float | None, Option(metavar="L", help="Stop once an epoch's training loss is at most this.")]
+Interval = Annotated[
+    float | None, Option(metavar="COVERAGE", help="Add the ends of a regressor's intervals of this share, such as 0.9.")
+]
 TextColumn = Annotated[
     str | None,
     Option(metavar="NAME|first|last", help="The column of texts, for a model of text. [default: as in training]"),

@@ -20,6 +20,7 @@ def predict(
     explain: Annotated[
         bool, Option("--explain", help="Also write the three columns that count most for each row, and by how much.")
     ] = False,
+    interval: options.Interval = None,
     text: options.TextColumn = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
@@ -39,7 +40,9 @@ def predict(
 
     require_writable(out, model, data)
     reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
-    if is_text_classifier(kind_of(model), text):
+    kind = kind_of(model)
+    require_regressor(kind, interval)
+    if is_text_classifier(kind, text):
         from hotloop.jobs import classifying
 
         if explain:
@@ -51,8 +54,13 @@ def predict(
         from hotloop.tables.commands import predicting
 
         estimator = predicting.load_estimator(model, device, precision, day_first)
-        rows = predicting.predict(estimator, data, reading, out, keep or [], say, explain)
+        rows = predicting.predict(estimator, data, reading, out, keep or [], say, explain, interval)
     say(f"wrote {rows:,} rows to {out}")
+
+
+def require_regressor(kind: str | None, interval: float | None) -> None:
+    if interval is not None and kind not in ("regressor", "ensemble regressor", None):
+        raise InputError("--interval is for a regression from `hotloop train`.")
 
 
 def is_text_classifier(kind: str | None, text: str | None) -> bool:

@@ -106,6 +106,9 @@ def train(
     ] = None,
     power: Annotated[float | None, Option(metavar="P", help="Of the Tweedie loss, from 1 to 2. [default: 1.5]")] = None,
     log_target: Annotated[bool, Option("--log-target", help="Learn log(1 + y), and predict in y's units.")] = False,
+    label_separator: Annotated[
+        str | None, Option(metavar="MARK", help="A row has several labels, with this between them in its target.")
+    ] = None,
     pos_label: Annotated[
         str | None, Option(metavar="LABEL", help="The positive one of two classes. [default: the rarer]")
     ] = None,
@@ -212,7 +215,7 @@ def train(
     reading = CsvOptions(header, delimiter, decimal, encoding, skip_lines, tuple(not_missing or ()), sheet=sheet)
     run = {"checkpoint": checkpoint, "resume": resume, "max_seconds": max_seconds, "target_loss": target_loss}
     files: dict[str, Any] = {"target": target, "test": test, "report": report, "options": reading}
-    files["roles"] = Roles(validation, group, time, weight)
+    files["roles"] = Roles(validation, group, time, weight, label_separator)
     result = training.train(data, out, **files, task=task, ensemble=ensemble, settings=given, run=run, say=say)
     if not ensemble and not plain:
         say("--ensemble trains many networks at once, which mostly gives a better model")

@@ -150,7 +150,9 @@ def warn_of_wild_targets(table: Table, y: NDArray[Any]) -> None:
 
 
 def _warn_of_copies(training: Part, validation: Part | None, skipped: slice) -> None:
-    if validation is None or not isinstance(training.X, np.ndarray) or training.X.size > _MOST_CELLS_SEARCHED:
+    if validation is None or training.X.size > _MOST_CELLS_SEARCHED:
+        return
+    if not isinstance(training.X, np.ndarray) or not isinstance(validation.X, np.ndarray):
         return
     rows = sample_of_rows(len(validation.y))
     copies = find_copies(training.X, training.y, validation.X[rows], validation.y[rows], rows, skipped)

@@ -278,15 +278,18 @@ def test_the_commands_test_rows_are_held_out_alike(hotloop, monkeypatch, flag, e
     assert (kept.max() < held.min()) == (flag == "--time") == (result["columns"]["day"] == "date")
 
 
-@pytest.mark.parametrize("large", [(), ("--memory-budget", "8KB")], ids=["in memory", "in pieces"])
+@pytest.mark.parametrize("large", [(), ("--memory-budget", "4KB")], ids=["in memory", "in pieces"])
 def test_the_command_takes_a_file_to_validate_on_a_scorer_and_weights(hotloop, monkeypatch, large):
-    monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_ROWS", (100, 100))
+    monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_ROWS", (150, 150))
+    monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_CELLS", 1)
     counts = np.arange(300) % 2
-    frame = pd.DataFrame({"x": X[:, 0], "count": counts, "y": np.where(counts, X[:, 0], 50 - 9 * X[:, 0])})
+    y = np.where(counts, 5 * X[:, 0], 50 - 9 * X[:, 0]).round()  # a sample has each value of the target
+    frame = pd.DataFrame({"x": X[:, 0], "count": counts, "y": y})
     frame.to_csv("rows.csv", index=False)
     frame[counts == 1].drop(columns="count").to_parquet("own.parquet")
     options = "--validation", "own.parquet", "--test", "own.parquet", "--weight", "count", "--scoring", "r2"
     result = hotloop(*TRAIN, *options, "--epochs", 15, "--batch-size", 16, *large)
+    assert ("read in pieces" in hotloop.err) == bool(large)
     assert result["columns"]["count"] == "ignored" and result["test"]["r2"] > 0.9
     assert f"and r2 {result['test']['r2']:.4f}" in hotloop.err
     assert "--group and --time each say" in hotloop(*TRAIN, "--group", "x", "--time", "x", status=2)

@@ -208,3 +208,26 @@ def test_the_commands_options_name_labels_as_the_file_has_them(hotloop):
     assert "pairs such as yes=5" in hotloop(*TRAIN, "--class-weight", "5", status=2)
     assert "--calibrate is for classes, and --loss for" in hotloop(*TRAIN, "--calibrate", "--loss", "huber", status=2)
     assert "--interval is for a regression" in hotloop("export", "model", "--out", "x", "--interval", 0.9, status=2)
+
+
+@pytest.mark.parametrize(
+    "options", [(), ("--ensemble", "--members", 2), ("--memory-budget", "8KB")], ids=[*KINDS, "in pieces"]
+)
+def test_a_cell_may_list_several_labels(hotloop, monkeypatch, options):
+    monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_ROWS", (300, 300))
+    monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_CELLS", 1)
+    (X, y), names = tagged(600), np.array(["big", "new", "red"])
+    frame = pd.DataFrame(X, columns=list("abc")).assign(y=["; ".join(names[row > 0][::-1]) for row in y])
+    pd.concat([frame, frame[:1].assign(y="?")]).to_csv("rows.csv", index=False)
+    result = hotloop(*TRAIN, "--label-separator", ";", "--report", "page.html", *options, "--json")
+    assert (result["classes"], result["rows"]) == (list(names), 600)
+    assert "Of all labels, pooled" in Path("page.html").read_text("utf-8")
+
+    model = hl.load("model")
+    assert hotloop("evaluate", "model", "rows.csv", "--json") == pytest.approx(model.evaluate(X, y))
+    hotloop("predict", "model", "rows.csv", "--out", "out.csv", "--explain")
+    written = pd.read_csv("out.csv", keep_default_na=False)[:600]
+    assert list(written.prediction) == [";".join(names[row > 0]) for row in model.predict(X)]
+    np.testing.assert_allclose(written.probability_red, model.predict_proba(X)[:, 2], atol=1e-6)
+    frame.assign(y="old").to_csv("other.csv", index=False)
+    assert "'old' at row 1 below the header" in hotloop("evaluate", "model", "other.csv", status=2)

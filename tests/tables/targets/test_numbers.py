@@ -219,6 +219,13 @@ def test_the_command_trains_and_reports_on_a_loss(hotloop, options, settings, wo
     assert words in page and "Errors by quantile" in page and "90% intervals cover" in page
     assert "prediction, lower and upper" in hotloop("export", "model", "--out", "model.onnx", "--interval", 0.9)
 
+    hotloop("predict", "model", "rows.csv", "--out", "out.csv", "--interval", 0.8, "--explain")
+    written, model = pd.read_csv("out.csv"), hl.load("model")
+    np.testing.assert_allclose(written[["lower", "upper"]].T, model.predict_interval(X[:, :1], 0.8), atol=1e-5)
+    predicted = ["quantile_0.1", "quantile_0.9"] if "quantile" in settings else "prediction"
+    np.testing.assert_allclose(written[predicted], model.predict(X[:, :1]), atol=1e-5)
+    assert ("reason_1_of_0.9" if "quantile" in settings else "reason_1") in written
+
 
 @pytest.mark.parametrize("row", [0, 1, 2, 3, 4, 5])
 def test_the_command_names_a_negative_targets_row_before_it_trains(hotloop, row):

@@ -98,6 +98,7 @@ def residuals(axes: Axes, predicted: NDArray[Any], actual: NDArray[Any]) -> None
 @_chart
 def error_histogram(axes: Axes, errors: NDArray[Any]) -> None:
     axes.hist(errors, bins=40, color=_BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(5))  # more long numbers would run together
     axes.set(xlabel="actual minus predicted", ylabel="rows")
 
 

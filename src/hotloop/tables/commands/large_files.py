@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
-
-from numpy.typing import NDArray
 
 from hotloop.messages import counted
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.notation import Notation, read_numbers
-from hotloop.tables.commands.predicting import labelled_rows
+from hotloop.tables.commands.label_cells import label_set_rows
+from hotloop.tables.commands.predicting import Written, labelled_rows
 from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.target_column import read_labels
 from hotloop.tables.large_rows import Sample
 from hotloop.tables.large_tables import beyond, draw_sample
 from hotloop.tables.table import Cells, Table
+from hotloop.tables.targets import LabelSets
 from hotloop.tables.training_rows import Labelled
 
 
@@ -36,7 +35,7 @@ class LargeFile:
         X: Table,
         position: int,
         missing: tuple[str, ...],
-        written: NDArray[Any] | Notation,
+        written: Written,
         say: Callable[[str], None],
     ) -> Sample:
         """Rows of the sample, with the way to the file's other rows. `position` is the target's in `sample`."""
@@ -68,7 +67,9 @@ def _positions(selection: Table, table: Table) -> list[int]:
     return [places[id(column)] for column in selection.data]
 
 
-def _has_targets(series: Series, written: NDArray[Any] | Notation) -> bool:
+def _has_targets(series: Series, written: Written) -> bool:
+    if isinstance(written, LabelSets):
+        return len(label_set_rows(series, written)[1]) > 0
     if not isinstance(written, Notation):
         text, marked = read_labels(series, written)
         return not marked[text.codes].all()

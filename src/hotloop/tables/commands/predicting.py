@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from hotloop.tables.columns.marked import keeping_advice
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import SPELLED
+from hotloop.tables.commands.label_cells import label_set_rows
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.explaining.explainer import Explainer
 from hotloop.tables.explaining.reasons import main_reasons
@@ -33,6 +34,10 @@ from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import placement_of
 from hotloop.tables.table import Table
+from hotloop.tables.targets import LabelSets, Numbers
+from hotloop.tables.targets.numbers import headed
+
+Written: TypeAlias = NDArray[Any] | LabelSets | Notation  # what a target's cells hold: classes, labels or numbers
 
 _MOST_BYTES_AT_ONCE = 1 << 24  # a larger file is predicted piece by piece
 _BY_POSITION = "Columns are matched by position unless both the model and the file name them."
@@ -60,13 +65,19 @@ def predict(
     keep: Sequence[str],
     say: Callable[[str], None],
     explain: bool = False,
+    coverage: float | None = None,
 ) -> int:
-    """Writes a row of `out` for each row of `data`, with its columns `keep`, and returns their number."""
+    """Writes a row of `out` for each row of `data`, with its columns `keep`, and returns their number.
+
+    coverage: of a regressor's intervals, if they are wanted.
+    """
     fitted = estimator.fitted_
+    if coverage is not None and isinstance(fitted.target, Numbers):
+        fitted.target.error_bounds(coverage)  # so that a mistake shows before the file is read
     predictor = Predictor.place(fitted, placement_of(estimator))
     tables = (_matched(fitted, piece, None)[0] for piece in _pieces_for(fitted, data, options, say))
     explainer = Explainer(predictor) if explain else None
-    predicted = (columns for table in tables for columns in _predictions(predictor, table, explainer))
+    predicted = (columns for table in tables for columns in _predictions(predictor, table, explainer, coverage))
     width = len(fitted.preparation.columns)
     expected = _names_to_read(fitted, None)[0]
     kept = KeptColumns(data, keep, _as_in_training(options, fitted), expected, (width, width + 1))
@@ -86,25 +97,21 @@ def _pieces_for(fitted: Fitted, path: Path, options: CsvOptions, say: Callable[[
         yield table
 
 
-def _predictions(predictor: Predictor, table: Table, explainer: Explainer | None) -> Iterator[dict[str, NDArray[Any]]]:
+def _predictions(
+    predictor: Predictor, table: Table, explainer: Explainer | None, coverage: float | None
+) -> Iterator[dict[str, NDArray[Any]]]:
     """The columns to write, for one run of rows after another."""
-    fitted, start = predictor.fitted, 0
+    target, start = predictor.fitted.target, 0
     for outputs in predictor.pieces(table):
-        columns = _predicted_columns(fitted, outputs)
+        columns = target.columns(outputs)
+        if coverage is not None and isinstance(target, Numbers):
+            lower, upper = target.interval(outputs, coverage)
+            columns |= headed("lower", lower) | headed("upper", upper)
         if explainer:
             rows = table.take(np.arange(start, start + len(outputs)))
-            columns |= main_reasons(explainer, rows, columns.get("prediction"))
+            columns |= main_reasons(explainer, rows, columns["prediction"] if isinstance(target, Classes) else None)
         yield columns
         start += len(outputs)
-
-
-def _predicted_columns(fitted: Fitted, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    if isinstance(fitted.target, Classes):
-        return fitted.target.columns(outputs)
-    predictions = fitted.target.decode(outputs)
-    if predictions.ndim == 1:
-        return {"prediction": predictions}
-    return {f"prediction_{number}": values for number, values in enumerate(predictions.T, 1)}
 
 
 def evaluate(
@@ -118,26 +125,27 @@ def evaluate(
     table, column = _matched(fitted, table, target, labelled=True)
     assert column is not None
     notation = fitted.target_column.notation if fitted.target_column else Notation()
-    written = getattr(estimator, "classes_", notation)
+    written = fitted.target if isinstance(fitted.target, LabelSets) else getattr(estimator, "classes_", notation)
     return estimator.evaluate(*labelled_rows(table, column, fitted.preparation.missing, written, say))
 
 
 def labelled_rows(
-    table: Table, column: Table, missing: tuple[str, ...], written: NDArray[Any] | Notation, say: Callable[[str], None]
+    table: Table, column: Table, missing: tuple[str, ...], written: Written, say: Callable[[str], None]
 ) -> tuple[Table, NDArray[Any]]:
-    """The rows of `table` that have a value in the target `column`, and those values.
-
-    `written` has the classes, or else the notation of the numbers.
-    """
+    """The rows of `table` that have a value in the target `column`, and those values."""
     series = Series(column, 0, missing)
     y: NDArray[Any]
     if isinstance(written, Notation):
         column, y = target_numbers(series, written)
+    elif isinstance(written, LabelSets):
+        column, y = label_set_rows(series, written)
+        if not len(y):
+            raise InputError(f"{table.source} has no rows with a value in the target {series.name!r}.")
     else:
         column, _, codes = target_labels(series, written)
         y = written[codes]
     if skipped := len(table) - len(y):
-        advice = "" if isinstance(written, Notation) else keeping_advice(series, *read_labels(series, written))
+        advice = keeping_advice(series, *read_labels(series, written)) if isinstance(written, np.ndarray) else ""
         say(f"{table.source}: skipped {counted(skipped, 'row')} with no target{advice and '.'}{advice}")
     return table.take(column.rows), y
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
@@ -14,8 +15,9 @@ from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Hints, Series
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import SPELLED, learn_columns
+from hotloop.tables.commands.label_cells import learn_label_sets
 from hotloop.tables.commands.large_files import LargeFile
-from hotloop.tables.commands.predicting import labelled_rows, with_width
+from hotloop.tables.commands.predicting import Written, labelled_rows, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
@@ -27,6 +29,7 @@ from hotloop.tables.large_rows import refuse_ties
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import SharedSettings, hints_of, seed_of
 from hotloop.tables.table import Table
+from hotloop.tables.targets import LabelSets
 
 _TEST_SHARE = 0.2
 
@@ -59,6 +62,7 @@ class Problem:
     X_test: Table
     y_test: NDArray[Any]
     about: AboutRows  # those to train on
+    written: Written
     large: LargeFile | None = None  # if all of the above is of a sample
 
     @property
@@ -103,14 +107,11 @@ def read_problem(
     series = Series(column, 0, hints.missing)
     warn_of_totals(series)
     task = infer_task(series) if task == "auto" else task
-    classes = Classes.learn(target_labels(series)[1]) if task == "classification" else None
-    labels = classes.labels if classes else None
-    notation = Notation() if classes else target_notation(series)
-    written = notation if labels is None else labels
-    target_column = TargetColumn(name, position, **asdict(notation))
+    written = _how_written(series, task, roles.label_separator)
+    target_column = TargetColumn(name, position, **asdict(written if isinstance(written, Notation) else Notation()))
     X, y = labelled_rows(table, column, hints.missing, written, say)
     X = large.standing_for_all(X, position, hints.missing, written, say) if large else X
-    say(f"{task} of {listed([name])}" + ("" if labels is None else f" into {listed(labels.tolist())}"))
+    say(f"{task} of {listed([name])}{_labels_in_words(written)}")
 
     def rows_of(path: Path) -> tuple[Table, NDArray[Any]]:
         """Of another file with the same columns."""
@@ -134,12 +135,24 @@ def read_problem(
         X_val, y_val = rows_of(roles.validation)
         about = replace(about, X_val=X_val, y_val=y_val)
     if test is not None:
-        return Problem(task, target_column, len(y), X, y, *rows_of(test), about, large)
-    codes = classes.encode(y) if classes else None
+        return Problem(task, target_column, len(y), X, y, *rows_of(test), about, written, large)
+    codes = Classes(written).encode(y) if isinstance(written, np.ndarray) else None
     kept, held = about.ties(X, hints).split(len(y), _TEST_SHARE, seed_of(settings), codes)
-    if classes and (lacking := sorted(set(y[held].tolist()) - set(y[kept].tolist()))):
+    if codes is not None and (lacking := sorted(set(y[held].tolist()) - set(y[kept].tolist()))):
         raise InputError(f"All rows of {listed(lacking)} fall to the test, so none is left to learn from. See --test.")
-    return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], about, large)
+    return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], about, written, large)
+
+
+def _how_written(series: Series, task: str, separator: str | None) -> Written:
+    if task == "regression":
+        return target_notation(series)
+    return Classes.learn(target_labels(series)[1]).labels if separator is None else learn_label_sets(series, separator)
+
+
+def _labels_in_words(written: Written) -> str:
+    if isinstance(written, LabelSets):
+        return f" into any of {listed(written.names)}"
+    return "" if isinstance(written, Notation) else f" into {listed(written.tolist())}"
 
 
 def _name_of(given: str | None, whole: Table, target: int) -> str | None:

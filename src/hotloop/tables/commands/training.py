@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hotloop.backends import choose_backend
 from hotloop.messages import listed
 from hotloop.storage.atomic import require_own_files
@@ -60,8 +62,8 @@ def train(
     problem = read_problem(data, target, checked, options, say, task, test, roles)
     if problem.task == "regression":
         numbers.require_domain(problem.y_test[:, None], problem.X_test)
-    elif problem.y.ndim == 1:
-        settings = with_labels(settings, sorted(set(problem.y.tolist())))
+    elif isinstance(problem.written, np.ndarray):
+        settings = with_labels(settings, problem.written.tolist())
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
     estimator = (ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
@@ -72,7 +74,10 @@ def train(
         copies = _copies(rows, problem) if len(problem.y_test) else None
 
     estimator.fit(problem.X, problem.y, on_prepared=look_for_copies, **vars(problem.about), **run)
-    estimator.fitted_ = replace(estimator.fitted_, target_column=problem.target)
+    learned = estimator.fitted_.target
+    if isinstance(learned, LabelSets) and isinstance(problem.written, LabelSets):
+        learned = replace(problem.written, thresholds=learned.thresholds)
+    estimator.fitted_ = replace(estimator.fitted_, target=learned, target_column=problem.target)
     decision = _decision(estimator)
     if "threshold" in settings and "pos_label" in decision:
         say(f"it predicts {listed([decision['pos_label']])} from a probability of {decision['threshold']:.4g}")

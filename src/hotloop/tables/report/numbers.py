@@ -70,7 +70,7 @@ def _errors_by_quantile(target: Numbers, outputs: NDArray[Any], predicted: NDArr
     for at, band in enumerate(np.array_split(np.argsort(predicted, kind="stable"), count)):
         figures = [_short(values[band].mean()) for values in (predicted, y, errors)]
         shares = [] if covered is None else [f"{covered[band].mean():.1%}"]
-        rows.append((f"{at / count:.0%} to {(at + 1) / count:.0%}", *figures, *shares))
+        rows.append((f"to {(at + 1) / count:.0%}", *figures, *shares))
     heads = ["Rows", "Predicted", "Actual", "Absolute error", *([] if covered is None else ["Covered"])]
     return section("Errors by quantile", note, table(heads, rows))
 
