@@ -6,6 +6,7 @@ checked with no GPU. Fresh memory is full of NaN, and every access of a kernel m
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import weakref
 from types import SimpleNamespace
@@ -81,6 +82,9 @@ def _mend_interpreter():
     builder.create_masked_load = checked(load, 0, 1)
     builder.create_masked_store = checked(store, 0, 2)
     builder.create_atomic_rmw = checked(atomic, 1, 3)
+    # It widens each integer sum and product to look for overflow, and only its debug mode reads the answer.
+    own = interpreter.interpreter_builder
+    own.options = dataclasses.replace(own.options, sanitize_overflow=False)
     # Pointers are passed as bare addresses, so there are no tensors to copy to the host and back.
     interpreter.GridExecutor._init_args_hst = lambda self, arguments, options: (arguments, options)
     interpreter.GridExecutor._restore_args_dev = lambda *arguments: None
