@@ -20,6 +20,7 @@ PAGES = [
     "README.md",
     "docs/sequence-models.md",
     "docs/packs.md",
+    "docs/cpu.md",
     "docs/dates.md",
     "docs/ensembles.md",
     "docs/explanations.md",

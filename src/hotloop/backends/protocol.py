@@ -126,12 +126,12 @@ class Backend(Protocol):
         """Writes `ops.random.permutation(count, key)` to the first rows of each member's order."""
 
     def wants_tuning(self, roots: Sequence[Tensor], runs: int) -> bool:
-        """Whether so many runs of a graph are long enough to repay timing its kernels."""
+        """Whether so many runs of a graph repay a slower start: timing its kernels, or on a CPU compiling them."""
 
     def compile(
         self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
     ) -> Program:
-        """With `trial` tables, the graph may be run on them to time its kernels, which changes what it stores to.
+        """`trial` tables ask for that. The graph may be run on them to time its kernels, which changes its stores.
 
         later: graphs that will be compiled soon. If there is a wait for a compiler, their kernels may share it.
         """

@@ -16,13 +16,15 @@ def info() -> None:
 
     from threadpoolctl import threadpool_info
 
-    from hotloop.backends import choose_backend
+    from hotloop.backends import cache, choose_backend
     from hotloop.backends.cuda import discovery
 
     lines = {"hotloop": f"{hotloop.__version__} on Python {platform.python_version()}"}
     lines["libraries"] = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     pools = (f", {pool['internal_api']} on {pool['num_threads']}" for pool in threadpool_info())
     lines["CPU"] = f"{platform.machine()}, {os.cpu_count()} threads{next(pools, '')}"
+    lines["CPU kernels"] = _cpu_kernels()
+    lines["kernel cache"] = str(cache.directory())
     try:
         gpu = discovery.open_gpu()
     except DeviceError as error:
@@ -30,13 +32,22 @@ def info() -> None:
         if not discovery.gpu_is_present():
             lines["to use one"] = f"With a GPU and its driver, run `{discovery.install_command()}` in hotloop's source."
     else:
-        from hotloop.backends import cache
-
         card = gpu.card
         lines["GPU"] = f"{card.name}, compute capability {card.architecture / 10}, {card.memory / 2**30:.0f} GiB"
         lines["GPU libraries"] = ", ".join(f"{name} {number}" for name, number in gpu.versions.items())
-        lines["kernel cache"] = str(cache.directory())
     for name, line in lines.items():
         print_result(f"{name:14} {line}")
     backend = choose_backend()  # last, since HOTLOOP_DEVICE may ask for what is missing
     print_result(f"{'default':14} {backend.device} in {backend.precision}")
+
+
+def _cpu_kernels() -> str:
+    from hotloop.backends.cpu import choice
+    from hotloop.backends.cpu.native import toolchain
+    from hotloop.backends.cpu.native.runtime.team import count_threads
+
+    if obstacle := toolchain.obstacle():
+        return f"NumPy: {obstacle}"
+    if (target := choice.target_for(choice.requested())) is None:
+        return f"NumPy, as {choice.VARIABLE} asks"
+    return f"compiled for {target.processor}, with {32 * target.register_lanes}-bit vectors; threads: {count_threads()}"

@@ -1,5 +1,6 @@
 """The CPU's compiled kernels on disk, and the choice between them and NumPy."""
 
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -65,9 +66,10 @@ def test_equal_layers_and_other_batches_share_their_kernels(compiled):
     assert len(kernels(3, 32) - kernels(3, 16)) <= 1  # the loss's mean has the batch in it
 
 
-def fitted(epochs, stop_after=1, **options):
+def fitted(epochs):
+    """After the first of them."""
     trainer = hl.Trainer(small_network(), batch_size=8, seed=0)
-    trainer.fit(*small_data(64), epochs, on_epoch=lambda epoch: epoch.epoch == stop_after, **options)
+    trainer.fit(*small_data(64), epochs, on_epoch=lambda epoch: True)
     return trainer
 
 
@@ -77,6 +79,23 @@ def test_only_a_long_job_is_compiled_and_then_all_of_its_step(monkeypatch):
     assert "numpy:" not in fitted(epochs=10_000).describe()
     monkeypatch.setenv(choice.VARIABLE, "numpy")
     assert "native:" not in fitted(epochs=10_000).describe()
+
+
+def test_a_run_resumed_near_its_end_takes_the_same_path(monkeypatch, tmp_path):
+    monkeypatch.setenv(choice.VARIABLE, "auto")
+    monkeypatch.setattr(choice, "repays_compiling", lambda roots, runs: runs == 4 * 8)
+
+    def interrupt(epoch):
+        if epoch.epoch == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    unbroken, broken, resumed = (hl.Trainer(small_network(), batch_size=8, seed=0) for _ in range(3))
+    unbroken.fit(*small_data(64), 4)
+    with pytest.raises(KeyboardInterrupt):
+        broken.fit(*small_data(64), 4, checkpoint=tmp_path / "run", on_epoch=interrupt)
+    resumed.fit(*small_data(64), 4, checkpoint=tmp_path / "run", resume=True)
+    assert "numpy:" not in resumed.describe()
+    assert_identical(resumed.parameters(), unbroken.parameters())
 
 
 def test_without_llvm_numpy_runs_with_a_warning(monkeypatch):

@@ -1,1 +1,1 @@
-"""The CPU backend: BLAS for products, and NumPy on cache-sized blocks of rows for the rest."""
+"""The CPU backend: BLAS for products, and for the rest compiled kernels or, in a short job, NumPy."""

@@ -25,7 +25,7 @@ _COMPILING_PER_OP = 3e-3
 
 
 def requested() -> str:
-    choice = os.environ.get(VARIABLE) or "numpy"
+    choice = os.environ.get(VARIABLE) or "auto"
     require_choice(VARIABLE, choice, CHOICES)
     return choice
 

@@ -1,4 +1,4 @@
-"""The ways in which the CPU runs a region."""
+"""The kinds of kernel into which the CPU cuts a region, and how each runs in NumPy."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -139,8 +139,9 @@ class Loop:
         return steps
 
     def _record(self, examples: Examples, planned_updates: int, later: Graphs = ()) -> tuple[Step, Callable[..., None]]:
+        """The steps already taken count towards the job's length, so that a resumed run gets the same kernels."""
         with world().in_lockstep():
-            step = self._compile(examples, (planned_updates - self.updates) * self._accumulate, later)
+            step = self._compile(examples, planned_updates * self._accumulate, later)
             return step, step.record(examples.tables)
 
     def _advance(
