@@ -15,9 +15,12 @@ from hotloop.backends.cpu.native.runtime import dispatch
 from hotloop.backends.cpu.native.target import Target
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import assign, buffer, take
+from hotloop.ops.oracle import evaluate
+from hotloop.ops.products import summed_over_rows
 from hotloop.ops.random import mix, mix_bits
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.registry import OPS, Kind
+from hotloop.ops.tensor import column_index
 from tests.backends import test_indexed_stores as stores
 from tests.backends import test_op_cases as cases
 from tests.backends import test_sequence_ops as sequences
@@ -106,6 +109,16 @@ def test_a_sum_of_one_number_keeps_its_digits_over_many_rows(compiled):
     x = buffer("x", Rows(1_000_000, "rows"))
     ((total,),), _ = run_graph(compiled.backend(), [column_sum(x)], {"x": np.float32(0.1)})
     assert_close(total, [1e5], 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (19, 45), (40, 8)])
+def test_products_of_a_matrix_with_itself(shape, compiled):
+    x, arrays = buffer("x", Rows(shape[0]), shape[1]), {"x": sequences.sixteenths(*shape)}
+    grams = [ops.matmul(x, x, transpose_b=True), summed_over_rows(x, x)]
+    lopsided = grams[1] + column_index(shape[1])
+    values = [*grams, *(square @ square for square in (*grams, lopsided))]
+    actual, _ = run_graph(compiled.backend(), values, arrays)
+    assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), bound(compiled))
 
 
 def test_an_index_past_a_matrix_reads_its_nearest_row(compiled):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cpu import choice
 from hotloop.backends.cpu.native.launches import CACHE_LINE
+from hotloop.backends.cpu.native.runtime import blas
 from hotloop.backends.cpu.native.runtime.launch_list import Replay
 from hotloop.backends.cpu.program import CpuProgram
 from hotloop.backends.cpu.shuffle import shuffled
@@ -22,6 +23,7 @@ from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
 
 _RUNS_EXPECTED = 300  # of a program whose use is not known
+_warm_up_once = cache(blas.warm_up)
 
 
 class CpuBackend:
@@ -82,6 +84,7 @@ class CpuBackend:
     def compile(
         self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
     ) -> Program:
+        _warm_up_once()
         program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
         if self._choice != "auto" or trial is not None or self.wants_tuning(roots, _RUNS_EXPECTED):
             self._make_native([program])

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from functools import cache
 
 from hotloop.backends.cpu.native.generator.code import Code, Operand, Pointer, Type
+from hotloop.backends.cpu.native.generator.functions import at_least, at_most
 from hotloop.backends.cpu.native.generator.matrices import Strides
 from hotloop.backends.cpu.native.launches import Address, Kernel, Launch, Part, count_parts, spans
 from hotloop.backends.cpu.native.runtime import blas
 from hotloop.ir import Value
 from hotloop.ops.products import depth_of
+from hotloop.ops.registry import Kind, kind_of
 
 OPERATIONS_PER_MICROSECOND = 40_000  # of one core
 _ELEMENTS_PER_MICROSECOND = 2_500  # that it reads, which is what a product of few rows waits for
 _ROWS_OF_A_TILE, _COLUMNS_OF_A_TILE = 4, 16  # a tile's sides are multiples of these, as those of BLAS's kernels are
+_ROWS_OF_A_BAND = 8
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,29 @@ def _kernel(transpose_a: bool, transpose_b: bool, is_one_row: bool) -> Kernel:
     return code.finish()
 
 
+@cache
+def _symmetric_kernel(transpose_a: bool) -> Kernel:
+    """`a @ aᵀ`, or `aᵀ @ a`. BLAS computes the lower triangle, which is then mirrored a band of rows at a time."""
+    code = Code()
+    out, stride, size = code.pointer("out"), code.argument("out stride"), code.argument("rows")
+    form = [_at(code, ord("U"), Type.BYTE), _order(code, not transpose_a), _at(code, size)]
+    operand = [_at(code, code.argument("depth")), _at(code, 1, Type.REAL), code.pointer("a")]
+    result = [_at(code, 0, Type.REAL), out, _at(code, stride)]
+    code.call(code.argument("ssyrk"), *form, *operand, _at(code, code.argument("a stride")), *result)
+    with code.loop(0, size, _ROWS_OF_A_BAND) as top:
+        bottom = at_most(top + _ROWS_OF_A_BAND, size)
+        with code.loop(0, bottom) as column, code.loop(at_least(top, column + 1), bottom) as row:
+            (out + (column * stride + row)).store((out + (row * stride + column)).load())
+    return code.finish()
+
+
+def _is_symmetric(value: Value) -> bool:
+    """Whether it is a matrix times its own transpose, as are two of the three products in an iteration of Muon."""
+    if kind_of(value) is not Kind.PRODUCT or value.inputs[0] is not value.inputs[1]:
+        return False
+    return value.attributes["transpose_a"] != value.attributes["transpose_b"] or _is_symmetric(value.inputs[0])
+
+
 def product_launch(product: Value, destination: Value, strides: Strides, threads: int) -> Launch:
     (a, b), (rows, columns), depth = product.inputs, product.shape, depth_of(product)
     transpose_a, transpose_b = product.attributes["transpose_a"], product.attributes["transpose_b"]
@@ -85,7 +111,7 @@ def product_launch(product: Value, destination: Value, strides: Strides, threads
     microseconds = 0.2 + max(arithmetic, depth * (rows + columns) / _ELEMENTS_PER_MICROSECOND)
     down, across = _grid(rows, columns, count_parts(microseconds, threads), is_batch=bool(product.rows.name))
     common = {"a stride": strides(a), "b stride": strides(b), "out stride": strides(destination), "depth": depth}
-    common |= {name: blas.address_of(name) for name in ("sgemm", "sgemv")}
+    common |= {name: blas.address_of(name) for name in ("sgemm", "sgemv", "ssyrk")}
     parts: list[Part] = [
         {
             **common,
@@ -98,6 +124,8 @@ def product_launch(product: Value, destination: Value, strides: Strides, threads
         for top, bottom in spans(rows, down, _ROWS_OF_A_TILE)
         for left, right in spans(columns, across, _COLUMNS_OF_A_TILE)
     ]
+    if len(parts) == 1 and _is_symmetric(product):
+        return Launch(_symmetric_kernel(transpose_a), parts, microseconds)
     return Launch(_kernel(transpose_a, transpose_b, rows == 1 and not transpose_a), parts, microseconds)
 
 

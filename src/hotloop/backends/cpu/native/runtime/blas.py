@@ -44,12 +44,9 @@ def warm_up() -> None:
     never touched is slow, and a product of 128 x 256 x 128 then takes over three times as long. There is such memory
     for each call that runs at once, so all threads warm up together.
     """
-    sgemm = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(address_of("sgemm"))
-    zeros, out = np.zeros(_LONG * _LONG, np.float32), np.empty(_LONG * _SHORT, np.float32)
-    long, short = (ctypes.byref(ctypes.c_int64(size)) for size in (_LONG, _SHORT))
-    one, zero = (ctypes.byref(ctypes.c_float(number)) for number in (1, 0))
-    for rows, columns in ((long, short), (short, long)):
-        sgemm(b"N", b"N", rows, columns, long, one, zeros.ctypes, rows, zeros.ctypes, long, zero, out.ctypes, rows)
+    square, strip = np.zeros((_LONG, _LONG), np.float32), np.zeros((_LONG, _SHORT), np.float32)
+    np.matmul(square, strip)
+    np.matmul(strip.T, square)
 
 
 def threads() -> int | None:

@@ -43,9 +43,9 @@ def run(launches: int, count: int, first: int, stop: int, threads: int) -> None:
         allowed = blas.threads()
         if allowed != 1:
             with blas.on_one_thread():
-                _team.lead(launches, count, first, stop, min(threads, allowed or threads))
+                is_held = blas.threads() in (1, None)  # not if another thread is within a limit of its own
+                _team.lead(launches, count, first, stop, min(threads, allowed or threads) if is_held else 1)
             return
-        _team.gather(1)
     _enter(leader_call(launches, count, first, stop))
 
 
@@ -53,7 +53,7 @@ class _Team:
     def __init__(self) -> None:
         self._board = np.zeros((dispatch.SLOTS + MOST_THREADS, dispatch.WORDS_PER_LINE), np.int64)
         self._address = self._board.ctypes.data
-        self._size = 0  # the leader included
+        self._size = 1  # the leader included
         self._helpers: list[tuple[threading.Thread, threading.Event]] = []
         self._is_leaving = False
 
@@ -86,7 +86,7 @@ class _Team:
 
     def dismiss(self) -> None:
         """Ends the helpers. The next list that needs them starts others."""
-        self._is_leaving, self._size = True, 0
+        self._is_leaving, self._size = True, 1
         for thread, bell in self._helpers:
             bell.set()
             thread.join()
