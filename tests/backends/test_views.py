@@ -68,6 +68,11 @@ def test_tangle_on_the_cpu(seed, monkeypatch):
     check_tangle(seed, Setting("cpu", "fp32").activate(monkeypatch))
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_tangle_compiled_for_the_cpu(seed, compiled_setting):
+    check_tangle(seed + 2 * (compiled_setting.kernels == "portable"), compiled_setting)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_tangle_in_any_plan(seed, cuda_setting, monkeypatch):
     choose_candidate(monkeypatch, seed, seed // 3)

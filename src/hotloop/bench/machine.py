@@ -13,7 +13,8 @@ import hotloop
 T = TypeVar("T")
 
 _LIBRARIES = (
-    *("numpy", "triton", "cupy-cuda12x", "cupy-cuda13x", "nvmath-python", "nvidia-cublas", "nvidia-cublas-cu12"),
+    *("numpy", "llvmlite"),
+    *("triton", "cupy-cuda12x", "cupy-cuda13x", "nvmath-python", "nvidia-cublas", "nvidia-cublas-cu12"),
     *("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend"),
     *("torch", "jax", "optax", "tensorflow", "tensorflow-cpu", "keras"),
     *("transformers", "sentence-transformers", "tokenizers"),

@@ -86,7 +86,7 @@ class CpuBackend:
     ) -> Program:
         _warm_up_once()
         program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
-        if self._choice != "auto" or trial is not None or self.wants_tuning(roots, _RUNS_EXPECTED):
+        if self._choice != "auto" or trial is not None or choice.repays_compiling(roots, _RUNS_EXPECTED):
             self._make_native([program])
         return program
 
