@@ -25,7 +25,7 @@ from hotloop.compiler.simplify import simplify
 from hotloop.ops import Tensor
 from hotloop.ops.memory import name_of
 
-_THREADS_PER_MEMBER = 4  # with as many, dividing each member's rows among them gains more than running members at once
+_THREADS_PER_MEMBER = 4  # from which members take turns on all threads, since side by side they would leave most idle
 
 
 class CpuProgram:

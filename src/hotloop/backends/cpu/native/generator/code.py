@@ -147,7 +147,7 @@ class Pointer:
         self.code.do(f"store {self.code.register(x, self.type).to(self.type)}, {self}, {self._alignment}")
 
     def atomically(self, operation: str, x: Operand) -> Register:
-        """ "add", or "xchg" to replace. Returns what was there. Whoever sees its effect sees all writes before it."""
+        """Does "add" or "xchg", and returns what was there. Whoever sees its effect sees all writes before it."""
         return self.code.result(f"atomicrmw {operation} {self}, {self.code.register(x, self.type)} acq_rel", self.type)
 
     def observe(self) -> Register:

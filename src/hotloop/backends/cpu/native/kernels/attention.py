@@ -132,8 +132,8 @@ class _Writer:
         self.matrices = [Matrix(code, x, strides(x)) for x in first.inputs]
         self.q, self.k, self.v, query_offsets, key_offsets, self._seed = self.matrices[-6:]
         self.results = {x.attributes["result"]: Matrix(code, x, strides(x)) for x in region.members}
-        self.asking = Bounds(query_offsets, code.argument("query length"))
-        self.asked = Bounds(key_offsets, code.argument("key length"))
+        self.asking = Bounds(query_offsets, code.argument("query length"), self.q.row_count)
+        self.asked = Bounds(key_offsets, code.argument("key length"), self.k.row_count)
         self._lanes = lanes
         self.stride = code.argument("stride")
         self.scores = Factor(code.pointer("scratch"), self.stride)

@@ -3,6 +3,7 @@
 import math
 import statistics
 import timeit
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,15 +14,16 @@ from numpy.typing import NDArray
 from hotloop.backends.cpu.kernels import TYPES
 from hotloop.backends.cpu.layout import Layout, of_member
 from hotloop.backends.cpu.native import toolchain
-from hotloop.backends.cpu.native.launches import CACHE_LINE, Address, Launch, RowCount, Scratch
+from hotloop.backends.cpu.native.launches import CACHE_LINE, Address, Argument, Launch, RowCount, Scratch
 from hotloop.backends.cpu.native.runtime import team
 from hotloop.backends.cpu.native.target import Target
 from hotloop.backends.protocol import Memory
 from hotloop.ir import Value
 from hotloop.ops.memory import name_of
 
+_WORD = 8  # bytes
 _MICROSECONDS_AWAY = 50_000  # from Python, which answers Ctrl-C only between two calls
-_LEAST_MICROSECONDS_FOR_HELPERS = 200  # in a call. Waking them takes about a third of that.
+_LEAST_MICROSECONDS_FOR_HELPERS = 200  # of work in a call. With less, it would end before they woke.
 _MICROSECONDS_TIMED = 3_000
 
 
@@ -40,18 +42,20 @@ class LaunchList:
         for scratch in self._scratch:
             scratch[:CACHE_LINE] = 0
 
-        words: list[int] = []
-        bases: dict[Address | RowCount | Scratch, list[int]] = {}  # what is yet to be added to which words
+        calls: list[Argument] = []  # the words of all, one after another
         records = []
         for launch in launches:
             function = toolchain.load(launch.kernel.source, target)
-            records.append((len(launch.parts), 8 * len(words), 8 * (1 + len(launch.kernel.parameters))))
-            for argument in (x for part in launch.parts for x in (function, *launch.kernel.arguments(part))):
-                if isinstance(argument, Address | RowCount | Scratch):
-                    bases.setdefault(_without_offset(argument), []).append(len(words))
-                words.append(getattr(argument, "offset", 0) if not isinstance(argument, int) else argument)
+            records.append((len(launch.parts), _WORD * len(calls), _WORD * (1 + len(launch.kernel.parameters))))
+            calls += [x for part in launch.parts for x in (function, *launch.kernel.arguments(part))]
 
-        self._offsets = np.array(words, np.int64)
+        # A word is an offset, plus a base that may differ from member to member, or from one set of tables to the next.
+        offsets, bases = [], defaultdict(list)
+        for place, (base, offset) in enumerate(map(_base_and_offset, calls)):
+            offsets.append(offset)
+            if base is not None:
+                bases[base].append(place)
+        self._offsets = np.array(offsets, np.int64)
         self._words = np.tile(self._offsets, (layout.members, 1))
         self._of_tables: dict[Address | RowCount, NDArray[np.intp]] = {}
         for base, places in bases.items():
@@ -124,10 +128,12 @@ class Replay:
         team.run(launch.ctypes.data, 1, 0, 1, threads)
 
 
-def _without_offset(argument: Address | RowCount | Scratch) -> Address | RowCount | Scratch:
+def _base_and_offset(argument: Argument) -> tuple[Address | RowCount | Scratch | None, int]:
     if isinstance(argument, Address):
-        return Address(argument.of)
-    return Scratch(0) if isinstance(argument, Scratch) else argument
+        return Address(argument.of), argument.offset
+    if isinstance(argument, Scratch):
+        return Scratch(0), argument.offset
+    return (argument, 0) if isinstance(argument, RowCount) else (None, int(argument))
 
 
 def _number(base: Address | RowCount, matrix: NDArray[Any]) -> int:
