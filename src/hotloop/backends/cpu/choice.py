@@ -21,6 +21,7 @@ CHOICES = ("auto", "numpy", "native", "portable")
 _SAVED_PER_OP = 3e-6
 _SAVED_PER_ELEMENT = 0.5e-9
 _STARTING = 0.3
+_WRITING_PER_OP = 1e-3
 _COMPILING_PER_OP = 3e-3
 
 
@@ -34,7 +35,7 @@ def repays_compiling(roots: Sequence[Tensor], runs: int) -> bool:
     computed = [x for x in ordered(roots) if kind_of(x) not in (Kind.LEAF, Kind.VIEW)]
     saved = sum(_SAVED_PER_OP + _SAVED_PER_ELEMENT * x.rows.size * x.width for x in computed)
     kinds = {(x.op, x.shape, *(source.op for source in x.inputs)) for x in computed}  # equal layers share kernels
-    return runs * saved >= _STARTING + _COMPILING_PER_OP * len(kinds)
+    return runs * saved >= _STARTING + _WRITING_PER_OP * len(computed) + _COMPILING_PER_OP * len(kinds)
 
 
 def target_for(choice: str) -> Target | None:
