@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 from hotloop import nn
 from hotloop.engine.saving import check_weights, read_part, read_sizes
 from hotloop.errors import InputError
-from hotloop.ir import Rows
 from hotloop.nn.description import describe
-from hotloop.ops.memory import buffer
-from hotloop.ops.oracle import evaluate
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.embedder import TextEmbedder
 from hotloop.tables.columns.notation import Notation
@@ -102,16 +99,6 @@ class Fitted:
         weight, bias = self.weights[f"{last}.weight"] * factors, self.weights[f"{last}.bias"] * factors + offsets
         changed = {f"{last}.weight": weight.astype(np.float32), f"{last}.bias": bias.astype(np.float32)}
         return replace(self, weights=self.weights | changed)
-
-    def outputs_in_float64(self, matrix: NDArray[Any]) -> NDArray[np.float64]:
-        """Each network's outputs for a few prepared rows, op by op."""
-        rows, each = buffer("X", Rows(len(matrix), "rows"), matrix.shape[1]), []
-        for network, weights in self.networks():
-            outputs = network.forward(nn.Scope(training=False), rows)
-            memory = grouped("parameter", {name: np.atleast_2d(array) for name, array in weights.items()})
-            with np.errstate(all="ignore"):
-                each.append(evaluate([outputs], memory | {"X": matrix})[0])
-        return np.stack(each)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """A header and tensors. The network is described in full, so a file does not depend on any default."""

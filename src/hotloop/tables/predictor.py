@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from hotloop.data.arrays import to_host
 from hotloop.data.mapped import mapping_of
 from hotloop.engine.trainer import Trainer
 from hotloop.scoring.pieces import OutputPieces, Recomputed, in_pieces
+from hotloop.tables.few_rows.in_float64 import Evaluator, in_float64
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
 from hotloop.tables.table import Table
@@ -53,13 +55,17 @@ class Predictor:
 
     def _of_members(self, matrix: Any, exactly: bool = True) -> OutputPieces:
         if exactly and self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
-            return [self.fitted.outputs_in_float64(to_host(matrix))]
+            return [np.stack([outputs(to_host(matrix)) for outputs in self._in_float64])]
         count, outputs = self.trainer.members or 1, self.fitted.target.outputs
 
         def compute(rows: Any) -> NDArray[Any]:
             return to_host(self.trainer.predict(rows)).reshape(count, len(rows), outputs)
 
         return in_pieces(compute, matrix, count * outputs)
+
+    @cached_property
+    def _in_float64(self) -> list[Evaluator]:
+        return [in_float64(network, weights) for network, weights in self.fitted.networks()]
 
     def _of_mapped(self, table: Table) -> Iterator[NDArray[Any]]:
         with warning_once_a_column():

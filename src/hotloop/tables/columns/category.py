@@ -152,6 +152,18 @@ class CategoryColumn(Column):
         ids = [of_rows] if self.lookups else []
         return Reading(codes=[of_rows - offset for offset in self._offsets], ids=ids, news=news)
 
+    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
+        if self.lookups:
+            return None
+        if type(cell) is int and abs(cell) < EXACT_IN_FLOAT and not self.are_codes:
+            cell = str(cell)
+        code = self._code_by_category.get(cell) if isinstance(cell, str) else None
+        return None if code is None else ([], [code - offset for offset in self._offsets])
+
+    @cached_property
+    def _code_by_category(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories, 1)}
+
     def with_spellings(self, series: Series) -> Column:
         text = Text.of(series.cells)
         cells = pa.concat_arrays([text.values, text.padded])

@@ -172,6 +172,13 @@ class Column:
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
 
+    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
+        """The numbers and the codes that `read` gives for one of Python's values, if that needs no parsing and no word.
+
+        It is a short cut for a single row. None sends that row through `read`.
+        """
+        return None
+
     def misses(self, series: Series) -> str:
         """If it varies in more rows to train on in a way that the network does not get: why, as in "as constant"."""
         return ""

@@ -1,5 +1,6 @@
 """Columns of numbers or durations, typed or in any spelling. The network gets each as one standardized number."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -96,6 +97,15 @@ class NumberColumn(Column):
             series.warn(f"column {self.name!r} has durations, and training had numbers. They are read as seconds.")
         values.check_words(series, self.kind)
         return Reading([values])
+
+    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
+        if self.percent or self.clock:
+            return None
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            return ([math.nan], []) if self.flagged else None
+        if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < EXACT_IN_FLOAT:
+            return [float(cell)], []
+        return None
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """`cells` may be several columns of numbers here."""

@@ -156,8 +156,7 @@ class Preparation:
         """The matrix with the places of the statistics left unset, and the readings that those follow from."""
         table = replace(table, legacy=self.legacy)
         numbers, readings = self._read(table, self.used, quiet=not warn)
-        low, high = self._ranges
-        far = FarCells(low, high, np.ptp(self.scaler.within_bounds(self._ranges), axis=0))
+        far = self.far_cells()
         library = library_of(numbers)
         result = library.empty((len(table), self.width), np.float32)
         with self._naming_infinities(table, numbers):
@@ -179,6 +178,15 @@ class Preparation:
             self._warn_of_far_cells(table, far.farthest(len(table)))
             self._warn_of_other_keys(table)
         return result, readings
+
+    def far_cells(self) -> FarCells:
+        """A new watch for numbers far outside those of training."""
+        low, high = self._ranges
+        return FarCells(low, high, self._tame_widths)
+
+    @cached_property
+    def _tame_widths(self) -> NDArray[np.float64]:
+        return np.ptp(self.scaler.within_bounds(self._ranges), axis=0)
 
     def place(self, placement: Mapping[str, Any]) -> None:
         """Says where a pretrained model runs, if there is one."""
