@@ -18,6 +18,7 @@ from hotloop.tables.files.formats.parquet_file import parquet_table
 from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.reader import read_table
 from hotloop.tables.frames import as_table
+from hotloop.tables.table import Text
 from tests.support.tables import KINDS, customers, numbers
 
 FRAME = customers(60)[0]
@@ -79,6 +80,19 @@ def test_each_way_of_saving_gives_the_same_matrix(read, way):
     kinds, matrix = prepared(read(WAYS[way]))
     assert kinds == list(KINDS.values())
     np.testing.assert_array_equal(matrix, prepared(as_table(FRAME))[1])
+
+
+@pytest.mark.parametrize("mark", [";", "|"])
+@pytest.mark.parametrize("title", ["", "Customers of 2024\n"])
+def test_a_mark_that_is_in_one_cell_of_every_row_is_no_delimiter(read, mark, title):
+    table = read(title + FRAME.assign(tags=f"red{mark}large").to_csv(index=False))
+    assert list(table.names) == [*FRAME, "tags"]
+
+
+@pytest.mark.parametrize("above", ["", "size;count\n", "Sizes, and counts\nsize;count\n"])
+def test_a_decimal_comma_in_every_row_is_none_either(read, above):
+    table = read(above + "".join(f"{row},5;{row}\n" for row in range(20)))
+    assert Text.of(table.column(1)).values.to_pylist()[:2] == ["0", "1"]
 
 
 def test_a_numpy_file(tmp_path):

@@ -99,10 +99,8 @@ def _usual_width(rows: Sequence[_Row]) -> int:
 def _best_delimiter(candidates: dict[str, list[_Row]]) -> str:
     in_cells = {line for rows in candidates.values() for row in rows for line in range(row.start + 1, row.end)}
     candidates = {each: [row for row in rows if row.start not in in_cells] for each, rows in candidates.items()}
-    fitting = {}
-    for delimiter, rows in candidates.items():
-        width = _usual_width(rows) if rows else 1
-        fitting[delimiter] = sum(len(row.cells) == width for row in rows) if width > 1 else 0
+    lines = {each: _lines_that_fit(rows) for each, rows in candidates.items()}
+    fitting = {each: len(own) for each, own in lines.items()}
     if 2 * max(fitting.values()) < min(len(candidates[","]), 2 * _MOST_TITLE_ROWS) or not any(fitting.values()):
         return ","  # a single column
     spaced = [cell for row in candidates[SPACES][-20:] for cell in row.cells if "," in cell]
@@ -110,7 +108,18 @@ def _best_delimiter(candidates: dict[str, list[_Row]]) -> str:
         fitting[","] = 0  # those are decimal commas
     if max(fitting[each] for each in _DELIMITERS[:-1]) > fitting[SPACES] / 2:
         fitting[SPACES] = 0
-    return next(each for each in _DELIMITERS if fitting[each] >= 0.7 * max(fitting.values()))
+    good = [each for each in _DELIMITERS if fitting[each] >= 0.7 * max(fitting.values())]
+    return next(each for each in good if not any(_is_within_cells(lines[each], lines[other]) for other in good))
+
+
+def _lines_that_fit(rows: Sequence[_Row]) -> set[int]:
+    width = _usual_width(rows) if rows else 1
+    return {row.start for row in rows if len(row.cells) == width > 1}
+
+
+def _is_within_cells(lines: set[int], of_other: set[int]) -> bool:
+    """A mark between a cell's labels may fit every row, but only the true delimiter fits their header too."""
+    return lines < of_other and min(of_other) < min(lines)
 
 
 def _first_row(
