@@ -76,6 +76,16 @@ def _drawn_blocks(
     return chosen
 
 
+def sample_of_rows(count: int, most: int) -> NDArray[np.intp]:
+    """The numbers of all rows, or of `most` random ones, rising and the same each time.
+
+    Every n-th row would not do, since a table may go round its shops or its weekdays in step with n.
+    """
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
 def split_rows(
     count: int, share: float, seed: int, classes: NDArray[Any] | None = None
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data import mapped
+from hotloop.data.splits import sample_of_rows
 
 _MOST_ROWS = 20_000  # of the held-out ones that are looked for
 _BLOCK_CELLS = 1 << 18
@@ -32,8 +33,8 @@ class Copies:
         return f"{count} are copies of training rows in the columns that are used"
 
 
-def sample_of_rows(count: int) -> NDArray[np.intp]:
-    return np.sort(np.random.default_rng(0).choice(count, min(count, _MOST_ROWS), replace=False))
+def rows_to_look_for(count: int) -> NDArray[np.intp]:
+    return sample_of_rows(count, _MOST_ROWS)
 
 
 def find_copies(

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from hotloop.data import arrays
 from hotloop.engine.training.progress import report
 from hotloop.errors import InputError
-from hotloop.scoring.pieces import OutputPieces
-from hotloop.sizes import ceil_div
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.registry import summary
@@ -141,11 +139,6 @@ class TableEstimator(Explainable):
     def _finish(self, rows: TrainingRows, judged: Judged | None) -> Judged | None:
         """Ends a `fit` with what is learned from the model's outputs. It may change those for the held-out rows."""
         raise NotImplementedError
-
-    def _outputs_in_training(self, rows: TrainingRows, most: int) -> tuple[OutputPieces, slice]:
-        """For an even spread of the training rows, and which those are."""
-        chosen = slice(None, None, ceil_div(len(rows.training.y), most))
-        return self._predictor().pieces_of(rows.training.X[chosen], exactly=False), chosen
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_running"}

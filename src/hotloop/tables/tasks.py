@@ -1,8 +1,9 @@
 """What a classifier and a regressor each add to an estimator, be it one network or an ensemble."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +12,8 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from hotloop import nn
+from hotloop.data.arrays import to_host
+from hotloop.data.splits import sample_of_rows
 from hotloop.errors import InputError, require_choice
 from hotloop.messages import listed
 from hotloop.nn.losses import LOSSES
@@ -25,10 +28,11 @@ from hotloop.tables.targets import LabelSets, Numbers, Target
 from hotloop.tables.targets.decisions import Decision, Judged, calibration, rarer_class
 from hotloop.tables.targets.numbers import flat
 from hotloop.tables.targets.scorers import classes_of
-from hotloop.tables.training_rows import TrainingRows
+from hotloop.tables.training_rows import Part, TrainingRows
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
-_ROWS_LOOKED_AT = 4096  # of those trained on, for a second class among the predictions
+_ROWS_OF_A_LOOK = (16, 240)  # of those trained on, for a second class among the predictions. The first mostly do
+_ROWS_TO_LOOK_AMONG = 1 << 16
 _ROWS_TO_BALANCE = 100_000
 
 
@@ -117,12 +121,12 @@ class Classifier(ClassifierMixin, TableEstimator):
 
     def _warn_of_one_class(self, rows: TrainingRows, judged: Judged | None) -> None:
         target = self._labels
-        held = [] if judged is None else [target.decode(judged.outputs)]
-        if held and (held[0] != held[0][0]).any():
-            return
-        each = np.concatenate([*held, *map(target.decode, self._outputs_in_training(rows, _ROWS_LOOKED_AT)[0])])
-        if (each != each[0]).any():
-            return
+        seen = []
+        for outputs in chain([] if judged is None else [judged.outputs], self._outputs_for_all_classes(rows.training)):
+            seen.append(target.decode(outputs))
+            if (seen[-1] != seen[0][0]).any():
+                return
+        each = np.concatenate(seen)
         labels = listed((each[:1] if isinstance(target, Classes) else target.labels[each[0] > 0]).tolist())
         remedy = "balanced class weights" if each.ndim == 1 and target.outputs > 1 else "a tuned threshold"
         warnings.warn(
@@ -130,6 +134,16 @@ class Classifier(ClassifierMixin, TableEstimator):
             f"probabilities may still rank them well. To get other labels too, ask for {remedy}, or train longer.",
             stacklevel=1,
         )
+
+    def _outputs_for_all_classes(self, part: Part) -> Iterator[NDArray[np.float64]]:
+        """For a few rows, of each class in turn. The host computes them, so that a GPU compiles nothing for them."""
+        rows = np.random.default_rng(0).permutation(sample_of_rows(len(part.y), _ROWS_TO_LOOK_AMONG))
+        classes = part.y[rows] if part.y.ndim == 1 else part.y[rows].any(axis=1)
+        order = np.argsort(classes, kind="stable")
+        places_in_class = np.arange(len(order)) - classes[order].searchsorted(classes[order])
+        in_turn = rows[order[np.argsort(places_in_class, kind="stable")]]
+        for look in filter(len, np.split(in_turn, np.cumsum(_ROWS_OF_A_LOOK))[:-1]):
+            yield np.tensordot(self.fitted_.shares, self.fitted_.outputs_in_float64(to_host(part.X[look])), 1)
 
     def _describe(self, fitted: Fitted) -> None:
         self.classes_ = classes_of(self._labels)
@@ -220,8 +234,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
 
         Dropout, and the averaging of weights and of members, each leave a mean under `exp` some percent too low.
         """
-        _, y, weights = rows.training
-        pieces, chosen = self._outputs_in_training(rows, _ROWS_TO_BALANCE)
+        X, y, weights = rows.training
+        chosen = sample_of_rows(len(y), _ROWS_TO_BALANCE)
+        pieces = self._predictor().pieces_of(X[chosen], exactly=False)
         own = np.ones(len(y), np.float32) if weights is None else weights[:, 0]
         if not own[chosen].any():
             return np.zeros(y.shape[1])

@@ -21,7 +21,7 @@ from hotloop.tables.columns.from_target import learns_from_target, to_train_on, 
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.statistic import Answers
 from hotloop.tables.columns.wild import wild_targets
-from hotloop.tables.copies import find_copies, sample_of_rows
+from hotloop.tables.copies import find_copies, rows_to_look_for
 from hotloop.tables.settings import SharedSettings, hints_of, placement_of
 from hotloop.tables.table import Selection, Table
 from hotloop.tables.targets import Numbers, Target
@@ -154,7 +154,7 @@ def _warn_of_copies(training: Part, validation: Part | None, skipped: slice) -> 
         return
     if not isinstance(training.X, np.ndarray) or not isinstance(validation.X, np.ndarray):
         return
-    rows = sample_of_rows(len(validation.y))
+    rows = rows_to_look_for(len(validation.y))
     copies = find_copies(training.X, training.y, validation.X[rows], validation.y[rows], rows, skipped)
     if copies.beyond_chance >= _NOTABLE_SHARE and copies.found.sum() >= 10:
         warnings.warn(

@@ -135,6 +135,14 @@ def test_a_model_that_predicts_one_class_gets_a_warning(make):
         make(threshold=0.15, **options).fit(X, Y)
 
 
+def test_a_rare_class_is_looked_for_among_its_own_rows_and_on_the_host(monkeypatch, native_default_setting):
+    monkeypatch.setattr(hl.Trainer, "predict", None)  # on a GPU it would compile kernels
+    y = np.arange(3000) % 1000 == 999
+    model = hl.MLPClassifier(early_stopping=False, class_weight="balanced", **LEARNS, **native_default_setting.options)
+    with warnings.catch_warnings(action="error"):
+        model.fit(np.c_[y, np.arange(3000) % 7], y)
+
+
 @classifiers
 def test_several_labels_a_row(make, native_default_setting):
     (X, y), (new, new_y) = tagged(3000), tagged(1000, seed=1)

@@ -56,6 +56,21 @@ def test_the_predicted_total_is_that_of_the_weighted_training_rows():
     assert weights @ model.predict(X) == pytest.approx(weights @ Y, rel=1e-4)
 
 
+@regressors
+def test_a_sample_of_many_rows_does_not_fall_in_step_with_their_order(make, monkeypatch, native_default_setting):
+    """The rows go round two shops, and half of them are taken to scale the model and to learn its intervals."""
+    monkeypatch.setattr("hotloop.tables.tasks._ROWS_TO_BALANCE", 500)
+    monkeypatch.setattr("hotloop.tables.held_out.validation._MOST_ROWS_JUDGED", 500)
+    monkeypatch.setattr("hotloop.tables.ensemble.fitting._MOST_OUTPUTS_JUDGED", 1000)
+    generator = np.random.default_rng(0)
+    X = np.c_[np.arange(2000) % 2, generator.random(2000)]
+    y = generator.gamma(np.where(X[:, 0], 100, 5))
+    model = make(loss="gamma", batch_size=32, **LEARNS, **native_default_setting.options)
+    lower, upper = model.fit(X[:1000], y[:1000], X_val=X[1000:], y_val=y[1000:]).predict_interval(X)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+    assert ((lower <= y) & (y <= upper)).mean() == pytest.approx(0.9, abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("settings", "wrong", "rule"),
     [
@@ -156,7 +171,7 @@ def test_it_is_saved_pickled_and_exported(make, settings, y, tmp_path):
         assert [x.shape for x in exported] == [x.shape for x in expected[:count]]
         assert_close(np.column_stack(exported), np.column_stack(expected[:count]), BOUNDS["ieee"]["model"])
     explained = model.explain(X[:5])
-    assert_close(explained.values.sum(axis=1) + explained.base_values, np.squeeze(expected[0][:5]), 1e-5)
+    assert_close(explained.values.sum(axis=1) + explained.base_values, expected[0][:5], 1e-5)
 
 
 @pytest.mark.parametrize("make", [*KINDS.values(), lambda **x: hl.MLPRegressor(plain=True, **x)], ids=[*KINDS, "plain"])

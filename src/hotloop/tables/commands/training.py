@@ -20,7 +20,7 @@ from hotloop.tables.commands.choosing import (
     with_labels,
 )
 from hotloop.tables.commands.problem import Problem, Roles, read_problem
-from hotloop.tables.copies import Copies, find_copies, sample_of_rows
+from hotloop.tables.copies import Copies, find_copies, rows_to_look_for
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.perceptron import is_legacy_run
@@ -121,7 +121,7 @@ def _decision(estimator: TableEstimator) -> dict[str, Any]:
 
 
 def _copies(rows: TrainingRows, problem: Problem) -> Copies:
-    chosen = sample_of_rows(len(problem.y_test))
+    chosen = rows_to_look_for(len(problem.y_test))
     X = rows.preparation.apply(problem.X_test.take(chosen), warn=False)
     y = rows.target.encode(rows.target.read(problem.y_test[chosen]))
     return find_copies(rows.training.X, rows.training.y, X, y, chosen, rows.preparation.learned_places)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
+from hotloop.data.splits import sample_of_rows
 from hotloop.data.threads import in_threads
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import Scoring, state_of_callback
@@ -150,10 +151,12 @@ class EnsembleFit:
                 yield JudgedFold(own, to_host(self._pack.predict(rows.X))[own].astype(np.float64), rows)
 
     def _held_out(self, fold: int) -> Part:
-        """Its rows, or an even spread of very many."""
+        """Its rows, or a sample of very many."""
         part = self._rows.validation or self._rows.training
         held = self._splits[fold][1] if self._splits else np.arange(len(part.y))
-        held = held[:: ceil_div(len(held) * self._plan.members * self._rows.target.outputs, _MOST_OUTPUTS_JUDGED)]
+        held = held[
+            sample_of_rows(len(held), ceil_div(_MOST_OUTPUTS_JUDGED, self._plan.members * self._rows.target.outputs))
+        ]
         return Part(part.X[held], part.y[held], None if part.weights is None else part.weights[held])
 
     def _fitted(self, shares: NDArray[np.float64]) -> Fitted:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
+from hotloop.data.splits import sample_of_rows
 from hotloop.errors import InputError
 from hotloop.tables.columns.column import Series
 from hotloop.tables.columns.number import NumberColumn
@@ -71,8 +72,7 @@ def _output_names(target: Target) -> list[str] | None:
 def prepared_background(predictor: Predictor, given: Table) -> Matrix:
     if len(given) == 0:
         raise InputError("X has no rows.")
-    rows = np.random.default_rng(0).choice(len(given), min(len(given), _MOST_BACKGROUND_ROWS), replace=False)
-    return to_host(predictor.fitted.preparation.apply(given.take(np.sort(rows))))
+    return to_host(predictor.fitted.preparation.apply(given.take(sample_of_rows(len(given), _MOST_BACKGROUND_ROWS))))
 
 
 def _cells(preparation: Preparation, table: Table) -> NDArray[Any]:

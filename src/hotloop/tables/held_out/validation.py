@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from hotloop.data.arrays import to_host
+from hotloop.data.splits import sample_of_rows
 from hotloop.engine.feeds.fingerprint import checksum
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import Scoring
-from hotloop.sizes import ceil_div
+from hotloop.scoring.pieces import paired
 from hotloop.tables.predictor import predicted_pieces
 from hotloop.tables.targets import row_losses
 from hotloop.tables.targets.decisions import Judged
@@ -34,10 +35,12 @@ class Validation:
             self.scoring = Scoring(scorer.name, lambda: scorer(rows.target, *self.judged()))
 
     def judged(self) -> Judged:
-        """All rows, or an even spread of very many."""
+        """All rows, or a sample of very many."""
         count, width = len(self._part.y), self._target.outputs
-        rows = slice(None, None, ceil_div(count, min(_MOST_ROWS_JUDGED, _MOST_OUTPUTS_JUDGED // width)))
-        outputs = np.vstack(list(predicted_pieces(self._trainer, self._X[rows], width)), dtype=np.float64)
+        rows = np.zeros(count, bool)
+        rows[sample_of_rows(count, min(_MOST_ROWS_JUDGED, _MOST_OUTPUTS_JUDGED // width))] = True
+        pieces = paired(predicted_pieces(self._trainer, self._X, width), rows)
+        outputs = np.vstack([piece[own] for piece, own in pieces], dtype=np.float64)
         return Judged(outputs, self._part.y[rows], None if self._own_weights is None else self._own_weights[rows])
 
     def loss(self) -> float:
