@@ -35,6 +35,9 @@ def evaluate(
             help="The column to score on, or a translator's file of targets. [default: as in training]",
         ),
     ] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COLUMN", help="How much each row of a table counts. [default: as in training]")
+    ] = None,
     text: TextColumn = None,
     prompt: PromptColumn = None,
     answer: AnswerColumn = None,
@@ -59,6 +62,8 @@ def evaluate(
     kind = kind_of(model)
     if kind not in ("language-model", None) and (prompt or answer or lines or chat):
         raise InputError("--prompt, --answer, --lines and --chat are for a model from `hotloop train-lm`.")
+    if kind in ("language-model", "text-classifier", "translator") and weight is not None:
+        raise InputError("--weight is for a model from `hotloop train`.")
     if kind == "language-model":
         from hotloop.jobs import language
         from hotloop.jobs.example_files import Layout
@@ -102,7 +107,7 @@ def evaluate(
 
         options = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
         estimator = predicting.load_estimator(model, device, precision, day_first)
-        metrics = predicting.evaluate(estimator, data, options, target, say)
+        metrics = predicting.evaluate(estimator, data, options, target, say, weight)
     if as_json:
         print_json(metrics)
     else:

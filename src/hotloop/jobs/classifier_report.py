@@ -31,7 +31,7 @@ def write_report(
     sections = [common.learning_curves(*course, "log loss with smoothed labels")]
     if pieces:
         outputs = np.concatenate(pieces)
-        sections.insert(0, common.class_scores(classes, pieces, y, training.labels))
+        sections.insert(0, common.class_scores(classes, pieces, common.Truth(y), common.Truth(training.labels)))
         sections.append(common.roc(common.ranking(classes, lambda rows: [outputs[rows]], y)))
         has_room = len(classes.labels) <= common.MOST_CLASSES_SHOWN
         sections.append(common.confusion(classes, pieces, y) if has_room else _confused_pairs(classes, outputs, y))

@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from hotloop.data.arrays import is_missing, to_host
 from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
-from hotloop.scoring.pieces import OutputPieces, mean_auc, paired
+from hotloop.scoring.pieces import OutputPieces, Weights, mean_auc, mean_of, paired
 from hotloop.storage.model_file import ModelFile
 
 MAX_CLASSES = 65_536
@@ -132,22 +132,26 @@ class Classes:
             return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))  # np.logaddexp is three times slower
         return -log_softmax(logits, axis=1)[np.arange(len(codes)), codes]
 
-    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any], weights: Weights = None) -> dict[str, float]:
         codes = self.encode(y)
         rows = [(self.row_losses(outputs, own), self._choices(outputs)) for outputs, own in paired(pieces, codes)]
         losses, choices = map(np.concatenate, zip(*rows, strict=True))
-        if codes.min() == codes.max():
+        if np.count_nonzero(np.bincount(codes, weights)) == 1:
             auc = math.nan
         elif self.outputs == 1:
             from sklearn.metrics import roc_auc_score  # it is slow to import
 
-            auc = roc_auc_score(codes, np.concatenate(list(pieces))[:, 0])
+            auc = roc_auc_score(codes, np.concatenate(list(pieces))[:, 0], sample_weight=weights)
         else:
-            auc = mean_auc(pieces, codes, losses)
-        scores = {"accuracy": float(np.mean(choices == codes)), "log_loss": float(losses.mean()), "auc": float(auc)}
-        return (
-            scores if self.threshold is None else scores | hit_rates(codes == self.positive, choices == self.positive)
-        )
+            auc = mean_auc(pieces, codes, losses, weights)
+        scores = {
+            "accuracy": mean_of(choices == codes, weights),
+            "log_loss": mean_of(losses, weights),
+            "auc": float(auc),
+        }
+        if self.threshold is not None:
+            scores |= hit_rates(codes == self.positive, choices == self.positive, weights)
+        return scores
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         dtype = self.labels.dtype
@@ -177,8 +181,8 @@ class Classes:
         return np.where(self.margins(outputs) >= logit(self.threshold), self.positive, 1 - self.positive)
 
 
-def hit_rates(actual: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> dict[str, float]:
+def hit_rates(actual: NDArray[np.bool_], predicted: NDArray[np.bool_], weights: Weights = None) -> dict[str, float]:
     """Precision, recall and F1. One whose denominator is 0 is NaN."""
-    hits = np.sum(actual & predicted)
-    totals = {"precision": predicted.sum(), "recall": actual.sum(), "f1": (predicted.sum() + actual.sum()) / 2}
+    hits, true, chosen = (mean_of(x, weights) for x in (actual & predicted, actual, predicted))
+    totals = {"precision": chosen, "recall": true, "f1": (chosen + true) / 2}
     return {name: float(hits / total) if total else math.nan for name, total in totals.items()}

@@ -14,6 +14,7 @@ _LOSS_BITS = 48  # of a key, whose other 16 hold a class
 
 # The outputs of consecutive rows. It can be gone through more than once.
 OutputPieces: TypeAlias = Iterable[NDArray[Any]]
+Weights: TypeAlias = NDArray[np.float64] | None  # one for each row. With None, all rows count the same
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,31 @@ def paired(pieces: OutputPieces, y: NDArray[Any]) -> Iterator[tuple[NDArray[Any]
         start += len(outputs)
 
 
-def mean_auc(pieces: OutputPieces, codes: NDArray[Any], losses: NDArray[np.float64]) -> float:
+def mean_of(values: NDArray[Any], weights: Weights) -> float:
+    """Over the rows, and over any columns."""
+    return float(np.mean(values) if weights is None else np.average(values, axis=0, weights=weights).mean())
+
+
+def mean_auc(pieces: OutputPieces, codes: NDArray[Any], losses: NDArray[np.float64], weights: Weights = None) -> float:
     """The mean over the classes that occur of each one's AUC against the rest, from the ranks of its own rows.
 
     `losses` has each row's log loss, by which it is ranked among all rows' losses for that class.
     """
-    own = np.sort(_keys(losses, codes))
-    classes = (own >> np.uint64(_LOSS_BITS)).astype(np.intp)
-    ranks = np.zeros(len(own))  # how many rows are likelier to be of the class. A tie counts half.
-    for logits in pieces:
-        all_losses = -log_softmax(logits.astype(np.float64), axis=1)
-        keys = np.sort(_keys(all_losses, np.arange(logits.shape[1])), axis=None)
-        ranks += (keys.searchsorted(own, "left") + keys.searchsorted(own, "right")) / 2 - classes * len(logits)
-    sizes = np.bincount(classes)
+    each = np.ones(len(codes)) if weights is None else weights
+    order = np.argsort(_keys(losses, codes))
+    own, classes = _keys(losses, codes)[order], codes[order]
+    ranks = np.zeros(len(own))  # the weight of the rows that are likelier to be of the class. A tie counts half.
+    for logits, of_piece in paired(pieces, each):
+        keys = _keys(-log_softmax(logits.astype(np.float64), axis=1), np.arange(logits.shape[1]))
+        rising = np.sort(keys, axis=None)
+        ends = np.array([rising.searchsorted(own, "left"), rising.searchsorted(own, "right")])
+        if weights is not None:
+            ends = np.r_[0, np.cumsum(of_piece[np.argsort(keys, axis=None) // logits.shape[1]])][ends]
+        ranks += ends.mean(axis=0) - classes * of_piece.sum()
+    sizes = np.bincount(codes, each)
     present = sizes > 0
-    wrong_pairs = np.bincount(classes, ranks) - sizes**2 / 2
-    return float(np.mean(1 - wrong_pairs[present] / (sizes * (len(codes) - sizes))[present]))
+    wrong_pairs = np.bincount(classes, ranks * each[order]) - sizes**2 / 2
+    return float(np.mean(1 - wrong_pairs[present] / (sizes * (each.sum() - sizes))[present]))
 
 
 def _keys(losses: NDArray[np.float64], classes: NDArray[Any]) -> NDArray[np.uint64]:

@@ -19,7 +19,7 @@ from hotloop.tables.explaining.estimator import Explainable
 from hotloop.tables.few_rows.single_row import prepared_row
 from hotloop.tables.fitted import Fitted, restore_fitted
 from hotloop.tables.frames import as_table
-from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.held_out.arguments import AboutRows, weights_to_score
 from hotloop.tables.large_rows import refuse_ties, sampled_if_large, with_the_rest
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import (
@@ -51,15 +51,18 @@ class TableEstimator(Explainable):
         """A label or a number for each row, as a NumPy array."""
         return self._each_piece(self.fitted_.target.decode, X)
 
-    def evaluate(self, X: Any, y: Any) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """A classifier's `accuracy`, `log_loss` and `auc`, or a regressor's `r2`, `rmse` and `mae`.
 
         A threshold, or several labels a row, adds `precision`, `recall` and `f1`. A regressor adds the measure of its
         own loss: `deviance`, `pinball_loss`, or for a log target `rmsle`.
+
+        sample_weight: a weight for each row, or the name of a column of X that holds them.
         """
         table = self._table(X)
         targets = self._targets(y, table, type(self.fitted_.target))
-        return self.fitted_.target.metrics(self._predictor().pieces(table), targets)
+        weights = weights_to_score(sample_weight, table, hints_of(self))
+        return self.fitted_.target.metrics(self._predictor().pieces(table), targets, weights)
 
     def save(self, path: PathLike) -> None:
         """Writes the model to one file, which `hl.load` opens on any device."""

@@ -40,7 +40,10 @@ class History:
 
 @dataclass(frozen=True)
 class TargetColumn:
-    """Where the target was in the file that a model was trained on, and the `Notation` of its numbers."""
+    """Where the target was in the file that a model was trained on, and the `Notation` of its numbers.
+
+    weight: the name of the column that said how much each row counts, if one did.
+    """
 
     name: str
     position: int
@@ -49,6 +52,7 @@ class TargetColumn:
     is_small: bool = False
     unit: str = "seconds"
     credits: bool = True
+    weight: str | None = None
 
     @property
     def notation(self) -> Notation:

@@ -2,10 +2,13 @@
 
 # ruff: noqa: F811
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score, log_loss, make_scorer, mean_absolute_error, roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, log_loss, make_scorer, mean_absolute_error, roc_auc_score
 
 import hotloop as hl
 from hotloop.data.splits import Ties
@@ -94,7 +97,7 @@ DAYS = pd.Series(np.datetime64("2024-01-01") + np.random.default_rng(0).integers
 
 @pytest.mark.parametrize(
     "time",
-    [DAYS, DAYS.dt.tz_localize("Europe/Oslo"), DAYS.dt.strftime("%d/%m/%Y").tolist(), DAYS.dt.dayofyear, "day"],
+    [DAYS, DAYS.dt.tz_localize("Europe/Oslo"), DAYS.dt.strftime("%d/%m/%Y").tolist(), DAYS.dt.day_of_year, "day"],
     ids=["dates", "zoned", "text", "numbers", "column"],
 )
 @regressors
@@ -102,6 +105,15 @@ def test_no_validation_row_comes_before_a_training_row(make, time):
     rows = prepared(make(), pd.DataFrame({"x": X[:, 0], "day": DAYS}), np.arange(300), time=time)
     kept, held = (DAYS[row_numbers(rows, part)] for part in (rows.training, rows.validation))
     assert kept.max() < held.min() and len(kept) + len(held) == 300 and 25 <= len(held) <= 42
+
+
+@regressors
+def test_with_time_the_validation_loss_is_that_of_the_latest_rows(make, native_default_setting):
+    frame, latest = pd.DataFrame(X, columns=list("abcd")).assign(day=np.arange(300) // 30), slice(270, None)
+    model = make(**native_default_setting.options).fit(frame, Y, time="day")
+    is_one = isinstance(model, hl.MLPRegressor)
+    judged = min(model.validation_loss_curve_) * Y[:270].var() if is_one else model.out_of_fold_["rmse"] ** 2
+    assert judged == pytest.approx(model.evaluate(frame[latest], Y[latest])["rmse"] ** 2, rel=0.03)
 
 
 @pytest.mark.parametrize("written", ["%Y-%m", "%b %d, %Y"])
@@ -136,11 +148,11 @@ def test_its_own_rows_are_validated_on_and_all_others_trained_on(make, native_de
     model, weights = make(**native_default_setting.options), np.arange(80) % 3
     rows = prepared(model, frame, y, X_val=later.iloc[:, ::-1], y_val=later_y, sample_weight_val=weights)
     assert (len(rows.training.y), len(rows.validation.y)) == (100, 80)
+    expected = log_loss(later_y, model.predict_proba(later), sample_weight=weights)
     if isinstance(model, hl.MLPClassifier):
-        expected = log_loss(later_y, model.predict_proba(later), sample_weight=weights)
         assert min(model.validation_loss_curve_) == pytest.approx(expected, rel=0.02)
     else:
-        assert model.out_of_fold_["log_loss"] == pytest.approx(model.evaluate(later, later_y)["log_loss"], rel=0.02)
+        assert model.out_of_fold_["log_loss"] == pytest.approx(expected, rel=0.02)
 
 
 @classifiers
@@ -156,11 +168,49 @@ def test_a_new_category_in_validation_is_as_at_prediction_and_a_new_class_is_nam
 
 
 @regressors
-def test_a_column_of_weights_is_as_sample_weight_and_no_input(make):
+def test_a_column_of_weights_is_as_sample_weight_and_no_input(make, native_exact_setting):
+    make = partial(make, deterministic=True, **native_exact_setting.options)
     frame, weights = pd.DataFrame(X, columns=list("abcd")), np.arange(300) % 4
     named = make().fit(frame.assign(count=weights), Y, "count")
     assert named.columns_["count"] == "ignored"
     np.testing.assert_allclose(named.predict(frame), make().fit(frame, Y, weights).predict(frame), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "y"),
+    [
+        (hl.MLPClassifier, {"threshold": 0.4}, Y > 0),
+        (hl.MLPClassifier, {}, np.digitize(Y, [-1, 0, 1])),
+        (hl.MLPClassifier, {}, X[:, :3] > 0),
+        (hl.MLPRegressor, {"loss": "gamma"}, np.exp(X[:, :2])),
+        (hl.MLPRegressor, {"loss": "quantile", "quantile": (0.2, 0.6), "log_target": True}, np.exp(Y)),
+    ],
+    ids=["threshold", "classes", "labels", "gamma", "quantiles"],
+)
+def test_a_weight_counts_in_every_metric_as_so_many_rows(kind, settings, y):
+    counts = np.random.default_rng(0).integers(4, size=300)
+    frame, repeated = pd.DataFrame(X, columns=list("abcd")), np.arange(300).repeat(counts)
+    model = kind(**settings, **QUICK).fit(frame, y)
+    expected = pytest.approx(model.evaluate(frame.iloc[repeated], y[repeated]), rel=1e-4)
+    assert model.evaluate(frame, y, counts) == expected and model.evaluate(frame.assign(n=counts), y, "n") == expected
+    assert model.evaluate(frame, y) != expected
+
+
+def test_the_commands_score_by_the_column_of_weights(hotloop):
+    counts, y = np.where(Y > 0, 1, 5), (Y + X[:, 1] > 0).astype(int)
+    frame = pd.DataFrame({"x": X[:, 0], "n": counts, "y": y})
+    frame.to_csv("rows.csv", index=False)
+    result = hotloop(*TRAIN, "--weight", "n", "--test", "rows.csv", "--report", "page.html")
+    model, page = hl.load("model"), Path("page.html").read_text("utf-8")
+    weighted = model.evaluate(frame, y, counts)
+    assert result["test"] == pytest.approx(weighted) == hotloop("evaluate", "model", "rows.csv", "--json")
+    average = average_precision_score(y, model.predict_proba(frame)[:, 1], sample_weight=counts)
+    assert f"{weighted['log_loss']:.4f}" in page and f"average precision is {average:.4f}" in page
+
+    frame.rename(columns={"n": "m"}).to_csv("other.csv", index=False)
+    assert hotloop("evaluate", "model", "other.csv", "--weight", "m", "--json") == pytest.approx(weighted)
+    assert hotloop("evaluate", "model", "other.csv", "--json") == pytest.approx(model.evaluate(frame, y))
+    assert "has no column 'n', so each of its rows counts once" in hotloop.err
 
 
 @pytest.mark.parametrize(
@@ -271,7 +321,7 @@ def test_the_commands_test_rows_are_held_out_alike(hotloop, monkeypatch, flag, e
         "rows.csv", index=False
     )
     tested = []
-    monkeypatch.setattr("hotloop.tables.estimator.TableEstimator.evaluate", lambda _, X, y: tested.extend(y) or {})
+    monkeypatch.setattr("hotloop.tables.estimator.TableEstimator.evaluate", lambda _, X, y, w: tested.extend(y) or {})
     result = hotloop(*TRAIN, flag, "day", *ensemble)
     held, kept = DAYS[np.array(tested, int)], DAYS.drop(np.array(tested, int))
     assert 50 <= len(held) <= 70 and not set(held) & set(kept)

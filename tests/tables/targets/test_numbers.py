@@ -175,9 +175,9 @@ def test_it_is_saved_pickled_and_exported(make, settings, y, tmp_path):
 
 
 @pytest.mark.parametrize("make", [*KINDS.values(), lambda **x: hl.MLPRegressor(plain=True, **x)], ids=[*KINDS, "plain"])
-def test_weight_decay_shrinks_the_weights(make):
+def test_weight_decay_shrinks_the_weights(make, native_default_setting):
     def size(decay):
-        weights = make(weight_decay=decay, **QUICK).fit(X, Y).fitted_.weights
+        weights = make(weight_decay=decay, **QUICK, **native_default_setting.options).fit(X, Y).fitted_.weights
         return sum(np.abs(array).mean() for name, array in weights.items() if name.endswith(".weight"))
 
     assert size(50) < 0.8 * size(0)

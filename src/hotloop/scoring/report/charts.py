@@ -55,8 +55,8 @@ def learning_curves(
 
 
 @_chart
-def roc(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any]) -> None:
-    false, true, _ = roc_curve(truth, scores)
+def roc(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any], weights: NDArray[Any]) -> None:
+    false, true, _ = roc_curve(truth, scores, sample_weight=weights)
     shown = _spaced(len(false))
     axes.plot(false[shown], true[shown], color=_BLUE, label="model")
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle="--", label="baseline")
@@ -65,12 +65,14 @@ def roc(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any]) -> None:
 
 
 @_chart
-def precision_recall(axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any], chosen: tuple[float, float]) -> None:
+def precision_recall(
+    axes: Axes, truth: NDArray[np.bool_], scores: NDArray[Any], weights: NDArray[Any], chosen: tuple[float, float]
+) -> None:
     """`chosen` is the recall and the precision of the model's own labels."""
-    precision, recall, _ = precision_recall_curve(truth, scores)
+    precision, recall, _ = precision_recall_curve(truth, scores, sample_weight=weights)
     shown = np.unique(np.r_[_spaced(len(recall) - 1), np.flatnonzero(np.diff(recall))[_spaced(len(set(recall)) - 1)]])
     axes.plot(recall[shown], precision[shown], color=_BLUE, label="model")
-    axes.axhline(truth.mean(), color=_GREY, linestyle="--", label="baseline")
+    axes.axhline(float(np.average(truth, weights=weights)), color=_GREY, linestyle="--", label="baseline")
     axes.plot(*chosen, "o", color=_ORANGE, label="as it decides", clip_on=False)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score
 
 from hotloop.scoring.classes import Classes, hit_rates
-from hotloop.scoring.pieces import PIECE_OUTPUTS, OutputPieces, in_pieces
+from hotloop.scoring.pieces import PIECE_OUTPUTS, OutputPieces, Weights, in_pieces
 from hotloop.scoring.report import charts
 from hotloop.scoring.report.markup import Markup, section, table
 
@@ -30,6 +30,13 @@ _METRICS = {
     "deviance": "Mean deviance (lower is better)",
     "pinball_loss": "Pinball loss (lower is better)",
 }
+
+
+class Truth(NamedTuple):
+    """The targets of some rows, and how much each counts."""
+
+    y: NDArray[Any]
+    weights: Weights = None
 
 
 def learning_curves(losses: Sequence[float], validation_losses: Sequence[float], kept_epoch: int, loss: str) -> Markup:
@@ -53,11 +60,16 @@ def scores(
     )
 
 
-def class_scores(classes: Classes, outputs: OutputPieces, y: NDArray[Any], trained_y: NDArray[Any]) -> Markup:
-    logits = np.log(np.bincount(classes.encode(trained_y), minlength=len(classes.labels)))
+def class_scores(classes: Classes, outputs: OutputPieces, tested: Truth, trained: Truth) -> Markup:
+    totals = np.bincount(classes.encode(trained.y), trained.weights, len(classes.labels))
+    logits = np.log(np.maximum(totals, 1e-9))
     guess = np.diff(logits) if classes.outputs == 1 else logits
     return scores(
-        lambda pieces: classes.metrics(pieces, y), outputs, len(y), guess, "the training rows' share of each class"
+        lambda pieces: classes.metrics(pieces, *tested),
+        outputs,
+        len(tested.y),
+        guess,
+        "the training rows' share of each class",
     )
 
 
@@ -68,32 +80,41 @@ class Ranking(NamedTuple):
     chosen: NDArray[np.bool_]
     scores: NDArray[Any]
     probabilities: NDArray[Any]
+    weights: NDArray[np.float64]
     note: str
 
     @property
     def has_both(self) -> bool:
-        return bool(0 < self.truth.sum() < len(self.truth))
+        return bool(self.weights[self.truth].any() and self.weights[~self.truth].any())
 
 
-def ranking(classes: Classes, outputs_of: Callable[[NDArray[np.intp]], OutputPieces], y: NDArray[Any]) -> Ranking:
+def ranking(
+    classes: Classes, outputs_of: Callable[[NDArray[np.intp]], OutputPieces], y: NDArray[Any], weights: Weights = None
+) -> Ranking:
     """Of a sample of the rows, if all rows by all classes are too many. `outputs_of` takes their numbers."""
     labels = classes.labels.tolist()
-    rows = np.random.default_rng(0).permutation(len(y))[: max(1, PIECE_OUTPUTS // classes.outputs)]
+    weights = np.ones(len(y)) if weights is None else weights
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))[: max(1, PIECE_OUTPUTS // classes.outputs)]
     outputs = np.concatenate(list(outputs_of(rows)))
     both = classes.encode(y[rows]), classes.encode(classes.decode(outputs))
     probabilities = classes.probabilities(outputs)
     if classes.outputs == 1:
         truth, chosen = (codes == classes.positive for codes in both)
         note = f"Of {labels[classes.positive]} against {labels[1 - classes.positive]}."
-        return Ranking(truth, chosen, classes.margins(outputs), probabilities[:, classes.positive], note)
+        return Ranking(truth, chosen, classes.margins(outputs), probabilities[:, classes.positive], weights[rows], note)
     truth, chosen = ((codes[:, None] == np.arange(len(labels))).ravel() for codes in both)
     return Ranking(
-        truth, chosen, probabilities.ravel(), probabilities.ravel(), "Of each class against the rest, pooled."
+        truth,
+        chosen,
+        probabilities.ravel(),
+        probabilities.ravel(),
+        weights[rows].repeat(len(labels)),
+        "Of each class against the rest, pooled.",
     )
 
 
 def roc(ranked: Ranking) -> Markup:
-    curve = Markup(charts.roc(ranked.truth, ranked.scores)) if ranked.has_both else _ONE_CLASS
+    curve = Markup(charts.roc(ranked.truth, ranked.scores, ranked.weights)) if ranked.has_both else _ONE_CLASS
     return section("ROC curve", ranked.note, curve)
 
 
@@ -101,9 +122,10 @@ def precision_recall(ranked: Ranking, rule: str) -> Markup:
     """`rule` is a sentence on how the model decides."""
     if not ranked.has_both:
         return section("Precision and recall", ranked.note, _ONE_CLASS)
-    rates = hit_rates(ranked.truth, ranked.chosen)
-    curve = charts.precision_recall(ranked.truth, ranked.scores, (rates["recall"], rates["precision"]))
-    note = f"{ranked.note} The average precision is {average_precision_score(ranked.truth, ranked.scores):.4f}. {rule}"
+    rates = hit_rates(ranked.truth, ranked.chosen, ranked.weights)
+    curve = charts.precision_recall(ranked.truth, ranked.scores, ranked.weights, (rates["recall"], rates["precision"]))
+    average = average_precision_score(ranked.truth, ranked.scores, sample_weight=ranked.weights)
+    note = f"{ranked.note} The average precision is {average:.4f}. {rule}"
     return section("Precision and recall", note, Markup(curve))
 
 
@@ -114,8 +136,10 @@ def calibration(ranked: Ranking) -> Markup:
     order = np.argsort(probabilities, kind="stable")
     places = (np.arange(len(order)) / len(order) + probabilities[order] / max(probabilities.max(), 1e-12)) / 2
     bands = np.unique(np.minimum(places * count, count - 1).astype(np.intp), return_inverse=True)[1]
-    sizes = np.bincount(bands)
-    predicted, observed = (np.bincount(bands, x[order]) / sizes for x in (probabilities, ranked.truth))
+    weights = ranked.weights[order]
+    totals = np.bincount(bands, weights)
+    predicted, observed = (np.bincount(bands, weights * x[order]) / totals for x in (probabilities, ranked.truth))
+    sizes = totals**2 / np.bincount(bands, weights**2)  # so many rows of equal weight would say as much
     note = f"{ranked.note} A point is a band of rows, and its bar is how far chance alone may put it from the line."
     return section("Calibration", note, Markup(charts.calibration(predicted, observed, sizes)))
 

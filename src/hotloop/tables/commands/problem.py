@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.splits import Ties
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
+from hotloop.scoring.pieces import Weights
 from hotloop.tables.columns.column import Hints, Series
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import SPELLED, learn_columns
 from hotloop.tables.commands.label_cells import learn_label_sets
 from hotloop.tables.commands.large_files import LargeFile
-from hotloop.tables.commands.predicting import Written, labelled_rows, with_width
+from hotloop.tables.commands.predicting import Written, labelled_rows, trained_weights, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
@@ -61,6 +63,7 @@ class Problem:
     y: NDArray[Any]
     X_test: Table
     y_test: NDArray[Any]
+    test_weights: Weights
     about: AboutRows  # those to train on
     written: Written
     large: LargeFile | None = None  # if all of the above is of a sample
@@ -108,7 +111,8 @@ def read_problem(
     warn_of_totals(series)
     task = infer_task(series) if task == "auto" else task
     written = _how_written(series, task, roles.label_separator)
-    target_column = TargetColumn(name, position, **asdict(written if isinstance(written, Notation) else Notation()))
+    notation = written if isinstance(written, Notation) else Notation()
+    target_column = TargetColumn(name, position, **asdict(notation), weight=weight)
     X, y = labelled_rows(table, column, hints.missing, written, say)
     X = large.standing_for_all(X, position, hints.missing, written, say) if large else X
     say(f"{task} of {listed([name])}{_labels_in_words(written)}")
@@ -134,13 +138,23 @@ def read_problem(
     if roles.validation is not None:
         X_val, y_val = rows_of(roles.validation)
         about = replace(about, X_val=X_val, y_val=y_val)
+    count = len(y)
     if test is not None:
-        return Problem(task, target_column, len(y), X, y, *rows_of(test), about, written, large)
+        X_test, y_test = rows_of(test)
+    else:
+        kept, held = _test_split(y, written, about.ties(X, hints), seed_of(settings))
+        X_test, y_test = X.take(held), y[held]
+        X, y = X.take(kept), y[kept]
+    weights = trained_weights(X_test, weight, hints, say)
+    return Problem(task, target_column, count, X, y, X_test, y_test, weights, about, written, large)
+
+
+def _test_split(y: NDArray[Any], written: Written, ties: Ties, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     codes = Classes(written).encode(y) if isinstance(written, np.ndarray) else None
-    kept, held = about.ties(X, hints).split(len(y), _TEST_SHARE, seed_of(settings), codes)
+    kept, held = ties.split(len(y), _TEST_SHARE, seed, codes)
     if codes is not None and (lacking := sorted(set(y[held].tolist()) - set(y[kept].tolist()))):
         raise InputError(f"All rows of {listed(lacking)} fall to the test, so none is left to learn from. See --test.")
-    return Problem(task, target_column, len(y), X.take(kept), y[kept], X.take(held), y[held], about, written, large)
+    return kept, held
 
 
 def _how_written(series: Series, task: str, separator: str | None) -> Written:

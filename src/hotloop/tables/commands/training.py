@@ -103,7 +103,7 @@ def train(
         "kept_epoch": estimator.fitted_.history.kept_epoch,
         **({"members": kept.members, "out_of_fold": kept.out_of_fold} if (kept := estimator.fitted_.ensemble) else {}),
         "test_rows": len(problem.y_test),
-        "test": estimator.evaluate(problem.X_test, problem.y_test) if len(problem.y_test) else {},
+        "test": estimator.evaluate(problem.X_test, problem.y_test, problem.test_weights) if len(problem.y_test) else {},
     }
 
 
@@ -133,9 +133,11 @@ def _report_copies(copies: Copies, estimator: TableEstimator, problem: Problem, 
         say(copies.in_words("test"))
         return f"{copies.in_words('test')}."
     message = f"{copies.in_words('test')}, so the test score may be too good."
-    if len(others := copies.rows[~copies.found]):
+    others = copies.rows[~copies.found]
+    weights = None if problem.test_weights is None else problem.test_weights[others]
+    if len(others) and (weights is None or weights.any()):
         with warnings.catch_warnings(action="ignore"):  # scoring all test rows gives them
-            scores = estimator.evaluate(problem.X_test.take(others), problem.y_test[others])
+            scores = estimator.evaluate(problem.X_test.take(others), problem.y_test[others], weights)
         figures = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
         message += f" The other {len(others):,} score {figures}."
     warnings.warn(f"{message} If they repeat one record, remove them, or pass other rows to --test.", stacklevel=1)

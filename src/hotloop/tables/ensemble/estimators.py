@@ -119,7 +119,7 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
 
 def _with_scores(fitted: Fitted, judged: Judged) -> Fitted:
     assert fitted.ensemble is not None
-    scores = fitted.target.metrics([judged.outputs], fitted.target.truth(judged.y))
+    scores = fitted.target.metrics([judged.outputs], fitted.target.truth(judged.y), judged.weights)
     return replace(fitted, ensemble=replace(fitted.ensemble, out_of_fold=scores))
 
 

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.data.arrays import to_host
+from hotloop.data.arrays import as_weights, to_host
 from hotloop.data.splits import Ties
 from hotloop.errors import InputError
+from hotloop.scoring.pieces import Weights
 from hotloop.tables.columns.column import Hints, Series
 from hotloop.tables.columns.date import TrendColumn
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.values import Values
 from hotloop.tables.frames import as_table
-from hotloop.tables.table import Table, Text, in_seconds, is_dates
+from hotloop.tables.table import Table, Text, in_seconds, is_dates, name_key
 
 _FLAGS = {"groups": "--group", "time": "--time", "sample_weight": "--weight", "sample_weight_val": "--weight"}
 
@@ -59,9 +60,20 @@ class AboutRows:
     def validation_weights(self, table: Table, hints: Hints) -> Any:
         """`table` is X_val. A column of weights is that of training too, if it has that."""
         given = self.sample_weight_val
-        if given is None and isinstance(self.sample_weight, str) and self.sample_weight in (table.keys or table.names):
+        if given is None and has_column(table, self.sample_weight):
             given = self.sample_weight
         return _weights(given, "sample_weight_val", table, hints)
+
+
+def weights_to_score(given: Any, table: Table, hints: Hints) -> Weights:
+    """`given` is a weight for each row, the name of a column, or None."""
+    weights = _weights(given, "sample_weight", table, hints)
+    return None if weights is None else as_weights(to_host(weights), table)[:, 0].astype(np.float64)
+
+
+def has_column(table: Table, name: Any) -> bool:
+    """By any spelling under which `position_of` looks for it."""
+    return isinstance(name, str) and (name in table.keys or name_key(name) in map(name_key, table.names))
 
 
 def position_of(name: str, table: Table) -> int:

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from hotloop import nn
 from hotloop.errors import InputError
-from hotloop.scoring.pieces import OutputPieces
+from hotloop.scoring.pieces import OutputPieces, Weights
 from hotloop.scoring.report import charts
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table
+from hotloop.scoring.report.sections import Truth
 from hotloop.tables.targets import Numbers
 
 _COVERAGE = 0.9
@@ -19,20 +20,23 @@ _MOST_BANDS = 10
 _LEAST_ROWS_OF_A_BAND = 10
 
 
-def number_sections(target: Numbers, pieces: OutputPieces, y: NDArray[Any], trained_y: NDArray[Any]) -> list[Markup]:
+def number_sections(target: Numbers, pieces: OutputPieces, tested: Truth, trained: Truth) -> list[Markup]:
     """The scores come first."""
+    y, weights = tested
     outputs = np.concatenate(list(pieces))
     predicted = target.points(outputs)[:, 0]
-    guess, words = _guess(target, trained_y)
+    guess, words = _guess(target, *trained)
     scatter, histogram = charts.residuals(predicted, y), charts.error_histogram(y - predicted)
     sections = [
-        common.scores(lambda x: target.metrics(x, y[:, None]), [outputs], len(y), guess, f"the training rows' {words}"),
+        common.scores(
+            lambda x: target.metrics(x, y[:, None], weights), [outputs], len(y), guess, f"the training rows' {words}"
+        ),
         section("Residuals", "A point for each test row, or for a sample of many.", Markup(scatter)),
         section("Spread of the residuals", "Of all test rows.", Markup(histogram)),
         _errors_by_quantile(target, outputs, predicted, y),
     ]
     if isinstance(target.loss, nn.Quantile):
-        below = (y[:, None] <= target.decode(outputs).reshape(len(y), -1)).mean(axis=0)
+        below = np.average(y[:, None] <= target.decode(outputs).reshape(len(y), -1), 0, weights)
         rows = [
             (f"{level:g}", f"{share:.4f}") for level, share in zip(np.ravel(target.loss.quantile), below, strict=True)
         ]
@@ -41,16 +45,23 @@ def number_sections(target: Numbers, pieces: OutputPieces, y: NDArray[Any], trai
     return sections
 
 
-def _guess(target: Numbers, y: NDArray[Any]) -> tuple[NDArray[Any], str]:
+def _guess(target: Numbers, y: NDArray[Any], weights: Weights) -> tuple[NDArray[Any], str]:
     """The constant outputs that suit the loss, and what they are in words."""
     encoded = target.encode(y[:, None]).astype(np.float64)
+    mean = np.average(encoded, 0, weights)
+
+    def quantiles(levels: Any) -> NDArray[Any]:
+        order = np.argsort(encoded[:, 0])
+        below = np.cumsum(np.ones(len(y)) if weights is None else weights[order])
+        return encoded[order[below.searchsorted(np.ravel(levels) * below[-1])], 0]
+
     if isinstance(target.loss, nn.Quantile):
-        return np.quantile(encoded, np.ravel(target.loss.quantile)), "own quantiles"
+        return quantiles(target.loss.quantile), "own quantiles"
     if isinstance(target.loss, nn.AbsoluteError | nn.Huber):
-        return np.median(encoded, axis=0), "median"
+        return quantiles(0.5), "median"
     if isinstance(target.loss, nn.Tweedie):
-        return np.log(encoded.mean(axis=0)), "mean"
-    return encoded.mean(axis=0), "mean of log(1 + y)" if target.is_log else "mean"
+        return np.log(mean), "mean"
+    return mean, "mean of log(1 + y)" if target.is_log else "mean"
 
 
 def _errors_by_quantile(target: Numbers, outputs: NDArray[Any], predicted: NDArray[Any], y: NDArray[Any]) -> Markup:

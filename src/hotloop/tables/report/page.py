@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from hotloop.scoring.classes import Classes
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table, write_page
+from hotloop.tables.columns.column import Hints
 from hotloop.tables.fitted import Ensemble
+from hotloop.tables.held_out.arguments import weights_to_score
 from hotloop.tables.predictor import Predictor
 from hotloop.tables.report.importance import permutation_importance
 from hotloop.tables.report.labels import class_sections, label_set_sections
@@ -30,12 +32,14 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: s
     if len(y):
         matrix = fitted.preparation.apply(X, warn=False)
         outputs = predictor.pieces_of(matrix)
+        tested = common.Truth(y, problem.test_weights)
+        known = common.Truth(problem.y, weights_to_score(problem.target.weight, problem.X, Hints()))
         if isinstance(target, Classes):
-            scores, *others = class_sections(target, outputs, lambda x: predictor.pieces_of(matrix[x]), y, problem.y)
+            scores, *others = class_sections(target, outputs, lambda x: predictor.pieces_of(matrix[x]), tested, known)
         elif isinstance(target, LabelSets):
-            scores, *others = label_set_sections(target, outputs, y, problem.y)
+            scores, *others = label_set_sections(target, outputs, tested, known)
         else:
-            scores, *others = number_sections(target, outputs, y, problem.y)
+            scores, *others = number_sections(target, outputs, tested, known)
         sections = [scores, *sections, *others]
         sections.append(_importance(*permutation_importance(predictor, X, y), loss))
     if fitted.ensemble:
@@ -48,6 +52,8 @@ def write_report(path: Path, predictor: Predictor, problem: "Problem", caveat: s
     how = how if X.source == problem.X.source else ""
     trained = len(problem.y) + problem.other_rows
     rows = f"{Path(problem.X.source).name}: {trained:,} rows for training, and {len(y):,} others for the test{how}."
+    if problem.test_weights is not None:
+        rows += f" Scores and curves are weighted by {problem.target.weight}, and all else counts each row once."
     write_page(path, title, f"{rows} {caveat}".strip(), sections)
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from hotloop.data.arrays import as_array, refuse_first, to_host
 from hotloop.errors import InputError, require_number
 from hotloop.scoring.classes import hit_rates
-from hotloop.scoring.pieces import OutputPieces
+from hotloop.scoring.pieces import OutputPieces, Weights, mean_of
 from hotloop.storage.model_file import ModelFile
 
 
@@ -95,20 +95,20 @@ class LabelSets:
         logits = outputs.astype(np.float64)
         return (np.logaddexp(0, logits) - logits * encoded).mean(axis=1)
 
-    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any], weights: Weights = None) -> dict[str, float]:
         """Accuracy counts rows with all labels right. AUC is the mean over labels, and the rest pool them."""
         encoded, outputs = self.encode(y), np.concatenate(list(pieces))
         actual, predicted = encoded > 0, self.decode(outputs) > 0
         aucs = [
-            roc_auc_score(own, logits)
+            roc_auc_score(own, logits, sample_weight=weights)
             for own, logits in zip(actual.T, outputs.T, strict=True)
-            if own.any() and not own.all()
+            if np.count_nonzero(np.bincount(own, weights)) == 2
         ]
         return {
-            "accuracy": float((actual == predicted).all(axis=1).mean()),
-            "log_loss": float(self.row_losses(outputs, encoded).mean()),
+            "accuracy": mean_of((actual == predicted).all(axis=1), weights),
+            "log_loss": mean_of(self.row_losses(outputs, encoded), weights),
             "auc": float(np.mean(aucs)) if aucs else math.nan,
-        } | hit_rates(actual, predicted)
+        } | hit_rates(actual, predicted, weights)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         return {"names": self.names, "thresholds": self.thresholds, "separator": self.separator}, {}

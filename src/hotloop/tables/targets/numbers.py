@@ -16,7 +16,7 @@ from hotloop.nn.description import describe, rebuild
 from hotloop.nn.losses import NOT_NEGATIVE, Domain
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
-from hotloop.scoring.pieces import OutputPieces
+from hotloop.scoring.pieces import OutputPieces, Weights, mean_of
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
 from hotloop.tables.table import Selection, Table
@@ -182,20 +182,20 @@ class Numbers:
         with np.errstate(over="ignore", invalid="ignore"):
             return evaluate([self.loss.of_rows(*tensors)], given)[0][:, 0]
 
-    def metrics(self, pieces: OutputPieces, y: NDArray[Any]) -> dict[str, float]:
+    def metrics(self, pieces: OutputPieces, y: NDArray[Any], weights: Weights = None) -> dict[str, float]:
         self._require_width(y)
         outputs = np.concatenate(list(pieces))
         predicted = self.points(outputs)
-        r2 = metrics.r2_score(y, predicted) if len(y) > 1 else math.nan
+        r2 = metrics.r2_score(y, predicted, sample_weight=weights) if len(y) > 1 else math.nan
         errors = predicted - y
-        scores = {"r2": float(r2), "rmse": math.sqrt(np.mean(errors**2)), "mae": float(np.mean(np.abs(errors)))}
+        scores = {"r2": float(r2), "rmse": math.sqrt(mean_of(errors**2, weights)), "mae": mean_of(abs(errors), weights)}
         self.require_domain(y)
         if self.is_log:
-            scores["rmsle"] = math.sqrt(np.mean((np.log1p(predicted) - self._logged(y)) ** 2))
+            scores["rmsle"] = math.sqrt(mean_of((np.log1p(predicted) - self._logged(y)) ** 2, weights))
         if isinstance(self.loss, nn.Tweedie):
-            scores["deviance"] = 2 * float(self.row_losses(np.log(predicted), y).mean())
+            scores["deviance"] = 2 * mean_of(self.row_losses(np.log(predicted), y), weights)
         if isinstance(self.loss, nn.Quantile):
-            scores["pinball_loss"] = float(self.row_losses(self.truth(self._estimates(outputs)), y).mean())
+            scores["pinball_loss"] = mean_of(self.row_losses(self.truth(self._estimates(outputs)), y), weights)
         return scores
 
     def saved(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
