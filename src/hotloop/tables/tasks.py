@@ -225,7 +225,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
             judged = judged and judged._replace(outputs=judged.outputs + offsets)
         if judged is not None:
             counted = slice(None) if judged.weights is None else judged.weights > 0
-            target = self._numbers.with_intervals(judged.outputs[counted], judged.y[counted])
+            disagreement = None if judged.disagreement is None else judged.disagreement[counted]
+            target = self._numbers.with_intervals(judged.outputs[counted], judged.y[counted], disagreement)
             self.fitted_ = replace(self.fitted_, target=target)
         return judged
 

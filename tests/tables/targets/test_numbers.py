@@ -10,9 +10,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.datasets import make_friedman1
 
 import hotloop as hl
 from hotloop.errors import InputError
+from hotloop.tables.columns.scaling import Scaler
+from hotloop.tables.targets import Numbers
+from hotloop.tables.targets.intervals import Intervals
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.tables import QUICK, hotloop  # noqa: F401
 
@@ -144,6 +148,30 @@ def test_an_ensembles_intervals_come_from_its_folds_and_each_target_has_its_own(
     y, new_y = (np.c_[own, rows[:, 2] + np.sin(own)] for own, rows in [(y, X), (new_y, new)])
     lower, upper = hl.EnsembleRegressor(members=2, folds=2, **LEARNS).fit(X, y).predict_interval(new)
     np.testing.assert_allclose(((lower <= new_y) & (new_y <= upper)).mean(axis=0), 0.9, atol=0.025)
+
+
+@pytest.mark.parametrize("wild", [0, 1e6])
+def test_the_errors_of_folds_are_narrowed_to_those_of_their_mean(wild):
+    """Eight made-up models, each with an error of its own. On one row they may disagree wildly."""
+    generator = np.random.default_rng(0)
+    y, outputs = generator.normal(0, 1, (20_000, 1)), generator.normal(0, 0.8, (8, 20_000, 1))
+    outputs[1, 0] += wild
+    target, keys = Numbers(Scaler(np.zeros(1), np.ones(1))), np.zeros_like(y)
+
+    def coverage(disagreement):
+        intervals = Intervals.learn(outputs[0], keys, y, disagreement)
+        low, high = intervals.error_bounds(0.9)
+        errors = (y - outputs.mean(axis=0)) / intervals.spreads_at(keys)
+        return ((low <= errors) & (errors <= high)).mean()
+
+    assert coverage(target.disagreement(outputs)) == pytest.approx(0.9, abs=0.01) and coverage(None) > 0.95
+
+
+def test_an_ensemble_whose_members_differ_has_intervals_for_their_mean(native_default_setting):
+    X, y = make_friedman1(6000, noise=0.3, random_state=0)
+    options = LEARNS | native_default_setting.options | {"members": 4, "folds": 4, "batch_size": 128}
+    lower, upper = hl.EnsembleRegressor(**options).fit(X[:2000], y[:2000]).predict_interval(X[2000:], 0.8)
+    assert ((lower <= y[2000:]) & (y[2000:] <= upper)).mean() == pytest.approx(0.8, abs=0.045)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from hotloop.tables.ensemble.choosing import JudgedFold
 from hotloop.tables.ensemble.folds import Split
 from hotloop.tables.ensemble.recipe import Plan, decay_of, draws_for, model_of, optimizer_of
 from hotloop.tables.fitted import Ensemble, Fitted, History
+from hotloop.tables.targets import Numbers
 from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.targets.scorers import Scorer
 from hotloop.tables.training_rows import Part, TrainingRows
@@ -132,7 +133,17 @@ class EnsembleFit:
         mixtures = np.concatenate([np.tensordot(shares[fold.members], fold.outputs, 1) for fold in folds])
         _, y, weights = zip(*(fold.rows for fold in folds), strict=True)
         rows = Part(None, np.concatenate(y), None if weights[0] is None else np.concatenate(weights))
-        return shares / shares.sum(), Judged(mixtures, rows.y, self._rows.own_weights(rows))
+        judged = Judged(mixtures, rows.y, self._rows.own_weights(rows), self._disagreement(folds, shares))
+        return shares / shares.sum(), judged
+
+    def _disagreement(self, folds: Sequence[JudgedFold], shares: NDArray[np.float64]) -> NDArray[np.float64] | None:
+        """Among the mixtures of a regression's folds, on the rows of each in turn."""
+        target = self._rows.target
+        if not isinstance(target, Numbers) or len(folds) == 1:
+            return None
+        of_members = (to_host(self._pack.predict(fold.rows.X)) for fold in folds)
+        of_folds = ([np.tensordot(shares[x.members], outputs[x.members], 1) for x in folds] for outputs in of_members)
+        return np.concatenate(list(map(target.disagreement, of_folds)))
 
     def _scores(self, scorer: Scorer) -> NDArray[np.float64]:
         """Of each member's current weights on its fold."""

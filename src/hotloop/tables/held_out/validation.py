@@ -1,5 +1,6 @@
 """Judging one network on its validation rows after each epoch."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,11 @@ class Validation:
         self.scoring = None
         if scorer is not None:
             scorer.check(rows.target, self._part.y, self._own_weights)
-            self.scoring = Scoring(scorer.name, lambda: scorer(rows.target, *self.judged()))
+            self.scoring = Scoring(scorer.name, partial(self._score, scorer))
+
+    def _score(self, scorer: Scorer) -> float:
+        judged = self.judged()
+        return scorer(self._target, judged.outputs, judged.y, judged.weights)
 
     def judged(self) -> Judged:
         """All rows, or a sample of very many."""

@@ -25,11 +25,15 @@ _YES_OR_NO = Classes(np.arange(2))
 
 
 class Judged(NamedTuple):
-    """A model's outputs for held-out rows, their encoded targets, and the user's own weights for them, if any."""
+    """A model's outputs for held-out rows, their encoded targets, and the user's own weights for them, if any.
+
+    disagreement: if the outputs are those of one fold each, the `Numbers.disagreement` of all folds on each row.
+    """
 
     outputs: NDArray[np.float64]
     y: NDArray[Any]
     weights: NDArray[np.float64] | None
+    disagreement: NDArray[np.float64] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,8 @@ def calibration(target: Classes | LabelSets, judged: Judged) -> tuple[NDArray[np
     if isinstance(target, LabelSets):
         factors, offsets = zip(*(calibration(_YES_OR_NO, own) for own in _each(judged)), strict=True)
         return np.concatenate(factors), np.concatenate(offsets)
-    logits, codes, weights = judged
-    weights = np.ones(len(codes)) if weights is None else weights / weights.mean()
+    logits, codes = judged.outputs, judged.y
+    weights = np.ones(len(codes)) if judged.weights is None else judged.weights / judged.weights.mean()
     start = np.r_[1.0, np.zeros(target.outputs)]
     pull = np.r_[_PULL[0], np.full(target.outputs, _PULL[1])]
 
@@ -140,7 +144,11 @@ def _best_threshold(scorer: Scorer, classes: Classes, judged: Judged) -> float:
 
     def best_of(places: range) -> int:
         scores = np.nan_to_num(
-            [scorer(replace(classes, threshold=candidates[x]), *judged) for x in places], nan=-np.inf
+            [
+                scorer(replace(classes, threshold=candidates[x]), judged.outputs, judged.y, judged.weights)
+                for x in places
+            ],
+            nan=-np.inf,
         )
         level = np.flatnonzero(scores == scores.max())
         return places[level[len(level) // 2]]

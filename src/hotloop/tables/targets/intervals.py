@@ -2,6 +2,9 @@
 
 An error is measured in *spreads*: the mean absolute error of held-out rows with a like *key*, such as the prediction
 itself. So an interval is wide where the model errs much.
+
+An ensemble's errors are each of one fold's members, and the mean of all folds errs less. Its mean squared error is that
+of the folds less the variance among them (Krogh and Vedelsby, 1995), so the errors are narrowed by that much.
 """
 
 import math
@@ -17,6 +20,8 @@ from hotloop.storage.model_file import ModelFile, grouped
 _LEAST_ROWS_OF_A_KNOT = 200
 _MOST_KNOTS = 10
 _MOST_ERRORS = 2001
+_WILD_ERRORS = 0.01  # the share of rows whose errors are larger than any disagreement counts for
+_MOST_NARROWING = 0.5  # of the variance. A smaller rest would be the difference of two estimates that are nearly equal
 _TINY = 1e-6  # in encoded units
 
 
@@ -35,13 +40,19 @@ class Intervals:
     rows: NDArray[np.int64]
 
     @classmethod
-    def learn(cls, centres: NDArray[Any], keys: NDArray[Any], encoded: NDArray[Any]) -> Self:
+    def learn(
+        cls, centres: NDArray[Any], keys: NDArray[Any], encoded: NDArray[Any], disagreement: NDArray[Any] | None = None
+    ) -> Self:
+        """`disagreement` is each row's variance of the centres among an ensemble's folds."""
         errors, count = encoded.astype(np.float64) - centres, len(encoded)
         bands = np.array_split(np.argsort(keys, axis=0), np.clip(count // _LEAST_ROWS_OF_A_KNOT, 1, _MOST_KNOTS))
         knots = np.array([np.median(np.take_along_axis(keys, band, 0), axis=0) for band in bands], np.float64)
         knots += _TINY * np.arange(len(bands))[:, None]  # so that no two are equal
         spreads = np.array([np.abs(np.take_along_axis(errors, band, 0)).mean(axis=0) for band in bands]) + _TINY
-        in_spreads = np.sort(errors / _interpolated(keys, knots, spreads), axis=0)
+        of_rows = _interpolated(keys, knots, spreads)
+        in_spreads = np.sort(errors / of_rows, axis=0)
+        if disagreement is not None:
+            in_spreads = _narrowed(in_spreads, disagreement / of_rows**2)
         kept = np.linspace(0, count - 1, min(count, _MOST_ERRORS)).round().astype(np.intp)
         return cls(knots, spreads, in_spreads[kept], np.array([count]))
 
@@ -70,6 +81,14 @@ class Intervals:
         if not are_columns or found.knots.shape != found.spreads.shape or found.rows.shape != (1,):
             raise InputError(f"its intervals are not for {width:,} columns.")
         return found
+
+
+def _narrowed(errors: NDArray[np.float64], disagreement: NDArray[Any]) -> NDArray[np.float64]:
+    """With the mean `disagreement` taken out of their variance. A few odd rows must not narrow every interval."""
+    mean = errors.mean(axis=0)
+    counted = np.minimum(disagreement, np.quantile((errors - mean) ** 2, 1 - _WILD_ERRORS, axis=0))
+    share = np.minimum(counted.mean(axis=0) / (errors.var(axis=0) + _TINY), _MOST_NARROWING)
+    return mean + (errors - mean) * np.sqrt(1 - share)
 
 
 def _interpolated(keys: NDArray[Any], knots: NDArray[Any], values: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """What a regressor predicts: one or more numbers a row."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
@@ -154,9 +155,13 @@ class Numbers:
         names = (f"quantile_{level}" for level in self.quantiles)
         return headed("prediction", flat(self.points(outputs))) | dict(zip(names, quantiles, strict=True))
 
-    def with_intervals(self, outputs: NDArray[Any], encoded: NDArray[Any]) -> Self:
+    def with_intervals(self, outputs: NDArray[Any], encoded: NDArray[Any], disagreement: NDArray[Any] | None) -> Self:
         """From rows that were not trained on."""
-        return replace(self, intervals=Intervals.learn(*self._centres_and_keys(outputs), encoded))
+        return replace(self, intervals=Intervals.learn(*self._centres_and_keys(outputs), encoded, disagreement))
+
+    def disagreement(self, of_models: Sequence[NDArray[Any]]) -> NDArray[np.float64]:
+        """The variance of the encoded estimates among several models, from each one's outputs for the same rows."""
+        return np.var([self._centres_and_keys(outputs)[0] for outputs in of_models], axis=0)
 
     def error_bounds(self, coverage: float) -> NDArray[np.float64]:
         """See `Intervals.error_bounds`."""
