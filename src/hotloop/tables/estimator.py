@@ -31,7 +31,7 @@ from hotloop.tables.settings import (
     scorer_of,
 )
 from hotloop.tables.table import Table
-from hotloop.tables.targets import Target
+from hotloop.tables.targets import Target, in_order
 from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.training_rows import Holding, Labelled, TrainingRows, in_validation, prepare_rows
 
@@ -60,7 +60,7 @@ class TableEstimator(Explainable):
         sample_weight: a weight for each row, or the name of a column of X that holds them.
         """
         table = self._table(X)
-        targets = self._targets(y, table, type(self.fitted_.target))
+        targets = self._targets(in_order(y, self.fitted_.target), table, type(self.fitted_.target))
         weights = weights_to_score(sample_weight, table, hints_of(self))
         return self.fitted_.target.metrics(self._predictor().pieces(table), targets, weights)
 
@@ -174,13 +174,14 @@ class TableEstimator(Explainable):
         """`splits` says from the number of rows whether some are taken to validate on."""
         hints = hints_of(self)
         given, kind = y, type(earlier.target) if earlier else self._target_type_of(y)
+        y = in_order(y, earlier.target if earlier else None)
         table, y, weights = sampled_if_large(self, kind, table, y, about.weights(table, hints))
         y = self._targets(y, table, kind)
         target = self._target_for(given, y, earlier.target if earlier else None, classes)
         preparation = earlier.preparation if earlier else None
         if about.groups is not None or about.time is not None:
             refuse_ties(table)
-        own = None if about.X_val is None else self._own_rows(about, kind, table.legacy)
+        own = None if about.X_val is None else self._own_rows(about, target, table.legacy)
         seed = earlier.seed if earlier else seed
         holding = Holding(
             about.ties(table, hints),
@@ -200,10 +201,16 @@ class TableEstimator(Explainable):
             report("\n".join(summary(rows.preparation.columns)))
         return with_the_rest(rows, (table, y, weights), lambda piece: about.weights(piece, hints))
 
-    def _own_rows(self, about: AboutRows, kind: type[Target], legacy: bool) -> Labelled:
+    def _own_rows(self, about: AboutRows, target: Target, legacy: bool) -> Labelled:
         with in_validation():
             table = replace(as_table(about.X_val, legacy), argument="X_val")
-            return table, self._targets(about.y_val, table, kind), about.validation_weights(table, hints_of(self))
+            y = self._targets(in_order(about.y_val, target), table, type(target))
+            return table, y, about.validation_weights(table, hints_of(self))
+
+    def _weights_to_score(self, X: Any, sample_weight: Any) -> Any:
+        """scikit-learn's searches pass `score` the `sample_weight` of `fit`, which may be a column's name."""
+        is_named = isinstance(sample_weight, str)
+        return weights_to_score(sample_weight, self._table(X), hints_of(self)) if is_named else sample_weight
 
     def _table(self, X: Any) -> Table:
         preparation = self.fitted_.preparation

@@ -23,11 +23,10 @@ from hotloop.storage.model_file import ModelFile
 from hotloop.tables.columns.scaling import Scaler
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.fitted import Fitted
-from hotloop.tables.settings import require_flag
-from hotloop.tables.targets import LabelSets, Numbers, Target
+from hotloop.tables.settings import require_flag, scorer_of
+from hotloop.tables.targets import LabelSets, Numbers, Target, in_order
 from hotloop.tables.targets.decisions import Decision, Judged, calibration, rarer_class
 from hotloop.tables.targets.numbers import flat
-from hotloop.tables.targets.scorers import classes_of
 from hotloop.tables.training_rows import Part, TrainingRows
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
@@ -50,6 +49,10 @@ class Classifier(ClassifierMixin, TableEstimator):
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose prediction is right."""
+        return super().score(X, in_order(y, self._labels), self._weights_to_score(X, sample_weight))
 
     @property
     def pos_label_(self) -> Any:
@@ -108,6 +111,11 @@ class Classifier(ClassifierMixin, TableEstimator):
 
     def _check_held_out(self, target: Target, y: NDArray[Any], weights: Any) -> None:
         self._decision.check(cast(Classes | LabelSets, target), y, weights)
+        if self._decision.tuning and (scorer := scorer_of(self)) and scorer.goes_by_labels(target, y, weights):
+            raise InputError(
+                f"scoring={self.scoring!r} would judge each epoch by its labels before the threshold is tuned. Leave "
+                "it out, or give one that goes by probabilities, such as 'average_precision'."
+            )
 
     def _finish(self, rows: TrainingRows, judged: Judged | None) -> Judged | None:
         if judged is not None:
@@ -146,7 +154,8 @@ class Classifier(ClassifierMixin, TableEstimator):
             yield np.tensordot(self.fitted_.shares, self.fitted_.outputs_in_float64(to_host(part.X[look])), 1)
 
     def _describe(self, fitted: Fitted) -> None:
-        self.classes_ = classes_of(self._labels)
+        target = self._labels  # with several labels a row, scikit-learn has the numbers of y's columns
+        self.classes_ = target.labels if isinstance(target, Classes) else np.arange(target.outputs)
         super()._describe(fitted)
 
 
@@ -169,7 +178,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions. Of several quantiles, the one nearest to the median counts."""
-        return r2_score(y, flat(self._each_piece(self._numbers.points, X)), sample_weight=sample_weight)
+        predicted = flat(self._each_piece(self._numbers.points, X))
+        return r2_score(y, predicted, sample_weight=self._weights_to_score(X, sample_weight))
 
     def export(self, path: PathLike, coverage: float | None = None) -> str:
         """Writes the model as ONNX, with its preparation inside, and returns a line that says what it wrote.

@@ -4,6 +4,7 @@
 
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from hotloop.data.splits import Ties
 from hotloop.errors import InputError
 from hotloop.tables.ensemble import estimators as ensembles
 from hotloop.tables.ensemble.folds import dealt_folds
+from tests.support.bounds import BOUNDS, assert_close
+from tests.support.runs import python
 from tests.support.tables import QUICK, customers, hotloop, numbers  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out", "ignore:.*predicts .* for all")
@@ -194,6 +197,7 @@ def test_a_weight_counts_in_every_metric_as_so_many_rows(kind, settings, y):
     expected = pytest.approx(model.evaluate(frame.iloc[repeated], y[repeated]), rel=1e-4)
     assert model.evaluate(frame, y, counts) == expected and model.evaluate(frame.assign(n=counts), y, "n") == expected
     assert model.evaluate(frame, y) != expected
+    assert model.score(frame.assign(n=counts), y, "n") == pytest.approx(model.score(frame, y, counts))
 
 
 def test_the_commands_score_by_the_column_of_weights(hotloop):
@@ -309,6 +313,43 @@ def test_what_does_not_go_together_is_refused(tmp_path):
     np.save(tmp_path / "X.npy", X)
     with pytest.raises(InputError, match="groups and time need a table that fits in memory"):
         hl.MLPRegressor(memory_budget=1000).fit(np.load(tmp_path / "X.npy", mmap_mode="r"), Y, time=Y)
+
+
+RANKS = """
+import sys
+import numpy as np
+from hotloop.distributed import world
+from tests.tables.held_out.test_validation import outcomes
+np.savez(f"{sys.argv[1]}/{world().rank}", *outcomes())
+"""
+
+
+@mock.patch.object(hl.nn.Scope, "dropout", lambda _, x, rate: x)  # ranks draw other masks
+def outcomes():
+    """What one network and an ensemble learn from held-out rows, under each way to hold them out."""
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(who=np.arange(300) // 5, n=np.arange(300) % 3)
+    found = []
+    for make in BOTH["regressor"]:
+        for settings, rows in [
+            ({"loss": "gamma", "scoring": "r2"}, {"groups": "who"}),
+            ({"loss": "quantile", "quantile": (0.2, 0.8), "weight_decay": 0.5}, {"time": "who"}),
+        ]:
+            model = make(**settings).fit(frame, np.exp(Y), "n", **rows)
+            found += [model.predict(frame), *model.predict_interval(frame, 0.8)]
+    for make in BOTH["classifier"]:
+        model = make(threshold="f1", calibrate=True, scoring="roc_auc")
+        model.fit(frame[:200], X[:200, :2] > 0.5, "n", X_val=frame[200:], y_val=X[200:, :2] > 0.5)
+        found += [model.predict_proba(frame), model.threshold_]
+    return found
+
+
+def test_two_ranks_learn_what_one_does(tmp_path):
+    result = python("-c", RANKS, tmp_path, ranks=2)
+    assert result.returncode == 0, result.stderr
+    first, second = (np.load(tmp_path / f"{rank}.npz").values() for rank in range(2))
+    for alone, of_first, of_second in zip(outcomes(), first, second, strict=True):
+        np.testing.assert_array_equal(of_first, of_second)
+        assert_close(of_first, alone, BOUNDS["ieee"]["model"])
 
 
 TRAIN = ("train", "rows.csv", "--target", "y", "--hidden", 16, "--epochs", 2, "--out", "model", "--json")

@@ -104,7 +104,7 @@ def test_calibration_takes_any_number_of_classes(make):
 @pytest.mark.parametrize(
     ("settings", "y"),
     [
-        ({"threshold": "f1", "calibrate": True}, Y),
+        ({"threshold": "f1", "calibrate": True, "scoring": "roc_auc"}, Y),
         ({"threshold": 0.3, "pos_label": np.int64(7), "max_iter": 8}, np.where(X[:, 0] < 0, 3, 7)),
         ({"threshold": "balanced_accuracy", "calibrate": True}, tagged(600)[1]),
     ],
@@ -159,6 +159,33 @@ def test_several_labels_a_row(make, native_default_setting):
     assert model.evaluate(new, new_y) == pytest.approx(expected | {"precision": precision, "recall": recall, "f1": f1})
 
 
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(
+    ("scoring", "metric"),
+    [
+        ("roc_auc", metrics.roc_auc_score),
+        ("average_precision", metrics.average_precision_score),
+        ("f1_macro", lambda y, chances: metrics.f1_score(y, chances >= 0.5, average="macro")),
+    ],
+)
+def test_a_scorer_takes_any_number_of_labels(scoring, metric, count):
+    (X, y), (new, new_y) = tagged(100), tagged(100, seed=1)
+    model = hl.MLPClassifier(scoring=scoring, **QUICK).fit(X, y[:, :count], X_val=new, y_val=new_y[:, :count])
+    assert model.best_validation_score_ == pytest.approx(metric(new_y[:, :count], model.predict_proba(new)), abs=1e-3)
+
+
+def test_a_frame_of_labels_is_matched_by_its_names():
+    X, y = tagged(300)
+    frame = pd.DataFrame(y, columns=["red", "big", "new"])
+
+    def results(later):
+        model = hl.MLPClassifier(**QUICK).fit(X[:200], frame[:200], X_val=X[200:], y_val=later[200:])
+        losses = model.validation_loss_curve_
+        return losses, model.partial_fit(X, later).evaluate(X, later), model.score(X, later)
+
+    assert results(frame[["big", "new", "red"]]) == results(frame)
+
+
 def test_labels_may_come_as_a_frame_or_sparse_and_beside_a_large_category():
     X, y = tagged(400)
     frame = pd.DataFrame({"a": X[:, 0], "shop": [f"s{row % 40}" for row in range(400)]})
@@ -179,6 +206,7 @@ def test_labels_may_come_as_a_frame_or_sparse_and_beside_a_large_category():
         ({"threshold": "roc_auc"}, Y, "needs something other than predicted labels"),
         ({"threshold": "f1"}, np.arange(600) == 0, "held-out rows need both classes"),
         ({"threshold": "f1", "early_stopping": False}, Y, "threshold goes with held-out rows"),
+        ({"threshold": "f1", "scoring": "f1"}, Y, "by its labels before the threshold is tuned"),
         ({"calibrate": "isotonic"}, Y, "calibrate must be True or False"),
         ({"class_weight": "balanced"}, tagged(600)[1], "Class weights are for one label a row"),
         ({}, 2 * tagged(600)[1], "zeros and ones for each label.*got 2 at row 1"),

@@ -15,3 +15,8 @@ Target: TypeAlias = Classes | LabelSets | Numbers
 
 def row_losses(target: Target, pieces: OutputPieces, encoded: NDArray[Any]) -> NDArray[np.float64]:
     return np.concatenate([target.row_losses(outputs, own) for outputs, own in paired(pieces, encoded)])
+
+
+def in_order(y: Any, target: Target | None) -> Any:
+    """Several labels a row are matched by their names, as the columns of X are."""
+    return target.in_order(y) if isinstance(target, LabelSets) else y

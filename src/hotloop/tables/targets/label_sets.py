@@ -58,9 +58,15 @@ class LabelSets:
     def learn(cls, y: Any) -> Self:
         """`y` is as the user gave it."""
         width = (y.shape if hasattr(y, "shape") else np.asarray(y).shape)[1]
-        names = getattr(y, "column_names", getattr(y, "columns", range(width)))
-        names = names if len(set(map(str, names))) == width else range(width)
-        return cls(tuple(map(str, names)), (0.5,) * width)
+        names = _names_of(y)
+        return cls(names if len(set(names)) == width else tuple(map(str, range(width))), (0.5,) * width)
+
+    def in_order(self, y: Any) -> Any:
+        """A frame that has these labels in another order as a matrix in their own, and any other y as it is."""
+        names = _names_of(y)
+        if names == self.names or sorted(names) != sorted(self.names):
+            return y
+        return self.read(y)[:, list(map(names.index, self.names))]
 
     @property
     def outputs(self) -> int:
@@ -122,3 +128,8 @@ class LabelSets:
         for threshold in found.thresholds:
             require_number("each of its thresholds", threshold, positive=True, below=1)
         return found
+
+
+def _names_of(y: Any) -> tuple[str, ...]:
+    """Of a frame's columns. An array has none."""
+    return tuple(map(str, getattr(y, "column_names", getattr(y, "columns", ()))))

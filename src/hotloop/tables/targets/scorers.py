@@ -39,7 +39,8 @@ class _Decider(ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return classes_of(self.target)
+        """With several labels a row, the two values of each. Two labels' numbers would pass for two classes."""
+        return self.target.labels if isinstance(self.target, Classes) else np.tile([0, 1], (self.target.outputs, 1))
 
     def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return self.target.decode(outputs)
@@ -51,11 +52,6 @@ class _Decider(ClassifierMixin, BaseEstimator):
 class _Classifier(_Decider):
     def predict_proba(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return self.target.probabilities(outputs)
-
-
-def classes_of(target: Classes | LabelSets) -> NDArray[Any]:
-    """As scikit-learn has them: with several labels a row, the numbers of y's columns."""
-    return target.labels if isinstance(target, Classes) else np.arange(target.outputs)
 
 
 def require_scorer(argument: str, given: Any) -> None:
@@ -96,6 +92,13 @@ class Scorer:
         weighted = {} if weights is None else {"sample_weight": weights}
         with warnings.catch_warnings(action="ignore"):  # an early epoch may predict one class alone
             return float(scorer(model, outputs, model.truth(encoded), **weighted))
+
+    def goes_by_labels(self, target: Target, encoded: NDArray[Any], weights: Any) -> bool:
+        try:
+            replace(self, of_labels=True).check(target, encoded, weights)
+        except InputError:
+            return False
+        return True
 
     def check(self, target: Target, encoded: NDArray[Any], weights: Any) -> None:
         """Tries it on made-up outputs, so that a scorer that does not suit the rows is refused before training."""
