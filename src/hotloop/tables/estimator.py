@@ -181,7 +181,7 @@ class TableEstimator(Explainable):
         preparation = earlier.preparation if earlier else None
         if about.groups is not None or about.time is not None:
             refuse_ties(table)
-        own = None if about.X_val is None else self._own_rows(about, target, table.legacy)
+        own = None if about.X_val is None else self._own_rows(about, target, table)
         seed = earlier.seed if earlier else seed
         holding = Holding(
             about.ties(table, hints),
@@ -201,11 +201,11 @@ class TableEstimator(Explainable):
             report("\n".join(summary(rows.preparation.columns)))
         return with_the_rest(rows, (table, y, weights), lambda piece: about.weights(piece, hints))
 
-    def _own_rows(self, about: AboutRows, target: Target, legacy: bool) -> Labelled:
+    def _own_rows(self, about: AboutRows, target: Target, X: Table) -> Labelled:
         with in_validation():
-            table = replace(as_table(about.X_val, legacy), argument="X_val")
+            table = replace(as_table(about.X_val, X.legacy), argument="X_val")
             y = self._targets(in_order(about.y_val, target), table, type(target))
-            return table, y, about.validation_weights(table, hints_of(self))
+            return table, y, about.validation_weights(table, X, hints_of(self))
 
     def _weights_to_score(self, X: Any, sample_weight: Any) -> Any:
         """scikit-learn's searches pass `score` the `sample_weight` of `fit`, which may be a column's name."""

@@ -200,6 +200,13 @@ def test_a_weight_counts_in_every_metric_as_so_many_rows(kind, settings, y):
     assert model.score(frame.assign(n=counts), y, "n") == pytest.approx(model.score(frame, y, counts))
 
 
+@pytest.mark.parametrize("form", [lambda x: x.rename(columns=str.upper), np.asarray], ids=["by name", "by position"])
+def test_own_rows_are_weighted_by_the_column_of_training(form):
+    frame = pd.DataFrame({"n": np.arange(300) % 3, "x": X[:, 0]})
+    rows = prepared(hl.MLPRegressor(**QUICK), frame[:240], Y[:240], "n", X_val=form(frame[240:]), y_val=Y[240:])
+    np.testing.assert_allclose(rows.validation.weights[:, 0], frame.n[240:])
+
+
 def test_the_commands_score_by_the_column_of_weights(hotloop):
     counts, y = np.where(Y > 0, 1, 5), (Y + X[:, 1] > 0).astype(int)
     frame = pd.DataFrame({"x": X[:, 0], "n": counts, "y": y})
@@ -210,6 +217,11 @@ def test_the_commands_score_by_the_column_of_weights(hotloop):
     assert result["test"] == pytest.approx(weighted) == hotloop("evaluate", "model", "rows.csv", "--json")
     average = average_precision_score(y, model.predict_proba(frame)[:, 1], sample_weight=counts)
     assert f"{weighted['log_loss']:.4f}" in page and f"average precision is {average:.4f}" in page
+
+    frame.to_csv("bare.csv", index=False, header=False)
+    assert hotloop("evaluate", "model", "bare.csv", "--json") == pytest.approx(weighted)
+    frame.drop(columns="n").to_csv("bare.csv", index=False, header=False)
+    assert hotloop("evaluate", "model", "bare.csv", "--json") == pytest.approx(model.evaluate(frame, y))
 
     frame.rename(columns={"n": "m"}).to_csv("other.csv", index=False)
     assert hotloop("evaluate", "model", "other.csv", "--weight", "m", "--json") == pytest.approx(weighted)

@@ -12,8 +12,7 @@ from hotloop.errors import InputError
 from hotloop.loading import load_as
 from hotloop.messages import counted
 from hotloop.scoring.classes import Classes
-from hotloop.scoring.pieces import Weights
-from hotloop.tables.columns.column import Column, Hints, Series
+from hotloop.tables.columns.column import Column, Series
 from hotloop.tables.columns.date import DateColumn
 from hotloop.tables.columns.marked import keeping_advice
 from hotloop.tables.columns.notation import Notation
@@ -31,10 +30,10 @@ from hotloop.tables.files.reader import read_table
 from hotloop.tables.files.target_column import read_labels, target_labels, target_numbers
 from hotloop.tables.files.writer import write_predictions
 from hotloop.tables.fitted import Fitted
-from hotloop.tables.held_out.arguments import has_column, weights_to_score
+from hotloop.tables.held_out.arguments import counterpart
 from hotloop.tables.large_tables import warning_once_a_column
 from hotloop.tables.predictor import Predictor
-from hotloop.tables.settings import hints_of, placement_of
+from hotloop.tables.settings import placement_of
 from hotloop.tables.table import Table
 from hotloop.tables.targets import LabelSets, Numbers
 from hotloop.tables.targets.numbers import headed
@@ -135,19 +134,21 @@ def evaluate(
     notation = fitted.target_column.notation if fitted.target_column else Notation()
     written = fitted.target if isinstance(fitted.target, LabelSets) else getattr(estimator, "classes_", notation)
     X, y = labelled_rows(table, column, fitted.preparation.missing, written, say)
-    trained = fitted.target_column.weight if fitted.target_column else None
-    return estimator.evaluate(X, y, weight or trained_weights(X, trained, hints_of(estimator), say))
+    if weight is None and fitted.target_column and (trained := fitted.target_column.weight):
+        names = [column.name for column in fitted.preparation.columns]
+        weight = weight_column(X, trained, names, fitted.preparation.named, say)
+    return estimator.evaluate(X, y, weight)
 
 
-def trained_weights(table: Table, name: str | None, hints: Hints, say: Callable[[str], None]) -> Weights:
-    """For rows to score on, from the column that weighted the training rows, if there was one."""
-    if name is None or len(table) == 0:
-        return None
-    if not has_column(table, name):
-        say(f"{table.source} has no column {name!r}, so each of its rows counts once")
-        return None
-    say(f"the scores on {table.source} are weighted by {name!r}")
-    return weights_to_score(name, table, hints)
+def weight_column(
+    table: Table, trained: str, names: Sequence[str], named: bool, say: Callable[[str], None]
+) -> str | None:
+    """Of rows to score on: the `counterpart` of the column that weighted the training rows."""
+    if (name := counterpart(table, trained, names, named)) is None:
+        say(f"{table.source} has no column {trained!r}, so each of its rows counts once")
+    else:
+        say(f"the scores on {table.source} are weighted by {name!r}")
+    return name
 
 
 def labelled_rows(

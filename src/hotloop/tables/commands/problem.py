@@ -19,14 +19,14 @@ from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.registry import SPELLED, learn_columns
 from hotloop.tables.commands.label_cells import learn_label_sets
 from hotloop.tables.commands.large_files import LargeFile
-from hotloop.tables.commands.predicting import Written, labelled_rows, trained_weights, with_width
+from hotloop.tables.commands.predicting import Written, labelled_rows, weight_column, with_width
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.padding import without_padding
 from hotloop.tables.files.pieces import TableFile
 from hotloop.tables.files.reader import read_table
 from hotloop.tables.files.target_column import infer_task, target_labels, target_notation, warn_of_totals
 from hotloop.tables.fitted import TargetColumn
-from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.held_out.arguments import AboutRows, weights_to_score
 from hotloop.tables.large_rows import refuse_ties
 from hotloop.tables.large_tables import is_large
 from hotloop.tables.settings import SharedSettings, hints_of, seed_of
@@ -145,7 +145,8 @@ def read_problem(
         kept, held = _test_split(y, written, about.ties(X, hints), seed_of(settings))
         X_test, y_test = X.take(held), y[held]
         X, y = X.take(kept), y[kept]
-    weights = trained_weights(X_test, weight, hints, say)
+    of_test = weight_column(X_test, weight, X.names, X.named, say) if weight and len(y_test) else None
+    weights = weights_to_score(of_test, X_test, hints)
     return Problem(task, target_column, count, X, y, X_test, y_test, weights, about, written, large)
 
 

@@ -1,6 +1,7 @@
 """What `fit` may be told about its rows besides X and y: their weights, their ties, and rows to validate on."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,12 +58,12 @@ class AboutRows:
     def weights(self, table: Table, hints: Hints) -> Any:
         return _weights(self.sample_weight, "sample_weight", table, hints)
 
-    def validation_weights(self, table: Table, hints: Hints) -> Any:
-        """`table` is X_val. A column of weights is that of training too, if it has that."""
+    def validation_weights(self, X_val: Table, X: Table, hints: Hints) -> Any:
+        """A column of weights is that of training too, if X_val has that."""
         given = self.sample_weight_val
-        if given is None and has_column(table, self.sample_weight):
-            given = self.sample_weight
-        return _weights(given, "sample_weight_val", table, hints)
+        if given is None and isinstance(self.sample_weight, str):
+            given = counterpart(X_val, X.names[position_of(self.sample_weight, X)], X.names, X.named)
+        return _weights(given, "sample_weight_val", X_val, hints)
 
 
 def weights_to_score(given: Any, table: Table, hints: Hints) -> Weights:
@@ -71,9 +72,11 @@ def weights_to_score(given: Any, table: Table, hints: Hints) -> Weights:
     return None if weights is None else as_weights(to_host(weights), table)[:, 0].astype(np.float64)
 
 
-def has_column(table: Table, name: Any) -> bool:
-    """By any spelling under which `position_of` looks for it."""
-    return isinstance(name, str) and (name in table.keys or name_key(name) in map(name_key, table.names))
+def counterpart(table: Table, name: str, names: Sequence[str], named: bool) -> str | None:
+    """What `table` calls the column `name` of a training table with these `names`, or None if it lacks that column."""
+    if named and table.named:
+        return name if name_key(name) in map(name_key, table.names) else None
+    return table.names[names.index(name)] if len(set(table.names)) == len(names) else None
 
 
 def position_of(name: str, table: Table) -> int:
