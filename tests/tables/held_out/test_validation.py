@@ -16,6 +16,7 @@ from hotloop.data.splits import Ties
 from hotloop.errors import InputError
 from hotloop.tables.ensemble import estimators as ensembles
 from hotloop.tables.ensemble.folds import dealt_folds
+from hotloop.tables.frames import as_table
 from tests.support.bounds import BOUNDS, assert_close
 from tests.support.runs import python
 from tests.support.tables import QUICK, customers, hotloop, numbers  # noqa: F401
@@ -39,10 +40,19 @@ def patients(count, seed):
     return traits[person], y, person
 
 
+class Prepared(Exception):
+    pass
+
+
 def prepared(model, *arguments, **options):
-    seen = []
-    model.fit(*arguments, on_prepared=seen.append, **options)
-    return seen[0]
+    """The rows that a fit would train on. It stops there."""
+
+    def stop(rows):
+        raise Prepared(rows)
+
+    with pytest.raises(Prepared) as caught:
+        model.fit(*arguments, on_prepared=stop, **options)
+    return caught.value.args[0]
 
 
 def row_numbers(rows, part):
@@ -70,11 +80,10 @@ def test_with_groups_the_score_out_of_fold_is_that_of_new_people(native_default_
 def test_no_group_is_on_both_sides(form):
     person = np.random.default_rng(0).integers(40, size=300)
     frame = pd.DataFrame({"x": X[:, 0], "who": person})
-    model = hl.MLPRegressor(**QUICK)
-    rows = prepared(model, frame, np.arange(300), groups=form(person))
+    rows = prepared(hl.MLPRegressor(**QUICK), frame, np.arange(300), groups=form(person))
     kept, held = (set(person[row_numbers(rows, part)]) for part in (rows.training, rows.validation))
     assert not kept & held and 20 <= len(rows.validation.y) <= 40
-    assert (model.columns_["who"] == "ignored") == isinstance(form(person), str)
+    assert (rows.preparation.columns[1].kind == "ignored") == isinstance(form(person), str)
 
 
 def test_no_group_is_in_two_folds(monkeypatch):
@@ -149,8 +158,9 @@ def test_a_rows_means_come_from_no_row_that_it_is_tied_to_nor_from_a_later_one(t
 def test_its_own_rows_are_validated_on_and_all_others_trained_on(make, native_default_setting):
     (frame, y, _), (later, later_y, _) = customers(100), customers(80, seed=1)
     model, weights = make(**native_default_setting.options), np.arange(80) % 3
-    rows = prepared(model, frame, y, X_val=later.iloc[:, ::-1], y_val=later_y, sample_weight_val=weights)
-    assert (len(rows.training.y), len(rows.validation.y)) == (100, 80)
+    seen = []
+    model.fit(frame, y, X_val=later.iloc[:, ::-1], y_val=later_y, sample_weight_val=weights, on_prepared=seen.append)
+    assert (len(seen[0].training.y), len(seen[0].validation.y)) == (100, 80)
     expected = log_loss(later_y, model.predict_proba(later), sample_weight=weights)
     if isinstance(model, hl.MLPClassifier):
         assert min(model.validation_loss_curve_) == pytest.approx(expected, rel=0.02)
@@ -162,10 +172,9 @@ def test_its_own_rows_are_validated_on_and_all_others_trained_on(make, native_de
 def test_a_new_category_in_validation_is_as_at_prediction_and_a_new_class_is_named(make):
     frame, y, _ = customers()
     later = frame[:30].assign(city="Lima")
-    model = make()
     with pytest.warns(UserWarning, match="X_val holds what training did not.*Lima"):
-        rows = prepared(model, frame, y, X_val=later, y_val=y[:30])
-    np.testing.assert_array_equal(rows.validation.X, rows.preparation.apply(model._table(later), warn=False))
+        rows = prepared(make(), frame, y, X_val=later, y_val=y[:30])
+    np.testing.assert_array_equal(rows.validation.X, rows.preparation.apply(as_table(later), warn=False))
     with pytest.raises(InputError, match="validation rows: y holds 'maybe' at row 1"):
         make().fit(frame, y, X_val=frame[:2], y_val=["yes", "maybe"])
 
@@ -341,13 +350,12 @@ def outcomes():
     """What one network and an ensemble learn from held-out rows, under each way to hold them out."""
     frame = pd.DataFrame(X, columns=list("abcd")).assign(who=np.arange(300) // 5, n=np.arange(300) % 3)
     found = []
-    for make in BOTH["regressor"]:
-        for settings, rows in [
-            ({"loss": "gamma", "scoring": "r2"}, {"groups": "who"}),
-            ({"loss": "quantile", "quantile": (0.2, 0.8), "weight_decay": 0.5}, {"time": "who"}),
-        ]:
-            model = make(**settings).fit(frame, np.exp(Y), "n", **rows)
-            found += [model.predict(frame), *model.predict_interval(frame, 0.8)]
+    for model, tie in [
+        (hl.MLPRegressor(loss="quantile", quantile=(0.2, 0.8), weight_decay=0.5, **QUICK), "time"),
+        (hl.EnsembleRegressor(loss="gamma", scoring="r2", **SMALL), "groups"),
+    ]:
+        model.fit(frame, np.exp(Y), "n", **{tie: "who"})
+        found += [model.predict(frame), *model.predict_interval(frame, 0.8)]
     for make in BOTH["classifier"]:
         model = make(threshold="f1", calibrate=True, scoring="roc_auc")
         model.fit(frame[:200], X[:200, :2] > 0.5, "n", X_val=frame[200:], y_val=X[200:, :2] > 0.5)

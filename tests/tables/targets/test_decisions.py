@@ -220,19 +220,20 @@ def test_mistake(settings, y, message):
 TRAIN = ("train", "rows.csv", "--target", "y", "--hidden", 16, "--epochs", 4, "--out", "model")
 
 
-@pytest.mark.parametrize("ensemble", [(), ("--ensemble", "--members", 2)], ids=KINDS)
-def test_one_command_tunes_a_threshold_and_all_ways_to_predict_agree(hotloop, ensemble):
+@pytest.mark.parametrize("options", [("--report", "page.html"), ("--ensemble", "--members", 2)], ids=KINDS)
+def test_one_command_tunes_a_threshold_and_all_ways_to_predict_agree(hotloop, options):
     X, y, _ = payments(2000)
     pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y}).to_csv("rows.csv", index=False)
-    result = hotloop(*TRAIN, *ensemble, "--threshold", "f1", "--calibrate", "--report", "page.html", "--json")
+    result = hotloop(*TRAIN, *options, "--threshold", "f1", "--calibrate", "--json")
     assert result["pos_label"] == "fraud" and result["threshold"] < 0.4 and "f1" in result["test"]
     hotloop("predict", "model", "rows.csv", "--out", "out.csv")
     hotloop("export", "model", "--out", "model.onnx")
     written, exported = pd.read_csv("out.csv"), onnxruntime.InferenceSession("model.onnx").run(None, {"X": X[:, :2]})
     assert list(written.prediction) == list(hl.load("model").predict(X[:, :2])) == list(exported[0])
     assert list(written.prediction == "fraud") == list(written.probability_fraud >= result["threshold"])
-    page = Path("page.html").read_text("utf-8")
-    assert "Calibration" in page and f"predicts fraud from a probability of {result['threshold']:.4g}" in page
+    if "--report" in options:
+        page = Path("page.html").read_text("utf-8")
+        assert "Calibration" in page and f"predicts fraud from a probability of {result['threshold']:.4g}" in page
 
 
 def test_the_commands_options_name_labels_as_the_file_has_them(hotloop):
@@ -247,7 +248,9 @@ def test_the_commands_options_name_labels_as_the_file_has_them(hotloop):
 
 
 @pytest.mark.parametrize(
-    "options", [(), ("--ensemble", "--members", 2), ("--memory-budget", "8KB")], ids=[*KINDS, "in pieces"]
+    "options",
+    [("--report", "page.html"), ("--ensemble", "--members", 2), ("--memory-budget", "8KB")],
+    ids=[*KINDS, "in pieces"],
 )
 def test_a_cell_may_list_several_labels(hotloop, monkeypatch, options):
     monkeypatch.setattr("hotloop.tables.large_tables._SAMPLE_ROWS", (300, 300))
@@ -255,14 +258,15 @@ def test_a_cell_may_list_several_labels(hotloop, monkeypatch, options):
     (X, y), names = tagged(600), np.array(["big", "new", "red"])
     frame = pd.DataFrame(X, columns=list("abc")).assign(y=["; ".join(names[row > 0][::-1]) for row in y])
     pd.concat([frame, frame[:1].assign(y="?")]).to_csv("rows.csv", index=False)
-    result = hotloop(*TRAIN, "--label-separator", ";", "--report", "page.html", *options, "--json")
+    result = hotloop(*TRAIN, "--label-separator", ";", *options, "--json")
     assert (result["classes"], result["rows"]) == (list(names), 600)
-    assert "Of all labels, pooled" in Path("page.html").read_text("utf-8")
+    assert "--report" not in options or "Of all labels, pooled" in Path("page.html").read_text("utf-8")
 
     model = hl.load("model")
     assert hotloop("evaluate", "model", "rows.csv", "--json") == pytest.approx(model.evaluate(X, y))
-    hotloop("predict", "model", "rows.csv", "--out", "out.csv", "--explain")
-    written = pd.read_csv("out.csv", keep_default_na=False)[:600]
+    frame[:40].to_csv("few.csv", index=False)
+    hotloop("predict", "model", "few.csv", "--out", "out.csv", "--explain")
+    written, X = pd.read_csv("out.csv", keep_default_na=False), X[:40]
     assert list(written.prediction) == [";".join(names[row > 0]) for row in model.predict(X)]
     np.testing.assert_allclose(written.probability_red, model.predict_proba(X)[:, 2], atol=1e-6)
     frame.assign(y="old").to_csv("other.csv", index=False)

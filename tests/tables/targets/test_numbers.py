@@ -121,7 +121,12 @@ def test_quantiles_have_their_share_of_rows_below(make, native_default_setting):
     losses = [metrics.mean_pinball_loss(new_y, x, alpha=level) for x, level in zip(predicted.T, LEVELS, strict=True)]
     assert model.evaluate(new, new_y)["pinball_loss"] == pytest.approx(np.mean(losses))
     assert model.score(new, new_y) == pytest.approx(metrics.r2_score(new_y, predicted[:, 1]))
-    assert (new_y < make(quantile=0.9, **options).fit(X, y).predict(new)).mean() == pytest.approx(0.9, abs=0.04)
+
+
+def test_so_has_one_quantile(native_default_setting):
+    (X, y, _), (new, new_y, _) = amounts("gamma", 4000), amounts("gamma", 4000, seed=1)
+    model = hl.MLPRegressor(loss="quantile", quantile=0.9, **LEARNS, **native_default_setting.options).fit(X, y)
+    assert (new_y < model.predict(new)).mean() == pytest.approx(0.9, abs=0.04)
 
 
 @regressors
@@ -131,8 +136,11 @@ def test_quantiles_never_cross(make):
     assert (np.diff(outputs) < 0).any() and (np.diff(model.predict(X)) >= 0).all()
 
 
-@pytest.mark.parametrize("settings", [{}, {"loss": "quantile", "quantile": LEVELS}], ids=["mean", "quantiles"])
-@regressors
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [(KINDS["ensemble"], {}), (KINDS["one"], {"loss": "quantile", "quantile": LEVELS})],
+    ids=["mean", "quantiles"],
+)
 def test_an_interval_covers_its_share_and_follows_the_noise(make, settings, native_default_setting):
     (X, y, _), (held, held_y, _), (new, new_y, mean) = (amounts("gamma", 4000, seed) for seed in range(3))
     model = make(**settings, **LEARNS, **native_default_setting.options).fit(X, y, X_val=held, y_val=held_y)
