@@ -22,6 +22,7 @@ from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import ModelFile
 from hotloop.tables.columns.scaling import Scaler
 from hotloop.tables.estimator import TableEstimator
+from hotloop.tables.few_rows.in_float64 import in_float64
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.settings import require_flag, scorer_of
 from hotloop.tables.targets import LabelSets, Numbers, Target, in_order
@@ -150,8 +151,9 @@ class Classifier(ClassifierMixin, TableEstimator):
         order = np.argsort(classes, kind="stable")
         places_in_class = np.arange(len(order)) - classes[order].searchsorted(classes[order])
         in_turn = rows[order[np.argsort(places_in_class, kind="stable")]]
+        networks = [in_float64(network, weights) for network, weights in self.fitted_.networks()]
         for look in filter(len, np.split(in_turn, np.cumsum(_ROWS_OF_A_LOOK))[:-1]):
-            yield np.tensordot(self.fitted_.shares, self.fitted_.outputs_in_float64(to_host(part.X[look])), 1)
+            yield np.tensordot(self.fitted_.shares, [outputs(to_host(part.X[look])) for outputs in networks], 1)
 
     def _describe(self, fitted: Fitted) -> None:
         target = self._labels  # with several labels a row, scikit-learn has the numbers of y's columns

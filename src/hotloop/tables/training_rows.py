@@ -183,6 +183,8 @@ def _split(
     kept, held = holding.ties.split(count, settings.validation_fraction, holding.seed, codes)
     if len(held) and (weights is None or (weights[kept].any() and weights[held].any())):
         return kept, held
+    if len(held) and holding.ties.in_time:
+        raise InputError(f"The latest {len(held):,} rows are held out, and they or all others have a weight of 0.")
     if not holding.is_needed:
         return None, None
     raise InputError(

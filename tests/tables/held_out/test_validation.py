@@ -230,7 +230,8 @@ def test_the_commands_score_by_the_column_of_weights(hotloop):
     frame.to_csv("bare.csv", index=False, header=False)
     assert hotloop("evaluate", "model", "bare.csv", "--json") == pytest.approx(weighted)
     frame.drop(columns="n").to_csv("bare.csv", index=False, header=False)
-    assert hotloop("evaluate", "model", "bare.csv", "--json") == pytest.approx(model.evaluate(frame, y))
+    scores = hotloop("evaluate", "model", "bare.csv", "--target", "last", "--json")
+    assert scores == pytest.approx(model.evaluate(frame, y))
 
     frame.rename(columns={"n": "m"}).to_csv("other.csv", index=False)
     assert hotloop("evaluate", "model", "other.csv", "--weight", "m", "--json") == pytest.approx(weighted)
@@ -312,6 +313,7 @@ def test_a_run_resumes_with_its_scores_and_only_with_its_own_validation(make, tm
         ({}, {"groups": np.ones(300)}, "groups is the same in all rows"),
         ({}, {"groups": ["a", None] * 150}, "groups needs a group in every row.*row 1"),
         ({}, {"time": ["soon", "late"] * 150}, "time needs a date or a number in every row.*row 0"),
+        ({}, {"time": np.arange(300), "sample_weight": np.arange(300) < 200}, "latest .* rows .* a weight of 0"),
         ({}, {"groups": "who"}, "lacks the column 'who'"),
         ({}, {"sample_weight": "column1"}, "sample_weight needs a finite number of at least 0"),
         ({"scoring": "r3"}, {}, "nearest names are 'r2'"),

@@ -61,8 +61,8 @@ class AboutRows:
     def validation_weights(self, X_val: Table, X: Table, hints: Hints) -> Any:
         """A column of weights is that of training too, if X_val has that."""
         given = self.sample_weight_val
-        if given is None and isinstance(self.sample_weight, str):
-            given = counterpart(X_val, X.names[position_of(self.sample_weight, X)], X.names, X.named)
+        if given is None and isinstance(name := self.sample_weight, str):
+            given = name if name in X_val.keys else counterpart(X_val, X.names[position_of(name, X)], X.names, X.named)
         return _weights(given, "sample_weight_val", X_val, hints)
 
 
