@@ -86,7 +86,8 @@ def test_a_file_trains_and_predicts_in_pieces(name, tmp_path, capsys, monkeypatc
     assert status == 0 and err.count("warning") == err.count("column 'colour'") == 1
     faulty.loc[2900, "x"] = np.inf
     status, _, err = run(capsys, monkeypatch, "predict", model, save(faulty, data), "--out", tmp_path / "none.csv")
-    assert status == 2 and "row 2,901 below the header, column 'x'" in err and not (tmp_path / "none.csv").exists()
+    place = "row 2,901" if data.suffix == ".parquet" else "row 2,901 below the header"
+    assert status == 2 and f"{place}, column 'x'" in err and not (tmp_path / "none.csv").exists()
 
 
 def mapped(array, path):
