@@ -21,6 +21,7 @@ from hotloop.backends.cpu.native.runtime.cores import usable_cores
 from hotloop.backends.cpu.native.target import host
 
 MOST_THREADS = 64
+_ROUNDS_OF_WARMING_UP = 10
 
 _turn = threading.RLock()
 
@@ -79,7 +80,7 @@ class _Team:
                     self._hire(number, start, ready)
         finally:
             start.set()
-        blas.warm_up()
+        _warm_up_together()
         for _ in self._helpers:
             ready.acquire()
         self._size = threads
@@ -101,7 +102,7 @@ class _Team:
             try:
                 blas.on_one_thread()  # for good where that is a thread's own setting. Otherwise the leader undoes it.
                 start.wait()
-                blas.warm_up()
+                _warm_up_together()
             finally:
                 ready.release()
             while bell.wait():
@@ -113,6 +114,12 @@ class _Team:
         thread = threading.Thread(target=help_until_dismissed, name="hotloop helper", daemon=True)
         thread.start()
         self._helpers.append((thread, bell))
+
+
+def _warm_up_together() -> None:
+    """A new thread may share its maker's core for some milliseconds. This lasts until their calls overlap."""
+    for _ in range(_ROUNDS_OF_WARMING_UP):
+        blas.warm_up()
 
 
 def _call(kernel: Kernel, arguments: Mapping[str, Argument]) -> list[Any]:
