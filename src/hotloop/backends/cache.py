@@ -13,27 +13,29 @@ def directory() -> Path:
 
 
 def is_empty() -> bool:
+    """Whatever its sections hold."""
     with contextlib.suppress(OSError), os.scandir(directory()) as entries:
-        return next(entries, None) is None
+        return not any(entry.is_file() for entry in entries)
     return True
 
 
-def _path(key: tuple[object, ...]) -> Path:
-    return directory() / hashlib.sha256(repr(key).encode()).hexdigest()
+def _path(key: tuple[object, ...], section: str) -> Path:
+    return directory() / section / hashlib.sha256(repr(key).encode()).hexdigest()
 
 
-def fetch(*key: object) -> bytes | None:
+def fetch(*key: object, section: str = "") -> bytes | None:
+    """section: a folder within the cache."""
     try:
-        entry = _path(key).read_bytes()
+        entry = _path(key, section).read_bytes()
     except OSError:
         return None
     digest, content = entry[:32], entry[32:]
     return content if hashlib.sha256(content).digest() == digest else None
 
 
-def keep(content: bytes, *key: object) -> None:
+def keep(content: bytes, *key: object, section: str = "") -> None:
     """Renames a finished file into place, so that processes which write at once each leave a whole entry."""
-    path = _path(key)
+    path = _path(key, section)
     draft = path.with_suffix(f".{secrets.token_hex(8)}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

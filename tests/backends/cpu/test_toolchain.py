@@ -37,7 +37,7 @@ def new_process(compiled, monkeypatch, tmp_path):
 def test_a_damaged_cache_is_rebuilt(new_process, tmp_path):
     count = new_process()
     assert count > 2 and new_process() == 0
-    cut, changed, *_ = sorted((tmp_path / "cache").iterdir())
+    cut, changed, *_ = sorted((tmp_path / "cache" / "cpu").iterdir())
     cut.write_bytes(cut.read_bytes()[:100])
     changed.write_bytes(changed.read_bytes()[:-1] + b"?")
     assert new_process() == 2 and new_process() == 0

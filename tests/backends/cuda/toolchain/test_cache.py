@@ -60,6 +60,7 @@ def test_compilers_start_early_only_with_an_empty_cache_and_are_then_used(folder
     monkeypatch.setattr(triton_compiler, "_pool", lambda _: pool)
     monkeypatch.setattr(triton_compiler, "_MOST_WORKERS", 1)
     monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 600)
+    cache.keep(b"of no use to a GPU", "key", section="cpu")
     triton_compiler.start_compilers_if_cold(A100.driver)
     (early,) = pool._idle
     (binary,) = triton_compiler.compile_kernels([kernel("tl.store(place, 2)")], A100).values()

@@ -36,9 +36,9 @@ def load(source: str, target: Target) -> int:
         if (source, target) not in _addresses:
             key = "cpu kernel", llvm.llvm_version_info, target, source
             name = f"hotloop_{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
-            if (compiled := disk.fetch(*key)) is None:
+            if (compiled := disk.fetch(*key, section="cpu")) is None:
                 compiled = compile_source(source.replace(f"@{ENTRY}(", f"@{name}("), target)
-                disk.keep(compiled, *key)
+                disk.keep(compiled, *key, section="cpu")
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
             engine.finalize_object()
