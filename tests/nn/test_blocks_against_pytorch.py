@@ -207,4 +207,6 @@ def test_in_batch_negatives_leave_out_the_dead_rows_of_a_short_last_batch(width,
     (epoch,) = trainer.fit(X, epochs=1, shuffle=False)
     actual = {name: x - before[name] for name, x in trainer.parameters().items()}
     expected = {name: x.detach().numpy() - before[name] for name, x in own.items()}
-    assert_close(actual | {"loss": epoch.loss}, expected | {"loss": total / count}, bound(default_setting, "model"))
+    assert_close(actual, expected, limit := bound(default_setting, "model"))
+    # A batch of one has a loss of 0, of which a fused multiply-add leaves the product's rounding error.
+    assert epoch.loss == pytest.approx(total / count, rel=limit, abs=1e-6)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 import hotloop as hl
@@ -13,7 +12,7 @@ from tests.support.tables import QUICK, customers
 FORMS = {
     "pandas": lambda row: pd.DataFrame([row]),
     "categorical": lambda row: pd.DataFrame([row]).astype({"city": "category"}),
-    "polars": lambda row: pl.DataFrame([row]),
+    "polars": lambda row: pytest.importorskip("polars").DataFrame([row]),
     "dict": lambda row: row,
     "list": lambda row: [row],
 }

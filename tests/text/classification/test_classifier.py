@@ -4,7 +4,6 @@ import copy
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn import metrics
@@ -90,7 +89,11 @@ def test_labels_keep_their_type(labels, bert):
         assert type(each.predict(X[:1]).tolist()[0]) is type(labels[0])
 
 
-@pytest.mark.parametrize("form", [tuple, iter, np.array, pd.Series, pd.DataFrame, pl.Series, pa.array])
+def polars_series(texts):
+    return pytest.importorskip("polars").Series(texts)
+
+
+@pytest.mark.parametrize("form", [tuple, iter, np.array, pd.Series, pd.DataFrame, polars_series, pa.array])
 def test_forms_of_the_texts(form, trained):
     np.testing.assert_array_equal(trained.predict_proba(form(NEW_X)), trained.predict_proba(NEW_X))
 

@@ -30,9 +30,10 @@ def assert_knows_the_verse(model):
 
 
 def test_it_learns_a_text_exactly(native_default_setting):
-    model = hl.LanguageModel(**TINY, epochs=6, **native_default_setting.options).fit([VERSE * 80])
+    # With the default dropout, so small a model misses the verse's last line break for about one seed in eight.
+    model = hl.LanguageModel(**TINY, epochs=6, dropout=0.0, **native_default_setting.options).fit([VERSE * 80])
     assert_knows_the_verse(model)
-    assert model.evaluate([VERSE * 20])["bits_per_byte"] < 0.3 and model.evaluate(["unlike it"])["bits_per_byte"] > 5
+    assert model.evaluate([VERSE * 20])["bits_per_byte"] < 0.1 and model.evaluate(["unlike it"])["bits_per_byte"] > 5
 
 
 def test_a_share_is_held_out_by_default():
