@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from hotloop.tables.columns.preparation import Preparation
-from hotloop.tables.commands.choosing import ESTIMATORS
+from hotloop.tables.commands.models import NETWORKS
 from hotloop.tables.commands.problem import read_problem
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.settings import Settings, hints_of
@@ -45,7 +45,7 @@ def split(path, seed):
 
 
 def own_score(problem, settings, metric):
-    estimator = ESTIMATORS[problem.task](**settings.get_params()).fit(problem.X, problem.y)
+    estimator = NETWORKS[problem.task](**vars(settings)).fit(problem.X, problem.y)
     return estimator.evaluate(problem.X_test, problem.y_test)[metric]
 
 

@@ -19,7 +19,7 @@ MOVED = {
     "hotloop.models.fitted.History": "hotloop.tables.fitted:History",
     "hotloop.models.fitted.TargetColumn": "hotloop.tables.fitted:TargetColumn",
     "hotloop.models.loading.load": "hotloop.loading:load",
-    "hotloop.models.perceptron.NotFittedError": "hotloop.tables.estimator:NotFittedError",
+    "hotloop.models.perceptron.NotFittedError": "hotloop.tables.estimators:NotFittedError",
     "hotloop.models.targets.Classes": "hotloop.scoring.classes:Classes",
     "hotloop.models.targets.Numbers": "hotloop.tables.targets:Numbers",
     "hotloop.models.translator.Translator": "hotloop.text.translation.translator:Translator",

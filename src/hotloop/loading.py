@@ -63,8 +63,20 @@ def load_as(kind: type[Model], wanted: str, path: PathLike, **placement: Any) ->
     """For a command that takes one `kind` of model, which is `wanted` in words."""
     model = load(path, **placement)
     if not isinstance(model, kind):
-        raise InputError(f"{path} holds {with_article(type(model).__name__)}, and not {wanted}.")
+        raise _of_another_kind(model, wanted, path)
     return model
+
+
+def load_with(classes: Mapping[str, Any], wanted: str, path: PathLike, **placement: Any) -> Any:
+    """As `load_as`, for a command that has its own class for each kind of file that it takes."""
+    file = read_model(path)
+    if file.kind not in classes:
+        raise _of_another_kind(load(path, **placement), wanted, path)
+    return classes[file.kind]._from_file(file, placement, {})
+
+
+def _of_another_kind(model: object, wanted: str, path: PathLike) -> InputError:
+    return InputError(f"{path} holds {with_article(type(model).__name__)}, and not {wanted}.")
 
 
 def names_a_file(name: str) -> bool:

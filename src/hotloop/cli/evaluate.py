@@ -81,11 +81,10 @@ def evaluate(
         metrics = language.evaluate(model, data, layout, form, placement, say)
     elif is_text_classifier(kind, text):
         from hotloop.jobs import classifying
-        from hotloop.loading import load
         from hotloop.tables.files.csv_reader import CsvOptions
 
         options = CsvOptions(header, delimiter, decimal, encoding, skip_lines, sheet=sheet)
-        classifier = load(model, device=device, precision=precision)
+        classifier = classifying.load_classifier(model, device=device, precision=precision)
         metrics = classifying.evaluate(classifier, data, text, target, options, say)
     elif kind == "translator":
         from hotloop.text.translation import commands

@@ -33,7 +33,6 @@ def predict(
     precision: options.Precision = "auto",
 ) -> None:
     """Write each row's prediction, and its probability of each class."""
-    from hotloop.loading import load
     from hotloop.storage.atomic import require_writable
     from hotloop.storage.model_file import kind_of
     from hotloop.tables.files.csv_reader import CsvOptions
@@ -47,9 +46,8 @@ def predict(
 
         if explain:
             raise InputError("--explain is for a model from `hotloop train`.")
-        rows = classifying.predict(
-            load(model, device=device, precision=precision), data, text, reading, out, keep or [], say
-        )
+        classifier = classifying.load_classifier(model, device=device, precision=precision)
+        rows = classifying.predict(classifier, data, text, reading, out, keep or [], say)
     else:
         from hotloop.tables.commands import predicting
 

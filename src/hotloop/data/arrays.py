@@ -1,5 +1,6 @@
 """Callers' arrays, checked and put in the forms that programs read. A GPU array stays on the GPU."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,11 @@ def is_on_gpu(array: Any) -> bool:
 def on_host(array: Any) -> Any:
     """A NumPy or a CuPy array as a NumPy one."""
     return array.get() if is_on_gpu(array) else array
+
+
+def is_sparse(array: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices. Whoever has one has imported their module, which is slow to do."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(array))
 
 
 def to_host(values: Any) -> Any:

@@ -11,7 +11,7 @@ from hotloop.jobs.labelled_texts import LabelledTexts
 from hotloop.scoring.classes import Classes
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table, write_page
-from hotloop.text.classification.classifier import TextClassifier
+from hotloop.text.classification.model import ClassifierModel
 
 _MOST_MISTAKES, _MOST_PAIRS = 25, 10
 _MOST_CHARACTERS = 400  # of a text
@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 400  # of a text
 
 def write_report(
     path: Path,
-    classifier: TextClassifier,
+    classifier: ClassifierModel,
     training: LabelledTexts,
     tested: LabelledTexts,
     pieces: list[NDArray[Any]],

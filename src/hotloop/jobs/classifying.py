@@ -10,14 +10,14 @@ from hotloop.data.splits import split_rows
 from hotloop.errors import InputError
 from hotloop.jobs.labelled_texts import LabelledTexts, read_labelled
 from hotloop.jobs.text_columns import Say, kept_beside, text_column_pieces
-from hotloop.loading import load_as, names_a_file
+from hotloop.loading import load_with, names_a_file
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import require_own_files
 from hotloop.tables.files.csv_reader import CsvOptions
 from hotloop.tables.files.writer import write_predictions
-from hotloop.text.classification.classifier import TextClassifier
 from hotloop.text.classification.fitted import Columns
+from hotloop.text.classification.model import KIND, ClassifierModel
 
 _TEST_SHARE = 0.2
 
@@ -64,7 +64,8 @@ def train(
     validated = (held_out.texts, held_out.labels) if held_out else None
     classifier.fit(training.texts, training.labels, validation=validated, **run)
     fitted = classifier.fitted_ = replace(classifier.fitted_, columns=whole.columns)
-    classifier.set_params(warm_start=False).save(out)
+    classifier.warm_start = False
+    classifier.save(out)
     summary = classifier.summary_
     say(f"trained for {summary['training_seconds']:,.1f} s, and saved epoch {summary['kept_epoch']} as {out}")
     outputs = list(fitted.outputs([tested.texts.tolist()]))
@@ -86,21 +87,26 @@ def train(
     }
 
 
-def _first(warm_start: Path | None, settings: Mapping[str, Any]) -> TextClassifier:
+def _first(warm_start: Path | None, settings: Mapping[str, Any]) -> ClassifierModel:
     """The classifier to fit. One from a file keeps its `max_length`, unless another is set."""
     pretrained = settings["pretrained"]
     if (pretrained is None) == (warm_start is None) or (pretrained and names_a_file(pretrained)):
         raise InputError("Give a name or a folder as --pretrained, or else a model file as --warm-start.")
     if warm_start is None:
-        return TextClassifier(**settings, verbose=True)
+        return ClassifierModel(**settings, verbose=True)
     placement = {name: settings[name] for name in ("device", "precision", "deterministic")}
-    earlier = load_as(TextClassifier, "a classifier from `hotloop train-classifier`", warm_start, **placement)
+    earlier = load_classifier(warm_start, **placement)
     kept = {"pretrained": earlier.pretrained, "max_length": settings["max_length"] or earlier.max_length}
-    return earlier.set_params(**{**settings, **kept}, warm_start=True, verbose=True)
+    vars(earlier).update({**settings, **kept}, warm_start=True, verbose=True)
+    return earlier
+
+
+def load_classifier(path: Path, **placement: Any) -> ClassifierModel:
+    return load_with({KIND: ClassifierModel}, "a classifier from `hotloop train-classifier`", path, **placement)
 
 
 def predict(
-    classifier: TextClassifier,
+    classifier: ClassifierModel,
     data: Path,
     text: str | None,
     options: CsvOptions,
@@ -117,14 +123,14 @@ def predict(
 
 
 def evaluate(
-    classifier: TextClassifier, data: Path, text: str | None, target: str | None, options: CsvOptions, say: Say
+    classifier: ClassifierModel, data: Path, text: str | None, target: str | None, options: CsvOptions, say: Say
 ) -> dict[str, float]:
     columns = Columns(_column(classifier, "text", text), _column(classifier, "target", target))
     rows = read_labelled(data, columns, options, say, classifier.fitted_.classes)
     return classifier.evaluate(rows.texts, rows.labels)
 
 
-def _column(classifier: TextClassifier, role: str, given: str | None) -> str:
+def _column(classifier: ClassifierModel, role: str, given: str | None) -> str:
     """The name of the "text" or the "target" column: as given, or else as in training."""
     trained = classifier.fitted_.columns
     if given is None and trained is None:

@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, logit, softmax
-from sklearn.exceptions import DataConversionWarning
 
 from hotloop.data.arrays import is_missing, to_host
 from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
+from hotloop.scoring.formulas import auc, expit, log_softmax, logit, softmax
 from hotloop.scoring.pieces import OutputPieces, Weights, mean_auc, mean_of, paired
 from hotloop.storage.model_file import ModelFile
 
@@ -44,6 +43,8 @@ class Classes:
             message = f"y must hold one label a row, got shape {labels.shape}."
             raise InputError(message + advice if labels.ndim == 2 else message)
         if labels.ndim == 2:
+            from sklearn.exceptions import DataConversionWarning  # it is slow to import
+
             message = "A column-vector y was passed when a 1d array was expected. It is read as one label a row."
             warnings.warn(message, DataConversionWarning, stacklevel=1)
         cells = labels = labels.reshape(-1)
@@ -118,7 +119,7 @@ class Classes:
 
     def probabilities(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         logits = outputs.astype(np.float64)
-        return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits, axis=1)
+        return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits)
 
     def columns(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Those that `hotloop predict` writes."""
@@ -130,25 +131,19 @@ class Classes:
         if self.outputs == 1:
             against = logits[:, 0] * (1 - 2 * codes)
             return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))  # np.logaddexp is three times slower
-        return -log_softmax(logits, axis=1)[np.arange(len(codes)), codes]
+        return -log_softmax(logits)[np.arange(len(codes)), codes]
 
     def metrics(self, pieces: OutputPieces, y: NDArray[Any], weights: Weights = None) -> dict[str, float]:
         codes = self.encode(y)
         rows = [(self.row_losses(outputs, own), self._choices(outputs)) for outputs, own in paired(pieces, codes)]
         losses, choices = map(np.concatenate, zip(*rows, strict=True))
         if np.count_nonzero(np.bincount(codes, weights)) == 1:
-            auc = math.nan
+            area = math.nan
         elif self.outputs == 1:
-            from sklearn.metrics import roc_auc_score  # it is slow to import
-
-            auc = roc_auc_score(codes, np.concatenate(list(pieces))[:, 0], sample_weight=weights)
+            area = auc(codes, np.concatenate(list(pieces))[:, 0], weights)
         else:
-            auc = mean_auc(pieces, codes, losses, weights)
-        scores = {
-            "accuracy": mean_of(choices == codes, weights),
-            "log_loss": mean_of(losses, weights),
-            "auc": float(auc),
-        }
+            area = mean_auc(pieces, codes, losses, weights)
+        scores = {"accuracy": mean_of(choices == codes, weights), "log_loss": mean_of(losses, weights), "auc": area}
         if self.threshold is not None:
             scores |= hit_rates(codes == self.positive, choices == self.positive, weights)
         return scores

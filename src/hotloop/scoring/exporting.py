@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.scoring.classes import Classes
+from hotloop.scoring.formulas import logit
 
 
 def add_prediction(graph: OnnxGraph, logits: str, classes: Classes) -> list[Any]:

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+
+from hotloop.scoring.formulas import log_softmax
 
 PIECE_OUTPUTS = 1 << 22
 _LEAST_PIECE_ROWS = 256
@@ -58,7 +59,7 @@ def mean_auc(pieces: OutputPieces, codes: NDArray[Any], losses: NDArray[np.float
     own, classes = _keys(losses, codes)[order], codes[order]
     ranks = np.zeros(len(own))  # the weight of the rows that are likelier to be of the class. A tie counts half.
     for logits, of_piece in paired(pieces, each):
-        keys = _keys(-log_softmax(logits.astype(np.float64), axis=1), np.arange(logits.shape[1]))
+        keys = _keys(-log_softmax(logits.astype(np.float64)), np.arange(logits.shape[1]))
         rising = np.sort(keys, axis=None)
         ends = np.array([rising.searchsorted(own, "left"), rising.searchsorted(own, "right")])
         if weights is not None:

@@ -1,11 +1,13 @@
-"""What all estimators of tables share: reading their rows, running, saving and pickling."""
+"""What all estimators of tables share: reading their rows, running and saving.
+
+scikit-learn is slow to import, and the commands do without it. `estimators.py` adds its interface.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn.exceptions
 from numpy.typing import NDArray
 
 from hotloop.data import arrays
@@ -36,14 +38,11 @@ from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.training_rows import Holding, Labelled, TrainingRows, in_validation, prepare_rows
 
 
-class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
-    """An estimator was used before `fit`."""
-
-
 class TableEstimator(Explainable):
     """`_fitted` is the model, and outlasts a fit that fails. `_running` is a copy of it on a device."""
 
     _kind: ClassVar[str]
+    _not_fitted: ClassVar[type[InputError]] = InputError
     _fitted: Fitted | None = None
     _running: Predictor | None = None
 
@@ -79,7 +78,7 @@ class TableEstimator(Explainable):
     def fitted_(self) -> Fitted:
         """All that `fit` has learned. Its fields may change in a later release."""
         if self._fitted is None:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+            raise self._not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
 
     @fitted_.setter
@@ -143,14 +142,6 @@ class TableEstimator(Explainable):
         """Ends a `fit` with what is learned from the model's outputs. It may change those for the held-out rows."""
         raise NotImplementedError
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_running"}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
-        return tags
-
     @classmethod
     def _from_file(cls, file: ModelFile, placement: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
         if given:
@@ -206,11 +197,6 @@ class TableEstimator(Explainable):
             table = replace(as_table(about.X_val, X.legacy), argument="X_val")
             y = self._targets(in_order(about.y_val, target), table, type(target))
             return table, y, about.validation_weights(table, X, hints_of(self))
-
-    def _weights_to_score(self, X: Any, sample_weight: Any) -> Any:
-        """scikit-learn's searches pass `score` the `sample_weight` of `fit`, which may be a column's name."""
-        is_named = isinstance(sample_weight, str)
-        return weights_to_score(sample_weight, self._table(X), hints_of(self)) if is_named else sample_weight
 
     def _table(self, X: Any) -> Table:
         preparation = self.fitted_.preparation

@@ -3,15 +3,69 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import sklearn.exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
+from hotloop.tables.estimator import TableEstimator
+from hotloop.tables.held_out.arguments import weights_to_score
 from hotloop.tables.perceptron import Perceptron
+from hotloop.tables.settings import hints_of
+from hotloop.tables.targets import in_order
+from hotloop.tables.targets.numbers import flat
 from hotloop.tables.tasks import Classifier, Regressor
 
 
+class NotFittedError(InputError, sklearn.exceptions.NotFittedError, AttributeError):
+    """An estimator was used before `fit`."""
+
+
+class _ScikitEstimator(TableEstimator, BaseEstimator):
+    _not_fitted = NotFittedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_running"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+    def _weights_to_score(self, X: Any, sample_weight: Any) -> Any:
+        """scikit-learn's searches pass `score` the `sample_weight` of `fit`, which may be a column's name."""
+        is_named = isinstance(sample_weight, str)
+        return weights_to_score(sample_weight, self._table(X), hints_of(self)) if is_named else sample_weight
+
+
+class ScikitClassifier(ClassifierMixin, Classifier, _ScikitEstimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose prediction is right."""
+        return super().score(X, in_order(y, self._labels), self._weights_to_score(X, sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class ScikitRegressor(MultiOutputMixin, RegressorMixin, Regressor, _ScikitEstimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions. Of several quantiles, the one nearest to the median counts."""
+        from sklearn.metrics import r2_score  # it is slow to import
+
+        predicted = flat(self._each_piece(self._numbers.points, X))
+        return r2_score(y, predicted, sample_weight=self._weights_to_score(X, sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie") or self.log_target is True
+        return tags
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPClassifier(Classifier, Perceptron):
+class MLPClassifier(ScikitClassifier, Perceptron):
     """A dense network that predicts a label from an array, a GPU array, or a pandas, Polars or Arrow frame.
 
     For several labels a row, y has a column of zeros and ones for each, and so has the prediction.
@@ -56,7 +110,7 @@ class MLPClassifier(Classifier, Perceptron):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPRegressor(Regressor, Perceptron):
+class MLPRegressor(ScikitRegressor, Perceptron):
     """A dense network that predicts one or more numbers. Its parameters and attributes are those of `MLPClassifier`.
 
     It standardizes y as well as X. Predictions and metrics are in y's units, and the loss curves are of the

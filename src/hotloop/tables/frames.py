@@ -13,9 +13,8 @@ import narwhals.stable.v2 as narwhals
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
-from hotloop.data.arrays import as_array, is_missing, is_on_gpu
+from hotloop.data.arrays import as_array, is_missing, is_on_gpu, is_sparse
 from hotloop.data.mapped import memory_limit
 from hotloop.errors import InputError
 from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
@@ -31,7 +30,7 @@ def as_table(X: Any, legacy: bool = False) -> Table:
 
 
 def _table_of(X: Any, legacy: bool) -> Table:
-    if scipy.sparse.issparse(X):
+    if is_sparse(X):
         X = _dense(X)
     if isinstance(X, Mapping):
         return objects_table(_columns_of_dict(X), legacy)

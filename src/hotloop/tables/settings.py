@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 
 from hotloop.distributed import world
 from hotloop.errors import InputError, require_choice, require_integer, require_number
@@ -33,7 +31,7 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-class SharedSettings(BaseEstimator):
+class SharedSettings:
     """The parameters that every estimator of tables has. Each lists them itself, in its own order."""
 
     hidden_layer_sizes: int | Iterable[int] | str
@@ -181,6 +179,8 @@ def scorer_of(settings: SharedSettings) -> Scorer | None:
 def seed_of(settings: SharedSettings) -> int:
     if isinstance(settings.random_state, Integral):
         return int(settings.random_state)
+    from sklearn.utils import check_random_state  # it is slow to import
+
     return world().broadcast_object(int(check_random_state(settings.random_state).randint(2**31 - 1)))
 
 
@@ -191,7 +191,8 @@ def placement_of(settings: SharedSettings) -> dict[str, Any]:
 
 def saved_settings(settings: SharedSettings) -> dict[str, Any]:
     """The parameters as JSON, less those that say where the model runs. A mapping's keys need not be text."""
-    saved = {name: value for name, value in settings.get_params().items() if name not in placement_of(settings)}
+    names = {field.name for field in fields(cast(Any, settings))} - placement_of(settings).keys()
+    saved = {name: getattr(settings, name) for name in sorted(names)}
     saved["hidden_layer_sizes"] = widths_of(settings)
     saved["random_state"] = settings.random_state if isinstance(settings.random_state, Integral) else None
     for name, value in saved.items():

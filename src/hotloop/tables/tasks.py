@@ -8,8 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
 from hotloop import nn
 from hotloop.data.arrays import to_host
@@ -25,9 +23,8 @@ from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.few_rows.in_float64 import in_float64
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.settings import require_flag, scorer_of
-from hotloop.tables.targets import LabelSets, Numbers, Target, in_order
+from hotloop.tables.targets import LabelSets, Numbers, Target
 from hotloop.tables.targets.decisions import Decision, Judged, calibration, rarer_class
-from hotloop.tables.targets.numbers import flat
 from hotloop.tables.training_rows import Part, TrainingRows
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
@@ -37,7 +34,7 @@ _ROWS_TO_BALANCE = 100_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Classifier(ClassifierMixin, TableEstimator):
+class Classifier(TableEstimator):
     class_weight: str | Mapping[Any, float] | None = None
     pos_label: Any = None
     threshold: Any = None
@@ -50,10 +47,6 @@ class Classifier(ClassifierMixin, TableEstimator):
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose prediction is right."""
-        return super().score(X, in_order(y, self._labels), self._weights_to_score(X, sample_weight))
 
     @property
     def pos_label_(self) -> Any:
@@ -72,11 +65,6 @@ class Classifier(ClassifierMixin, TableEstimator):
         if target.outputs > 1:
             raise AttributeError("A model of over two classes has no threshold_.")
         return target.threshold or 0.5
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
 
     @property
     def _labels(self) -> Classes | LabelSets:
@@ -162,7 +150,7 @@ class Classifier(ClassifierMixin, TableEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
+class Regressor(TableEstimator):
     loss: str = "squared_error"
     quantile: float | Sequence[float] | None = None
     power: float | None = None
@@ -178,11 +166,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         ends = self._each_piece(lambda outputs: np.stack(target.interval(outputs, coverage), axis=-1), X)
         return ends[..., 0], ends[..., 1]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions. Of several quantiles, the one nearest to the median counts."""
-        predicted = flat(self._each_piece(self._numbers.points, X))
-        return r2_score(y, predicted, sample_weight=self._weights_to_score(X, sample_weight))
-
     def export(self, path: PathLike, coverage: float | None = None) -> str:
         """Writes the model as ONNX, with its preparation inside, and returns a line that says what it wrote.
 
@@ -191,11 +174,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, TableEstimator):
         from hotloop.tables.exporting import export_estimator  # onnx is slow to import
 
         return export_estimator(self.fitted_, path, coverage)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie") or self.log_target is True
-        return tags
 
     @property
     def _numbers(self) -> Numbers:

@@ -6,16 +6,13 @@ from typing import Any
 
 from hotloop.errors import InputError, require_choice
 from hotloop.messages import listed
-from hotloop.tables.ensemble.estimators import EnsembleClassifier, EnsembleRegressor
+from hotloop.tables.commands.models import NETWORKS
 from hotloop.tables.ensemble.settings import EnsembleSettings, check_ensemble_settings
-from hotloop.tables.estimators import MLPClassifier, MLPRegressor
 from hotloop.tables.settings import Settings, SharedSettings, check_settings
 from hotloop.tables.targets import Numbers
 from hotloop.tables.targets.decisions import Decision
 from hotloop.tables.tasks import Classifier, Regressor
 
-ESTIMATORS: dict[str, Any] = {"classification": MLPClassifier, "regression": MLPRegressor}
-ENSEMBLES: dict[str, Any] = {"classification": EnsembleClassifier, "regression": EnsembleRegressor}
 _TASK_OF = {
     field.name: task
     for task, kind in {"classification": Classifier, "regression": Regressor}.items()
@@ -25,7 +22,7 @@ _TASK_OF = {
 
 def implied_task(task: str, settings: Mapping[str, Any], label_separator: str | None) -> str:
     """An option that only one task has settles it."""
-    require_choice("--task", task, ("auto", *ESTIMATORS))
+    require_choice("--task", task, ("auto", *NETWORKS))
     reasons = {} if task == "auto" else {task: f"--task {task}"}
     if label_separator is not None:
         reasons.setdefault("classification", "--label-separator")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.errors import InputError
-from hotloop.loading import load_as
+from hotloop.loading import load_with
 from hotloop.messages import counted
 from hotloop.scoring.classes import Classes
 from hotloop.tables.columns.column import Column, Series
@@ -19,6 +19,7 @@ from hotloop.tables.columns.notation import Notation
 from hotloop.tables.columns.number import NumberColumn
 from hotloop.tables.columns.registry import SPELLED
 from hotloop.tables.commands.label_cells import label_set_rows
+from hotloop.tables.commands.models import BY_KIND
 from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.explaining.explainer import Explainer
 from hotloop.tables.explaining.reasons import main_reasons
@@ -46,7 +47,7 @@ _BY_POSITION = "Columns are matched by position unless both the model and the fi
 
 def load_estimator(path: Path, device: str, precision: str, day_first: bool | None = None) -> TableEstimator:
     """`day_first` replaces the order within dates that training had."""
-    model = load_as(TableEstimator, "a table model", path, device=device, precision=precision)
+    model: TableEstimator = load_with(BY_KIND, "a table model", path, device=device, precision=precision)
     if day_first is not None:
         fitted = model.fitted_
         columns = tuple(_with_order(column, "day" if day_first else "month") for column in fitted.preparation.columns)

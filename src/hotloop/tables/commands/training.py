@@ -11,14 +11,8 @@ import numpy as np
 from hotloop.backends import choose_backend
 from hotloop.messages import listed
 from hotloop.storage.atomic import require_own_files
-from hotloop.tables.commands.choosing import (
-    ENSEMBLES,
-    ESTIMATORS,
-    checked_settings,
-    implied_task,
-    unlearned_numbers,
-    with_labels,
-)
+from hotloop.tables.commands.choosing import checked_settings, implied_task, unlearned_numbers, with_labels
+from hotloop.tables.commands.models import ENSEMBLES, NETWORKS
 from hotloop.tables.commands.problem import Problem, Roles, read_problem
 from hotloop.tables.copies import Copies, find_copies, rows_to_look_for
 from hotloop.tables.estimator import TableEstimator
@@ -66,7 +60,7 @@ def train(
         settings = with_labels(settings, problem.written.tolist())
 
     say(f"training on {backend.device} in {backend.precision}, with {len(problem.y_test):,} rows for the test")
-    estimator = (ENSEMBLES if ensemble else ESTIMATORS)[problem.task](**settings, verbose=True)
+    estimator = (ENSEMBLES if ensemble else NETWORKS)[problem.task](**settings, verbose=True)
     copies: Copies | None = None
 
     def look_for_copies(rows: TrainingRows) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from hotloop.data.arrays import to_host
+from hotloop.scoring.formulas import ranks
 from hotloop.tables.columns.preparation import Preparation
 from hotloop.tables.columns.text import TextColumn
 from hotloop.tables.table import library_of
@@ -34,8 +34,8 @@ def learn_background(preparation: Preparation, matrix: Any, weights: NDArray[Any
 def made_up_rows(preparation: Preparation, sample: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     """`count` rows like those of `sample`. A column that has several places in the matrix is ordered by its first."""
     keys = sample[:, [span[0] for span in preparation.spans.values()]]
-    ranks = rankdata(keys, axis=0) - (len(sample) + 1) / 2
-    normal = np.random.default_rng(0).standard_normal((count, len(sample))) @ ranks  # correlated as the ranks are
+    centred = ranks(keys) - (len(sample) + 1) / 2
+    normal = np.random.default_rng(0).standard_normal((count, len(sample))) @ centred  # correlated as the ranks are
     quantiles = (normal.argsort(axis=0).argsort(axis=0) + 0.5) / count
     donors = np.take_along_axis(keys.argsort(axis=0, kind="stable"), (quantiles * len(sample)).astype(np.intp), axis=0)
     return np.take_along_axis(sample, donors[:, owners_of_places(preparation)], axis=0)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from hotloop.scoring.classes import Classes, hit_rates
+from hotloop.scoring.formulas import logit
 from hotloop.scoring.pieces import OutputPieces
 from hotloop.scoring.report import sections as common
 from hotloop.scoring.report.markup import Markup, section, table

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from hotloop.errors import InputError, require_number
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
+from hotloop.scoring.formulas import expit
 from hotloop.sizes import ceil_div
 from hotloop.tables.targets import LabelSets
 from hotloop.tables.targets.scorers import Scorer, require_scorer

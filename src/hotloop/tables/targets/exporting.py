@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from hotloop import nn
 from hotloop.export.onnx_graph import OnnxGraph
 from hotloop.scoring.classes import Classes
 from hotloop.scoring.exporting import add_prediction
+from hotloop.scoring.formulas import logit
 from hotloop.tables.targets import LabelSets, Numbers
 from hotloop.tables.targets.intervals import Intervals
 

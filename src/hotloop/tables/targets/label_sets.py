@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
-from scipy.special import expit, logit
-from sklearn.metrics import roc_auc_score
 
-from hotloop.data.arrays import as_array, refuse_first, to_host
+from hotloop.data.arrays import as_array, is_sparse, refuse_first, to_host
 from hotloop.errors import InputError, require_number
 from hotloop.scoring.classes import hit_rates
+from hotloop.scoring.formulas import auc, expit, logit
 from hotloop.scoring.pieces import OutputPieces, Weights, mean_of
 from hotloop.storage.model_file import ModelFile
 
@@ -46,7 +44,7 @@ class LabelSets:
     def read(y: Any) -> NDArray[np.bool_]:
         rule = "a column of zeros and ones for each label, if it has several columns"
         try:
-            matrix = as_array(y.toarray() if scipy.sparse.issparse(y) else to_host(y), "y")
+            matrix = as_array(y.toarray() if is_sparse(y) else to_host(y), "y")
         except InputError:
             raise InputError(f"y must hold {rule}. See scikit-learn's MultiLabelBinarizer.") from None
         if matrix.ndim != 2:
@@ -106,7 +104,7 @@ class LabelSets:
         encoded, outputs = self.encode(y), np.concatenate(list(pieces))
         actual, predicted = encoded > 0, self.decode(outputs) > 0
         aucs = [
-            roc_auc_score(own, logits, sample_weight=weights)
+            auc(own, logits, weights)
             for own, logits in zip(actual.T, outputs.T, strict=True)
             if np.count_nonzero(np.bincount(own, weights)) == 2
         ]

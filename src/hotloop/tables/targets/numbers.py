@@ -7,7 +7,6 @@ from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import metrics
 
 from hotloop import nn
 from hotloop.data.arrays import as_array, require_finite, to_host
@@ -17,6 +16,7 @@ from hotloop.nn.description import describe, rebuild
 from hotloop.nn.losses import NOT_NEGATIVE, Domain
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
+from hotloop.scoring.formulas import r2
 from hotloop.scoring.pieces import OutputPieces, Weights, mean_of
 from hotloop.storage.model_file import ModelFile, grouped
 from hotloop.tables.columns.scaling import NotFiniteError, Scaler
@@ -191,9 +191,12 @@ class Numbers:
         self._require_width(y)
         outputs = np.concatenate(list(pieces))
         predicted = self.points(outputs)
-        r2 = metrics.r2_score(y, predicted, sample_weight=weights) if len(y) > 1 else math.nan
         errors = predicted - y
-        scores = {"r2": float(r2), "rmse": math.sqrt(mean_of(errors**2, weights)), "mae": mean_of(abs(errors), weights)}
+        scores = {
+            "r2": r2(y, predicted, weights) if len(y) > 1 else math.nan,
+            "rmse": math.sqrt(mean_of(errors**2, weights)),
+            "mae": mean_of(abs(errors), weights),
+        }
         self.require_domain(y)
         if self.is_log:
             scores["rmsle"] = math.sqrt(mean_of((np.log1p(predicted) - self._logged(y)) ** 2, weights))

@@ -1,4 +1,7 @@
-"""scikit-learn's scorers, applied to outputs that the network has given already."""
+"""scikit-learn's scorers, applied to outputs that the network has given already.
+
+scikit-learn is slow to import, so that waits until a scorer is given.
+"""
 
 import math
 import warnings
@@ -8,53 +11,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
 
 from hotloop.errors import InputError
 from hotloop.messages import listed
 from hotloop.scoring.classes import Classes
-from hotloop.tables.targets import LabelSets, Numbers, Target
-from hotloop.tables.targets.numbers import flat
-
-
-@dataclass(eq=False)
-class _Regressor(RegressorMixin, BaseEstimator):
-    """A scorer wants an estimator and an X. This one's X is the network's outputs, as is that of those below."""
-
-    target: Numbers
-
-    def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
-        return flat(self.target.points(outputs))
-
-    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        return flat(self.target.truth(encoded))
-
-
-@dataclass(eq=False)
-class _Decider(ClassifierMixin, BaseEstimator):
-    """It gives labels alone."""
-
-    target: Classes | LabelSets
-
-    @property
-    def classes_(self) -> NDArray[Any]:
-        """With several labels a row, the two values of each. Two labels' numbers would pass for two classes."""
-        return self.target.labels if isinstance(self.target, Classes) else np.tile([0, 1], (self.target.outputs, 1))
-
-    def predict(self, outputs: NDArray[Any]) -> NDArray[Any]:
-        return self.target.decode(outputs)
-
-    def truth(self, encoded: NDArray[Any]) -> NDArray[Any]:
-        return self.target.truth(encoded)
-
-
-class _Classifier(_Decider):
-    def predict_proba(self, outputs: NDArray[Any]) -> NDArray[Any]:
-        return self.target.probabilities(outputs)
+from hotloop.tables.targets import Numbers, Target
 
 
 def require_scorer(argument: str, given: Any) -> None:
+    from sklearn.metrics import get_scorer_names
+
     if given is None or callable(given) or (isinstance(given, str) and given in get_scorer_names()):
         return
     near = get_close_matches(given, get_scorer_names(), cutoff=0.5) if isinstance(given, str) else []
@@ -80,14 +46,16 @@ class Scorer:
 
     def __call__(self, target: Target, outputs: NDArray[Any], encoded: NDArray[Any], weights: Any) -> float:
         """NaN for outputs that are not finite."""
+        from sklearn.metrics import get_scorer
+
+        from hotloop.tables.targets.stand_ins import stand_in
+
         if not np.isfinite(outputs).all():
             return math.nan
         if isinstance(self.given, str) and isinstance(target, Classes) and target.outputs == 1:
             outputs, encoded = target.margins(outputs)[:, None], (encoded == target.positive).astype(np.intp)
             target = replace(target, labels=np.arange(2), positive=1)
-        model: Any = (
-            _Regressor(target) if isinstance(target, Numbers) else (_Decider if self.of_labels else _Classifier)(target)
-        )
+        model = stand_in(target, self.of_labels)
         scorer = type(model).score if self.given is None else get_scorer(self.given)
         weighted = {} if weights is None else {"sample_weight": weights}
         with warnings.catch_warnings(action="ignore"):  # an early epoch may predict one class alone

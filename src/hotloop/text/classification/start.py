@@ -1,24 +1,19 @@
 """The weights that a classifier starts from: a published model's, with as much of a head as suits the labels."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-import sklearn.exceptions
 from numpy.typing import NDArray
 
 from hotloop.data.deferred import Deferred
 from hotloop.errors import InputError
 from hotloop.scoring.classes import Classes
 from hotloop.storage.atomic import PathLike
-from hotloop.text import model
 from hotloop.text.classification.fitted import links_of
 from hotloop.text.pretrained.config import Config
 from hotloop.text.pretrained.model import Pretrained, open_pretrained
-
-
-class NotFittedError(model.NotFittedError, sklearn.exceptions.NotFittedError):
-    """A classifier was used before `fit`, and its pretrained model has no labels of its own."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +26,9 @@ class Start:
     has_new_head: bool = False
 
 
-def as_published(name: PathLike) -> Start:
-    """A published classifier, with its labels in its own order."""
-    pretrained, tensors = open_pretrained(name, _require_classifier)
+def as_published(name: PathLike, not_fitted: type[InputError]) -> Start:
+    """A published classifier, with its labels in its own order. Any other model raises `not_fitted`."""
+    pretrained, tensors = open_pretrained(name, partial(_require_classifier, not_fitted))
     pretrained.config.require("problem_type", "single_label_classification")
     labels = _labels(pretrained.config)
     if len(set(labels)) < max(2, len(labels)):
@@ -64,9 +59,9 @@ def _with_columns(parameter: Deferred, order: NDArray[Any]) -> Deferred:
     return Deferred(parameter.shape, lambda: parameter.read()[..., order])
 
 
-def _require_classifier(pretrained: Pretrained) -> None:
+def _require_classifier(not_fitted: type[InputError], pretrained: Pretrained) -> None:
     if not _is_classifier(pretrained.config):
-        raise NotFittedError(
+        raise not_fitted(
             f"This TextClassifier is not fitted yet, and {pretrained.name} has no labels of its own for a text. Call "
             "fit first, or open a saved one with hl.load."
         )
