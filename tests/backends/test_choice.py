@@ -134,13 +134,25 @@ def test_explicit_cpu_does_not_look_at_the_gpu(driver):
 def test_the_driver_starts_beside_the_caller_unless_the_cpu_is_asked_for(monkeypatch):
     meeting = threading.Barrier(2, timeout=60)
     monkeypatch.setattr(discovery, "start_driver", discovery.start_driver.__wrapped__)
-    monkeypatch.setattr(discovery, "find_driver", meeting.wait)
+    monkeypatch.setattr(discovery, "_make_context", meeting.wait)
     before = set(threading.enumerate())
     expect_device("cpu")
     expect_device("auto")  # HOTLOOP_DEVICE is cpu
     assert set(threading.enumerate()) <= before
     expect_device("cuda")
     meeting.wait()
+
+
+@pytest.mark.parametrize(
+    ("cards", "has_libraries", "expected"), [(1, True, [0]), (2, True, []), (0, True, []), (1, False, [])]
+)
+def test_a_context_is_made_early_only_on_a_gpu_that_will_be_used(cards, has_libraries, expected, driver, monkeypatch):
+    library, made = driver_library(13000, cards=[("H100", 9, 0)] * cards), []
+    library.cuDevicePrimaryCtxRetain = lambda pointer, device: made.append(device)
+    monkeypatch.setattr(discovery, "_library", lambda: library)
+    monkeypatch.setattr(discovery, "find_spec", lambda name: name if has_libraries else None)
+    discovery._make_context()
+    assert made == expected
 
 
 def test_the_environment_decides_only_what_auto_means(cuda_setting, monkeypatch):

@@ -2,10 +2,13 @@
 
 import os
 import warnings
+from typing import TYPE_CHECKING
 
 from hotloop.backends.precision import PRECISION_BY_NAME
-from hotloop.backends.protocol import Backend
 from hotloop.errors import DeviceError, InputError, require_choice
+
+if TYPE_CHECKING:  # `expect_device` does not wait for NumPy
+    from hotloop.backends.protocol import Backend
 
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", *PRECISION_BY_NAME)
@@ -30,7 +33,7 @@ def expect_device(device: str) -> None:
 
 def choose_backend(
     device: str = "auto", precision: str = "auto", *, deterministic: bool = False, capture: bool = True
-) -> Backend:
+) -> "Backend":
     """The backend for a request. `auto` defers to HOTLOOP_DEVICE and HOTLOOP_PRECISION, then to what is there."""
     from hotloop.backends.cuda import discovery
 

@@ -1,5 +1,6 @@
 """Finding a GPU and the libraries that drive it, and saying what is missing. Imports none of them until asked."""
 
+import contextlib
 import ctypes
 import functools
 import sys
@@ -33,6 +34,7 @@ class Driver:
     card: str = ""
     architecture: int = 0  # compute capability times ten
     error: int = 0  # with which it failed to start
+    only_device: int | None = None  # its handle, if it sees just one
 
     @property
     def obstacle(self) -> str:
@@ -53,11 +55,15 @@ def _too_old(card: str, architecture: int) -> str:
     return f"The {card} has compute capability {architecture / 10}, and hotloop needs 8.0 or later."
 
 
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 @functools.cache
 def find_driver() -> Driver | None:
     """None if there is no driver, or if it sees no GPU."""
     try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        library = _library()
     except OSError:
         return None
     if error := library.cuInit(0):
@@ -78,13 +84,21 @@ def find_driver() -> Driver | None:
     newest = max(devices, key=architecture)
     name = ctypes.create_string_buffer(256)
     library.cuDeviceGetName(name, len(name), newest)
-    return Driver(ask("cuDriverGetVersion"), name.value.decode(), architecture(newest))
+    only_device = newest if len(devices) == 1 else None
+    return Driver(ask("cuDriverGetVersion"), name.value.decode(), architecture(newest), only_device=only_device)
 
 
 @functools.cache
 def start_driver() -> None:
     """Returns at once. The driver's start needs no interpreter lock, while importing CuPy would hold up the caller."""
-    threading.Thread(target=find_driver).start()
+    threading.Thread(target=_make_context).start()
+
+
+def _make_context() -> None:
+    """The one that CuPy will use. Among several GPUs, which that is may not be settled yet. `open_gpu` tells errors."""
+    with contextlib.suppress(DeviceError):
+        if (device := require_gpu().only_device) is not None:
+            _library().cuDevicePrimaryCtxRetain(ctypes.pointer(ctypes.c_void_p()), device)
 
 
 def gpu_is_present() -> bool:
