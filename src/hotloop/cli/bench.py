@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from hotloop.cli.options import Device, Json
+from hotloop.cli.options import Json, MeasuredDevice
 from hotloop.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def everything(
     runs: Passes = None,
     engines: Engines = "all",
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -81,7 +81,7 @@ def higgs(
     target_auc: Annotated[float | None, Option(help="Report the time to this held-out AUC, from empty caches.")] = None,
     engines: Engines = "all",
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -119,7 +119,7 @@ def transformer(
     max_loss: MaxLoss = None,
     engines: Engines = "all",
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -144,7 +144,7 @@ def lm(
     runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
     engines: Engines = "all",
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -171,7 +171,7 @@ def ensemble(
     ] = "all",
     runs: Runs = 5,
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: TimeLimit = TIMEOUT,
@@ -198,7 +198,7 @@ def sweep(
     runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
     engines: Engines = "all",
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -221,7 +221,7 @@ def shapes(
     runs: Annotated[int, Option(help="Timed passes of each cell.")] = 5,
     engines: Engines = "hotloop,torch-tuned,torch-max,jax",
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     jobs: Jobs = None,
@@ -270,7 +270,7 @@ def startup(
     workloads: Workloads = None,
     estimator: Annotated[bool, Option(help="Also time MLPClassifier's fit and a one-row predict.")] = True,
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: Timeout = TIMEOUT,
@@ -293,7 +293,7 @@ def multi30k(
     test: Annotated[Path, Option(metavar="FILE", help="The pairs that are scored.")],
     runs: Seeds = 1,
     precision: Precision = "both",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: Timeout = TIMEOUT,
@@ -313,7 +313,7 @@ def profile(
         list[str], Argument(metavar="WORKLOAD...", help="Of `all`, `lm`, `ensemble`, `shapes`, `cpu`.")
     ],
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
 ) -> None:
     """Show hotloop's kernels for a workload, with their times."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from hotloop.cli.bench import RESULTS, TIMEOUT, Out, Precision, Quick, Runs, TimeLimit, execute
-from hotloop.cli.options import Device, Json
+from hotloop.cli.options import Json, MeasuredDevice
 
 if TYPE_CHECKING:
     from hotloop.bench.contests.contest import Contest
@@ -24,7 +24,7 @@ def embed(
     engines: Annotated[str, Option(metavar="NAME,...", help="Of hotloop and sentence-transformers.")] = "all",
     runs: Runs = 5,
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: TimeLimit = TIMEOUT,
@@ -49,7 +49,7 @@ def decode(
     ] = "all",
     runs: Runs = 5,
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: TimeLimit = TIMEOUT,
@@ -96,7 +96,7 @@ def fine_tune(
     ] = "all",
     runs: Runs = 5,
     precision: Precision = "auto",
-    device: Device = "auto",
+    device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
     timeout: TimeLimit = TIMEOUT,

@@ -5,6 +5,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from hotloop.backends import expect_device
+
+
+def _started(device: str) -> str:
+    """The GPU starts as soon as this option is read, and so during a command's imports."""
+    expect_device(device)
+    return device
+
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from a command that trains or `save`.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV, TSV, JSON Lines, Excel, Parquet or .npy.")]
 Header = Annotated[
@@ -20,7 +29,9 @@ DayFirst = Annotated[
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1251. [default: recognized]")]
 SkipLines = Annotated[int | None, Option(metavar="N", min=0, help="Lines above the table. [default: recognized]")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook. [default: the first that has cells]")]
-Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")]
+_DEVICE: dict[str, Any] = {"metavar": "auto|cpu|cuda", "help": "auto takes a GPU if there is one."}
+Device = Annotated[str, Option(**_DEVICE, callback=_started, is_eager=True)]
+MeasuredDevice = Annotated[str, Option(**_DEVICE)]  # a benchmark leaves it to the processes that it times
 Precision = Annotated[str, Option(metavar="auto|bf16|fp32|fp32-strict", help="auto is bf16 on a GPU, else fp32.")]
 Deterministic = Annotated[bool, Option("--deterministic", help="Make a GPU run repeat bit for bit.")]
 Out = Annotated[Path, Option(metavar="MODEL", help="The model file to write.")]

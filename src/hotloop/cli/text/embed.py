@@ -39,9 +39,6 @@ def embed(
     precision: options.Precision = "auto",
 ) -> None:
     """Write a vector for each text, from a pretrained model. The file may be larger than memory."""
-    from hotloop.backends import expect_device
-
-    expect_device(device)  # the GPU starts during the imports
     from hotloop.jobs import embedding
     from hotloop.storage.atomic import require_writable
 

@@ -32,9 +32,6 @@ def generate(
     precision: Precision = "auto",
 ) -> None:
     """Continue a prompt with a language model. The continuation alone is written, as it is made."""
-    from hotloop.backends import expect_device
-
-    expect_device(device)  # the GPU starts during the imports
     from hotloop.jobs import language
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}

@@ -52,9 +52,6 @@ def train_classifier(
     as_json: options.Json = False,
 ) -> None:
     """Fine-tune a pretrained model to label the texts of a table, save it, and score it."""
-    from hotloop.backends import expect_device
-
-    expect_device(device)  # the GPU starts during the imports
     from hotloop.jobs import classifying
     from hotloop.tables.files.csv_reader import CsvOptions
 

@@ -71,9 +71,6 @@ def train_lm(
     as_json: options.Json = False,
 ) -> None:
     """Train a language model on text, or on prompts and answers, from nothing or from a pretrained one."""
-    from hotloop.backends import expect_device
-
-    expect_device(device)  # the GPU starts during the imports
     from hotloop.jobs import language
     from hotloop.jobs.example_files import Layout
 

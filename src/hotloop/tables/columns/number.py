@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotloop.errors import require_choice
@@ -16,7 +17,6 @@ from hotloop.tables.columns.values import Values
 from hotloop.tables.spelling.codes import are_padded, why_codes
 from hotloop.tables.spelling.dates import may_be_dates
 from hotloop.tables.spelling.durations import UNITS
-from hotloop.tables.spelling.marks import matches
 from hotloop.tables.spelling.names import names_codes
 from hotloop.tables.spelling.numbers import numeric_marks
 from hotloop.tables.table import EXACT_IN_FLOAT, Text, is_categorical, is_dates, is_durations
@@ -164,7 +164,7 @@ def _checked(notation: Notation, values: Values, whole: Series, truths: bool = F
 def _percents(values: Values) -> NDArray[np.bool_]:
     if values.text is None:
         return np.zeros(1, bool)
-    return matches(values.text.values, "%") & ~np.isnan(values.numbers)
+    return pc.match_substring(values.text.values, "%").to_numpy(zero_copy_only=False) & ~np.isnan(values.numbers)
 
 
 def _why_maybe_codes(numbers: NDArray[Any], values: Values, series: Series) -> str | None:
