@@ -183,7 +183,14 @@ def language_job(precision):
     model.fit([text], validation=[text]).generate(["a"], 4, temperature=1.0)
 
 
+def small_table_job(precision):
+    """An estimator's defaults, at the width that small tables share."""
+    X = np.random.default_rng(0).standard_normal((15_000, 10))
+    hl.MLPRegressor(max_iter=1, device="cuda", precision=precision).fit(X, X[:, 0])
+
+
 JOBS = {
+    "table": small_table_job,
     "pack": pack_job,
     "embedding": embedding_job,
     "language": language_job,

@@ -34,6 +34,7 @@ from hotloop.tables.settings import (
     seed_of,
 )
 from hotloop.tables.training_rows import TrainingRows
+from hotloop.tables.widening.trainer import WideTrainer, gains_by_widening, is_small
 
 _OUT_ACTIVATIONS = {BinaryCrossEntropy: "logistic", CrossEntropy: "softmax", Tweedie: "exp"}
 
@@ -126,7 +127,7 @@ class Perceptron(TableEstimator, Settings):
             settings.batch_size = earlier.batch_size
         table = self._table(X) if earlier else as_table(X)
         rows = self._rows(table, y, AboutRows(sample_weight), earlier, seed, lambda count: False, classes)
-        return self._train(settings, rows, earlier, seed, None, {}, is_partial=True)
+        return self._train(settings, rows, earlier, seed, None, {"checkpoint": None}, is_partial=True)
 
     def _train(
         self,
@@ -143,13 +144,13 @@ class Perceptron(TableEstimator, Settings):
             settings.hidden_layer_sizes = [len(bias) for bias in self.intercepts_[:-1]]
         recipe = choose_recipe(settings, rows)
         seed = earlier.seed if earlier else seed
-        trainer = self._trainer_to_fit(recipe, seed, earlier)
+        trainer = self._trainer_to_fit(recipe, rows, seed, earlier, run["checkpoint"] is not None)
         validation = Validation(trainer, rows, scorer_of(self)) if rows.validation else None
         losses: list[float] = []
 
         def adopt(history: History) -> None:
             weights = trainer.parameters()
-            fitted = Fitted(trainer.model, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
+            fitted = Fitted(recipe.network, weights, rows.preparation, rows.target, trainer.batch_size, seed, history)
             if earlier:
                 fitted = replace(fitted, history=earlier.history.then(history), target_column=earlier.target_column)
             self.fitted_ = fitted
@@ -187,15 +188,25 @@ class Perceptron(TableEstimator, Settings):
             report(f"kept epoch {kept}, with a validation loss of {history.validation_losses[kept - 1]:.4f}{score}")
         return self
 
-    def _trainer_to_fit(self, recipe: Recipe, seed: int, earlier: Fitted | None) -> Trainer:
+    def _trainer_to_fit(
+        self, recipe: Recipe, rows: TrainingRows, seed: int, earlier: Fitted | None, has_checkpoint: bool
+    ) -> Trainer:
         """A warm start with unchanged settings goes on with the same trainer, and so with its optimizer's state."""
         last = self._running
         self._running = None  # training changes it, and may fail
         if earlier and last and last.placement == placement_of(self) and recipe.goes_on_with(last.trainer):
             return last.trainer
         seed += len(earlier.history.losses) if earlier else 0  # so that the earlier shuffles are not repeated
-        options = {"batch_size": recipe.batch_size, "seed": seed, **placement_of(self)}
-        trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, average=recipe.average, **options)
+        options = {"batch_size": recipe.batch_size, "seed": seed, "average": recipe.average, **placement_of(self)}
+        # A run that may go on, on another device or with more rows, keeps the table's own width.
+        may_go_on = has_checkpoint or recipe.optimizer.schedule == "constant"
+        are_small = all(is_small(part.X) for part in (rows.training, rows.validation) if part)
+        if are_small and not may_go_on and gains_by_widening(recipe.network, placement_of(self)):
+            trainer: Trainer = WideTrainer(
+                recipe.network, rows.preparation.width, recipe.loss, recipe.optimizer, **options
+            )
+        else:
+            trainer = Trainer(recipe.network, recipe.loss, recipe.optimizer, **options)
         if earlier:
             try:
                 check_weights(recipe.network, earlier.preparation.width, earlier.weights)

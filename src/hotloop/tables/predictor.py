@@ -16,6 +16,7 @@ from hotloop.tables.few_rows.in_float64 import Evaluator, in_float64
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.large_tables import matrix_pieces, piece_rows, warning_once_a_column
 from hotloop.tables.table import Table
+from hotloop.tables.widening.trainer import WideTrainer, gains_by_widening, is_small
 
 _MOST_ROWS_IN_FLOAT64 = 256
 
@@ -31,11 +32,8 @@ class Predictor:
     @classmethod
     def place(cls, fitted: Fitted, placement: Mapping[str, Any]) -> Self:
         fitted.preparation.place(placement)
-        pack = fitted.ensemble and fitted.ensemble.networks
-        options = {"batch_size": fitted.batch_size, "seed": 0, "members": len(pack) if pack else None, **placement}
-        trainer = Trainer(pack or fitted.network, fitted.target.loss, **options)
-        trainer.set_parameters(fitted.weights)
-        return cls(fitted, placement, trainer.build(fitted.preparation.width))
+        is_wide = fitted.ensemble is None and gains_by_widening(fitted.network, placement)
+        return cls(fitted, placement, _trainer_with(fitted, placement, is_wide))
 
     def pieces(self, table: Table) -> OutputPieces:
         return self._mixed(self.pieces_of_members(table))
@@ -57,11 +55,17 @@ class Predictor:
         if exactly and self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
             return [np.stack([outputs(to_host(matrix)) for outputs in self._in_float64])]
         count, outputs = self.trainer.members or 1, self.fitted.target.outputs
+        is_too_large = isinstance(self.trainer, WideTrainer) and not is_small(matrix)
+        trainer = self._at_own_width if is_too_large else self.trainer
 
         def compute(rows: Any) -> NDArray[Any]:
-            return to_host(self.trainer.predict(rows)).reshape(count, len(rows), outputs)
+            return to_host(trainer.predict(rows)).reshape(count, len(rows), outputs)
 
         return in_pieces(compute, matrix, count * outputs)
+
+    @cached_property
+    def _at_own_width(self) -> Trainer:
+        return _trainer_with(self.fitted, self.placement, is_wide=False)
 
     @cached_property
     def _in_float64(self) -> list[Evaluator]:
@@ -79,6 +83,17 @@ class Predictor:
             return outputs[0] if len(shares) == 1 else np.tensordot(shares, outputs, 1)
 
         return list(map(mean, pieces)) if isinstance(pieces, list) else Recomputed(lambda: map(mean, pieces))
+
+
+def _trainer_with(fitted: Fitted, placement: Mapping[str, Any], is_wide: bool) -> Trainer:
+    pack, width = fitted.ensemble and fitted.ensemble.networks, fitted.preparation.width
+    options = {"batch_size": fitted.batch_size, "seed": 0, "members": len(pack) if pack else None, **placement}
+    if is_wide:
+        trainer: Trainer = WideTrainer(fitted.network, width, fitted.target.loss, **options)
+    else:
+        trainer = Trainer(pack or fitted.network, fitted.target.loss, **options)
+    trainer.set_parameters(fitted.weights)
+    return trainer.build(width)
 
 
 def predicted_pieces(trainer: Trainer, matrix: Any, outputs: int) -> OutputPieces:

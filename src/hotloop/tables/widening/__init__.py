@@ -1,0 +1,1 @@
+"""Small tables widened with zeros to a few common widths, so that they share a GPU's compiled kernels."""
