@@ -36,7 +36,6 @@ app.add_typer(bench.app, name="bench")
 def main() -> None:
     """A user's mistake ends in one message and exit status 2. Under MPI, only rank 0 prints anything else."""
     group = SINGLE_PROCESS
-    atexit.register(gc.freeze)  # or Python would go through all objects several times as it exits
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *place: say(f"warning: {message}")
         try:

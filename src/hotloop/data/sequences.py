@@ -38,6 +38,11 @@ class Flat:
         return Flat(values[places], lengths, False)
 
 
+def joined(parts: Sequence[Flat]) -> Flat:
+    """The sequences of all parts, which are on the host."""
+    return Flat(np.concatenate([x.values for x in parts]), np.concatenate([x.lengths for x in parts]), False)
+
+
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
     """Where each sequence starts, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)

@@ -36,7 +36,7 @@ class Pairs:
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> list[str]:
     """The lines of a file, which is gzipped if its name ends in .gz, or with None or "-", of standard input."""
-    return list(chain.from_iterable(arriving_lines(path, encoding)))
+    return list(chain.from_iterable(arriving_lines(path, encoding, whole_files=False)))
 
 
 def arriving_lines(path: Path | None, encoding: str = "utf-8", whole_files: bool = True) -> Iterator[list[str]]:
@@ -117,7 +117,7 @@ def _lines(text: str, is_first: bool) -> list[str]:
     text = text.replace("\ufeff", "")  # files that were joined have several byte-order marks
     # Not splitlines, which also breaks at characters that may stand inside a sentence, and so misaligns two files.
     line_end = "\r" if is_first and "\n" not in text else "\n"
-    lines = text.replace("\r\n", "\n").split(line_end)
+    lines = (text.replace("\r\n", "\n") if "\r" in text else text).split(line_end)
     return lines if lines[-1] else lines[:-1]
 
 

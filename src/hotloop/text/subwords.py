@@ -1,10 +1,9 @@
 """Text as token ids and back, by byte-level BPE, so that no character is unknown."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 from unicodedata import normalize
 
@@ -12,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from hotloop.data.sequences import Flat
+from hotloop.data.sequences import Flat, joined
 from hotloop.errors import InputError
 from hotloop.text import utf8
 
 SMALLEST_VOCABULARY = 257  # each byte, and the boundary
-_LINES_AT_ONCE = 1 << 16
+_LINES_AT_ONCE = 1 << 14
+_LEAST_LINES_BY_WORDS = 1 << 16
 # A token is spelled with a letter for each byte. The printable bytes are their own letters, and the rest come after.
 _LETTERS = sorted(pre_tokenizers.ByteLevel.alphabet())
 _BYTE_OF_LETTER = dict(zip(map(ord, _LETTERS), sorted(range(256), key=lambda x: chr(x) not in _LETTERS), strict=True))
@@ -70,27 +70,19 @@ class Subwords:
         return cls(json.loads(tokenizer.to_str())["model"]["merges"], exact)
 
     def encode(self, lines: Sequence[str]) -> Flat:
-        starts = range(0, max(1, len(lines)), _LINES_AT_ONCE)
-        parts = [self._encode_by_words(lines[start : start + _LINES_AT_ONCE]) for start in starts]
-        return Flat(np.concatenate([x.values for x in parts]), np.concatenate([x.lengths for x in parts]), False)
+        if self._exact or len(lines) < _LEAST_LINES_BY_WORDS:
+            return self._encode_whole(lines)
+        from hotloop.text.words import encode_by_words  # Arrow is slow to import
 
-    def _encode_by_words(self, lines: Sequence[str]) -> Flat:
-        """Words repeat, so the tokenizer gets each different one once."""
-        numbers: dict[str, int] = defaultdict(count().__next__)
-        in_order: list[int] = []
-        line_starts = [0]
-        for line in lines:
-            in_order += map(numbers.__getitem__, self._words(line))
-            line_starts.append(len(in_order))
-        ids = [each.ids for each in self.tokenizer.encode_batch_fast(list(numbers))]
-        lengths = np.fromiter(map(len, ids), np.int64, len(ids))
-        words = Flat(np.fromiter(chain.from_iterable(ids), np.int32), lengths, False).select(np.array(in_order, int))
-        return Flat(words.values, np.diff(words.offsets[line_starts]).astype(np.int64), False)
+        return joined(encode_by_words(_in_parts(lines), self._encode_whole))
 
-    def _words(self, line: str) -> list[str]:
-        """Parts that give the line's tokens when each is encoded alone. No token reaches over a single plain space."""
-        words = line.split()
-        return words if not self._exact and " ".join(words) == line else [line]
+    def _encode_whole(self, lines: Sequence[str]) -> Flat:
+        def encoded(part: Sequence[str]) -> Flat:
+            ids = [each.ids for each in self.tokenizer.encode_batch_fast(part)]
+            lengths = np.fromiter(map(len, ids), np.int64, len(ids))
+            return Flat(np.fromiter(chain.from_iterable(ids), np.int32), lengths, False)
+
+        return joined(list(map(encoded, _in_parts(lines))))
 
     def decode(self, sequences: Iterable[NDArray[Any]]) -> list[str]:
         """A last character that a limit on the length has cut in two is left out."""
@@ -119,6 +111,10 @@ class Subwords:
     def closed(self, sentences: Flat) -> Flat:
         """With the boundary after each sentence, as the encoder reads a source and the decoder writes a target."""
         return Flat(np.insert(sentences.values, sentences.offsets[1:], self.boundary), sentences.lengths + 1, False)
+
+
+def _in_parts(lines: Sequence[str]) -> list[Sequence[str]]:
+    return [lines[start : start + _LINES_AT_ONCE] for start in range(0, max(1, len(lines)), _LINES_AT_ONCE)]
 
 
 def merges_to_spell(lines: Iterable[str]) -> int:

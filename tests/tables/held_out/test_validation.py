@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score, f1_score, log_loss, make_sc
 import hotloop as hl
 from hotloop.data.splits import Ties
 from hotloop.errors import InputError
-from hotloop.tables.ensemble import estimators as ensembles
+from hotloop.tables.ensemble import estimator as ensembles
 from hotloop.tables.ensemble.folds import dealt_folds
 from hotloop.tables.frames import as_table
 from tests.support.bounds import BOUNDS, assert_close

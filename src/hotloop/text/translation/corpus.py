@@ -93,7 +93,7 @@ def corpus_of(pairs: Pairs, subwords: Subwords, max_length: int, purpose: str) -
     kept = np.flatnonzero(complete & ~too_long)
     if not len(kept):
         raise InputError(f"There are no {purpose} pairs with 1 to {max_length} tokens on each side.")
-    sources, targets = (side.select(kept) for side in sides)
+    sources, targets = sides if len(kept) == len(complete) else (side.select(kept) for side in sides)
     inputs = subwords.closed(sources), subwords.opened(targets)
     longest_source = max(map(characters_in, map(pairs.sources.__getitem__, kept.tolist())))
     return Corpus(inputs, subwords.closed(targets), half_empty, int(too_long.sum()), longest_source)
