@@ -1,7 +1,5 @@
 """The command line. Each command imports its work when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 import os
 import sys
 import warnings

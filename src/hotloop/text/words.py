@@ -44,7 +44,7 @@ def encode_by_words(parts: Sequence[Sequence[str]], encode: Encode) -> list[Flat
         in_order = tokens.select(numbers)
         lines = Flat(in_order.values, np.diff(in_order.offsets[starts]).astype(np.int64), False)
         odd = np.flatnonzero(np.diff(offsets_of(is_odd[numbers])[starts]))
-        return _replaced(lines, odd, encode([parts[part][place] for place in odd])) if len(odd) else lines
+        return _replaced(lines, odd, encode([parts[part][place] for place in odd.tolist()])) if len(odd) else lines
 
     return in_threads(assembled, range(len(parts)), size)
 
