@@ -15,6 +15,7 @@ import threading
 from pathlib import Path
 
 _IDLE_SECONDS = 5
+_SECONDS_TO_FIRST_WORK = 20  # for those that are started early, while a large corpus may yet have to be prepared
 
 
 class _Worker:
@@ -65,30 +66,30 @@ class WorkerPool:
             worker = self._idle.pop() if self._idle else None
         if worker:
             if answer := worker.ask(request):
-                self._keep(worker)
+                self._keep(worker, _IDLE_SECONDS)
                 return answer
             worker.end()  # it may have died while idle, through no fault of this kernel
         worker = _Worker(self._assembler)
         if answer := worker.ask(request):
-            self._keep(worker)
+            self._keep(worker, _IDLE_SECONDS)
             return answer
         return json.dumps({"error": f"Triton's compiler died. {worker.end()}"}).encode()
 
     def start(self, count: int) -> None:
         """Has so many processes load the compiler, without waiting for them."""
         for _ in range(count - len(self._idle)):
-            self._keep(_Worker(self._assembler))
+            self._keep(_Worker(self._assembler), _SECONDS_TO_FIRST_WORK)
 
     def close(self) -> None:
         with self._lock:
             while self._idle:
                 self._idle.pop().end()
 
-    def _keep(self, worker: _Worker) -> None:
+    def _keep(self, worker: _Worker, seconds: float) -> None:
         with self._lock:
             self._idle.append(worker)
             self._timer.cancel()
-            self._timer = threading.Timer(_IDLE_SECONDS, self.close)
+            self._timer = threading.Timer(seconds, self.close)
             self._timer.daemon = True
             self._timer.start()
 
