@@ -158,7 +158,7 @@ def test_a_plan_that_does_not_fit_is_refused_before_it_starts(default_setting):
 
 
 def test_the_advised_batch_fits_and_is_not_far_too_small(monkeypatch):
-    monkeypatch.setattr("hotloop.backends.cpu.layout._physical_memory", lambda: 100_000)
+    monkeypatch.setattr("hotloop.backends.cpu.layout.memory_limit", lambda: 100_000)
     data = small_data(5000)
     with pytest.raises(MemoryError) as caught:
         trainer_of(batch_size=5000).fit(*data)

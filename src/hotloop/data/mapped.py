@@ -1,12 +1,9 @@
 """Reading arrays that may be mapped from files larger than memory."""
 
 import mmap
-import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,26 +53,6 @@ def gather(array: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> N
         array.take(rows, 0, out, "clip")
     else:
         out[...] = array[rows]
-
-
-def memory_limit() -> int:
-    """The most host memory that this process may use: the machine's, or less under a cgroup or `ulimit -d`."""
-    limits = [2**62]
-    with suppress(AttributeError, ImportError, OSError, ValueError):
-        import resource
-
-        limits += [
-            os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-            resource.getrlimit(resource.RLIMIT_DATA)[0],
-        ]
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            root = Path("/sys/fs/cgroup", controller)
-            name = "memory.limit_in_bytes" if controller else "memory.max"  # cgroups v1, and v2
-            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-                with suppress(OSError, ValueError):
-                    limits.append(int((root / folder / name).read_text()))
-    return min(limit for limit in limits if limit > 0)
 
 
 def as_bytes(size: object, name: str) -> int:

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotloop.data.arrays import as_array, is_missing, is_on_gpu, is_sparse
-from hotloop.data.mapped import memory_limit
 from hotloop.errors import InputError
+from hotloop.host_memory import memory_limit
 from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
 
 Objects: TypeAlias = Mapping[Any, Sequence[Any]]  # columns of Python's values, by name

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from hotloop.data import mapped
 from hotloop.distributed import world
+from hotloop.host_memory import memory_limit
 from hotloop.ops.random import mix_bits
 from hotloop.scoring.classes import MAX_CLASSES
 from hotloop.tables.table import Cells, Table, Text, numbered
@@ -29,7 +30,7 @@ _SHARE_OF_MEMORY = 8  # reading and preparing a table takes several times its si
 
 def is_large(size: int, budget: int | str | None) -> bool:
     """Whether a table of so many bytes is too large to prepare in memory, on any rank."""
-    most = mapped.memory_limit() // _SHARE_OF_MEMORY
+    most = memory_limit() // _SHARE_OF_MEMORY
     most = most if budget is None else min(most, mapped.as_bytes(budget, "memory_budget"))
     return any(world().all_gather(size > most))
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import hotloop as hl
 from hotloop import distributed, nn
 from hotloop.backends.cpu.native.runtime import blas, cores, launch_list, team
+from hotloop.backends.cpu.native.runtime.turns import Turns
 from tests.support import runs
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_data, small_network
@@ -59,6 +61,67 @@ def test_few_members_on_many_threads_take_turns_and_divide_their_rows(three_thre
     assert "(2 threads)" in side_by_side.describe() and "(3 threads)" in in_turn.describe()
     X = small_data()[0]
     assert_close(in_turn.predict(X), side_by_side.predict(X), bound(three_threads, "model"))
+
+
+def test_fewer_members_run_side_by_side_where_memory_is_short(three_threads, monkeypatch):
+    roomy = trained(pack_of_five)
+    size = roomy._loop.step.gradient._layout._plan.size
+    monkeypatch.setattr("hotloop.backends.cpu.layout.memory_limit", lambda: 2 * size)
+    cramped = trained(pack_of_five)
+    assert "(1 thread)" in cramped.describe() and "(1 thread)" not in roomy.describe()
+    assert_identical(cramped.parameters(), roomy.parameters())
+
+
+def test_threads_that_wait_long_sleep_and_still_do_their_parts(three_threads, monkeypatch):
+    """Each part ends only once the other thread has slept: the helper in the first launch, and then the leader."""
+    slept, began, results = {0: threading.Event(), 1: threading.Event()}, threading.Event(), []
+    leader = threading.get_ident()
+    usleep = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: slept[threading.get_ident() != leader].set())
+
+    @ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64))
+    def kernel(arguments):
+        if arguments[0] == 2:
+            began.set()
+        results.append([slept[1], began, slept[0]][arguments[0]].wait(60))
+
+    functions = team._system_functions() | {"usleep": ctypes.cast(usleep, ctypes.c_void_p).value}
+    monkeypatch.setattr(team, "_system_functions", lambda: functions)
+    monkeypatch.setattr(team, "_team", team._Team())
+    calls = np.array([[ctypes.cast(kernel, ctypes.c_void_p).value, part] for part in range(3)], np.int64)
+    launches = np.array([[parts, calls[parts - 1].ctypes.data, calls.strides[0]] for parts in (1, 2)], np.int64)
+    team.run(launches.ctypes.data, 2, 0, 2, threads=2)
+    team._team.dismiss()
+    assert results == [True] * 3
+
+
+def test_a_turn_goes_to_the_thread_that_waits_for_it():
+    turns, order = Turns(), []
+
+    def take(name):
+        with turns.taken():
+            order.append(name)
+
+    with turns.taken():
+        take("again")
+        (waiter := threading.Thread(target=take, args=["waiter"])).start()
+        while not turns._next.locked():
+            time.sleep(0.001)
+    take("holder")
+    waiter.join()
+    assert order == ["again", "waiter", "holder"]
+
+
+def test_ctrl_c_while_helpers_start_leaves_none_and_frees_blas(three_threads, monkeypatch):
+    def interrupt():
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(team, "_team", team._Team())
+    monkeypatch.setattr(team, "_warm_up_together", interrupt)
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        team.run(0, 1, 0, 0, threads=3)
+    assert threading.active_count() == before and blas.threads() == 3
 
 
 def test_a_part_that_is_offered_runs_on_a_helper(three_threads):

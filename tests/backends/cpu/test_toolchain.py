@@ -1,6 +1,8 @@
 """The CPU's compiled kernels on disk, and the choice between them and NumPy."""
 
+import gc
 import signal
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +12,7 @@ import hotloop as hl
 from hotloop import nn
 from hotloop.backends.cpu import choice
 from hotloop.backends.cpu.native import toolchain
+from hotloop.backends.cpu.native.runtime import team
 from hotloop.backends.cpu.native.target import Target, host
 from hotloop.errors import DeviceError, InputError
 from tests.support.bounds import assert_identical
@@ -25,7 +28,8 @@ def new_process(compiled, monkeypatch, tmp_path):
 
     def predict():
         sources.clear()
-        monkeypatch.setattr(toolchain, "_addresses", {})
+        toolchain._newest_engine.cache_clear()
+        team._loaded.cache_clear()
         trainer = compiled.trainer(nn.Dense(2, "relu")).build(2)
         trainer.set_parameters({"weight": [[1, 2], [3, -4]], "bias": [1, 1]})
         assert trainer.predict(np.ones((1, 2), np.float32)).tolist() == [[5, 0]]
@@ -37,10 +41,11 @@ def new_process(compiled, monkeypatch, tmp_path):
 def test_a_damaged_cache_is_rebuilt(new_process, tmp_path):
     count = new_process()
     assert count > 2 and new_process() == 0
-    cut, changed, *_ = sorted((tmp_path / "cache" / "cpu").iterdir())
+    cut, changed, misplaced, *_ = sorted((tmp_path / "cache" / "cpu").iterdir())
+    misplaced.write_bytes(cut.read_bytes())
     cut.write_bytes(cut.read_bytes()[:100])
     changed.write_bytes(changed.read_bytes()[:-1] + b"?")
-    assert new_process() == 2 and new_process() == 0
+    assert new_process() == 3 and new_process() == 0
 
 
 def test_a_cache_from_another_processor_is_not_used(new_process, monkeypatch):
@@ -53,6 +58,19 @@ def test_a_cache_from_another_processor_is_not_used(new_process, monkeypatch):
 def test_a_cache_that_cannot_be_written_costs_only_time(new_process, tmp_path):
     (tmp_path / "cache").write_text("a file")
     assert new_process() == new_process() > 0
+
+
+def test_machine_code_lasts_as_long_as_its_programs_and_no_longer(compiled, monkeypatch):
+    monkeypatch.setattr(toolchain, "_KERNELS_PER_ENGINE", 1)
+    X, trainer = small_data()[0], compiled.trainer(nn.Dense(3, "tanh"))
+    team.leader_call(0, 0, 0, 0)  # these kernels stay for good
+    expected, engine = trainer.predict(X), weakref.ref(toolchain._newest_engine()[0])
+    compiled.trainer(nn.Dense(2)).predict(X)
+    gc.collect()
+    assert np.array_equal(trainer.predict(X), expected) and engine() is not None
+    del trainer
+    gc.collect()
+    assert engine() is None
 
 
 def test_equal_layers_and_other_batches_share_their_kernels(compiled):

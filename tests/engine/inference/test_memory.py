@@ -16,7 +16,7 @@ LIMIT = BOUNDS["ieee"]["model"]
 @pytest.fixture
 def cap(monkeypatch):
     """Sets the bytes that a program's temporaries may take."""
-    return lambda size: monkeypatch.setattr("hotloop.backends.cpu.layout._physical_memory", lambda: size)
+    return lambda size: monkeypatch.setattr("hotloop.backends.cpu.layout.memory_limit", lambda: size)
 
 
 def twins(model):

@@ -1,6 +1,5 @@
 """Where each of a program's stored values lies: in an arena, in a buffer, or in a table."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,12 @@ from hotloop.backends.cpu.kernels import TYPES
 from hotloop.backends.protocol import Memory, PlanTooLargeError
 from hotloop.compiler.memory_plan import MemoryPlan
 from hotloop.compiler.regions import PinnedGraph
+from hotloop.host_memory import memory_limit
 from hotloop.ir import Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.oracle import evaluate
+
+_SHARE_FOR_ARENAS = 1 / 4  # of the memory
 
 
 class Layout:
@@ -31,8 +33,8 @@ class Layout:
         members: int,
         arenas: int,
     ) -> None:
-        if arenas * plan.size > _physical_memory():
-            raise PlanTooLargeError(arenas * plan.size, _physical_memory())
+        if plan.size > memory_limit():
+            raise PlanTooLargeError(plan.size, memory_limit())
         self.members, self.arenas, self._plan = members, arenas, plan
         self.tables = {x for x in graph.values if x.attributes.get("target", x).op == "table"}
         lasting: dict[Value, NDArray[Any]] = {}
@@ -49,6 +51,11 @@ class Layout:
             arrays = temporaries[member % arenas] | {x: of_member(array, member) for x, array in lasting.items()}
             arrays |= {x: arrays[place.base][:, place.start : place.start + x.width] for x, place in views}
             self.arrays.append(arrays)
+
+    @property
+    def most_arenas(self) -> int:
+        """More threads must not make a job run out of memory."""
+        return max(1, int(_SHARE_FOR_ARENAS * memory_limit()) // max(1, self._plan.size))
 
     def with_tables(self, member: int, tables: Memory) -> dict[Value, NDArray[Any]]:
         return self.arrays[member] | {value: of_member(tables[name_of(value)], member) for value in self.tables}
@@ -73,7 +80,3 @@ class Layout:
 
 def of_member(array: NDArray[Any], member: int) -> NDArray[Any]:
     return array[member] if array.ndim == 3 else array
-
-
-def _physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**62

@@ -54,7 +54,7 @@ class CpuProgram:
             return
         threads, members = count_threads(), self._layout.members
         if members > 1 and 1 < threads < members * _THREADS_PER_MEMBER:
-            self._layout = self._lay_out(arenas=min(threads, members))
+            self._layout = self._lay_out(arenas=min(threads, members, self._layout.most_arenas))
             threads = 1
         lowering = Lowering(self._layout.stride, target, threads)
         launches = [lowering.launch(kernel) for kernel in self._kernels]

@@ -22,6 +22,7 @@ from hotloop.engine.feeds.sources import Sources, bytes_per_row
 from hotloop.engine.feeds.targets import Target
 from hotloop.engine.network import Network
 from hotloop.errors import InputError
+from hotloop.host_memory import memory_limit
 from hotloop.ir import DType, Rows
 from hotloop.ops import maximum, minimum
 from hotloop.ops.memory import buffer, table, take
@@ -45,7 +46,7 @@ def streaming_budget(
     room = given or backend.room_for_data()
     is_mapped = any(mapped.mapping_of(rows) is not None for rows in inputs)
     if given is None and (is_mapped or size > room):
-        host = mapped.memory_limit()
+        host = memory_limit()
         budget = max(2 * batch_size * row_bytes, next_power_of_two(int(min(_DEFAULT_BUDGET, host / 16, room / 4))))
         if is_mapped:  # the CPU gains nothing from having all of a file in memory
             room = min(room, budget if backend.device == "cpu" else host // 4)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -10,10 +11,19 @@ from hotloop.backends import cache as disk
 from hotloop.backends.cpu.native.generator.code import ENTRY
 from hotloop.backends.cpu.native.target import Target, host
 
+_KERNELS_PER_ENGINE = 1024
+
 _lock = threading.Lock()  # a fork waits for it, so that no child inherits half a kernel
-_addresses: dict[tuple[str, Target], int] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A kernel's code is at `address` for as long as its `engine` lives."""
+
+    address: int
+    engine: Any
 
 
 @cache
@@ -28,22 +38,36 @@ def obstacle() -> str | None:
     return None if host().is_supported else f"there are no compiled kernels for {host().triple}"
 
 
-def load(source: str, target: Target) -> int:
-    """The address of a kernel, which stays there for as long as the process lives."""
+def load(source: str, target: Target) -> Loaded:
+    """An engine frees its kernels only all at once, and the system limits the regions of memory that they take.
+
+    So a full one is left to the programs that use it, and a search over thousands of models does not run out.
+    """
     import llvmlite.binding as llvm
 
     with _lock:
-        if (source, target) not in _addresses:
-            key = "cpu kernel", llvm.llvm_version_info, target, source
-            name = f"hotloop_{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
-            if (compiled := disk.fetch(*key, section="cpu")) is None:
-                compiled = compile_source(source.replace(f"@{ENTRY}(", f"@{name}("), target)
-                disk.keep(compiled, *key, section="cpu")
-            engine = _engine()
+        if len(_newest_engine()[1]) >= _KERNELS_PER_ENGINE:
+            _newest_engine.cache_clear()
+        engine, addresses = _newest_engine()
+        if (source, target) not in addresses:
+            name, compiled = _object_file(source, target)
             engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
             engine.finalize_object()
-            _addresses[source, target] = engine.get_function_address(name)
-        return _addresses[source, target]
+            addresses[source, target] = engine.get_function_address(name)
+        return Loaded(addresses[source, target], engine)
+
+
+def _object_file(source: str, target: Target) -> tuple[str, bytes]:
+    """With the name of its function. That follows from the key, so an entry under another's key lacks it."""
+    import llvmlite.binding as llvm
+
+    key = "cpu kernel", llvm.llvm_version_info, target, source
+    name = f"hotloop_{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+    compiled = disk.fetch(*key, section="cpu")
+    if compiled is None or name.encode() not in compiled:
+        compiled = compile_source(source.replace(f"@{ENTRY}(", f"@{name}("), target)
+        disk.keep(compiled, *key, section="cpu")
+    return name, compiled
 
 
 def compile_source(source: str, target: Target) -> bytes:
@@ -76,8 +100,11 @@ _machine = cache(_new_machine)
 
 
 @cache
-def _engine() -> Any:
-    """Its memory manager, `use_lmm`, keeps a kernel's constants beside its code, as the small code model requires."""
+def _newest_engine() -> tuple[Any, dict[tuple[str, Target], int]]:
+    """With the addresses of its kernels.
+
+    Its memory manager, `use_lmm`, keeps a kernel's constants beside its code, as the small code model requires.
+    """
     import llvmlite.binding as llvm
 
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=True), {}

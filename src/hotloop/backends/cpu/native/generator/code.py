@@ -248,7 +248,7 @@ class Code:
     def declare(self, signature: str) -> None:
         self._declarations[f"declare {signature}"] = None
 
-    def call(self, address: Register, *arguments: Pointer) -> None:
+    def call(self, address: Register, *arguments: Pointer | Register) -> None:
         """A C function whose result, if any, is not wanted."""
         self.do(f"call void {self.pointer(address).name}({', '.join(map(str, arguments))})")
 

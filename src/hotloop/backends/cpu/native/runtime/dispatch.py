@@ -11,6 +11,9 @@ Threads meet on a *board*, which has a cache line for each word, so that no two 
 
 The leader offers each part but the first to its helper, runs the first, and then takes back whatever nobody has taken.
 So it never waits for a helper that is asleep or has lost its core, and the results do not depend on who ran what.
+
+A part that a helper has begun must be waited for. A thread that has waited long sleeps between its looks: only a core
+that is idle draws a thread that has lost its own, and a container's quota counts the time spent looking.
 """
 
 from collections.abc import Callable
@@ -24,7 +27,9 @@ LAUNCH_WORDS = 3
 BUSY, DONE, SLOTS = range(3)
 WORDS_PER_LINE = CACHE_LINE // 8
 _LOOKS_PER_TURN = 256  # after which a waiting thread lets any other have its core
-_IDLE_TURNS = 200  # a few tenths of a millisecond, in which Python often has the next list ready
+_IDLE_TURNS = 200  # about a millisecond, in which Python often has the next list ready
+_TURNS_AWAKE = 400
+_MICROSECONDS_ASLEEP = 50
 _PAUSES = {"x86_64": ("llvm.x86.sse2.pause", "", ""), "aarch64": ("llvm.aarch64.hint", "i32", "i32 1")}
 
 
@@ -44,9 +49,9 @@ def leader(architecture: str) -> Kernel:
         with code.when(offered > 0):
             with code.loop(0, offered) as helper:
                 _take(code, _line(code, SLOTS + helper))
-            done = _line(code, DONE)
+            done, turns = _line(code, DONE), Variable(code.register(0, Type.WORD))
             with code.while_(lambda: done.observe() < offered):
-                _wait_a_turn(code, architecture, lambda: done.observe() < offered)
+                _wait_a_turn(code, architecture, lambda: done.observe() < offered, turns)
             done.atomically("xchg", 0)
     return code.finish()
 
@@ -56,9 +61,9 @@ def helper(architecture: str) -> Kernel:
     """Runs what is offered to helper `number`, and returns once the leader has not been busy for a while."""
     code = Code()
     slot = _line(code, SLOTS + code.argument("number"))
-    idle = Variable(code.register(0, Type.WORD))
+    idle, turns = (Variable(code.register(0, Type.WORD)) for _ in range(2))
     with code.while_(lambda: idle.get() < _IDLE_TURNS):
-        _wait_a_turn(code, architecture, lambda: slot.observe().equals(0))
+        _wait_a_turn(code, architecture, lambda: slot.observe().equals(0), turns)
         _take(code, slot)
         idle.set(select(_line(code, BUSY).observe().equals(0), idle.get() + 1, 0))
     return code.finish()
@@ -82,12 +87,16 @@ def _take(code: Code, slot: Pointer) -> None:
             _line(code, DONE).atomically("add", 1)
 
 
-def _wait_a_turn(code: Code, architecture: str, must_wait: Callable[[], Register]) -> None:
+def _wait_a_turn(code: Code, architecture: str, must_wait: Callable[[], Register], turns: Variable) -> None:
+    """`turns` counts those in a row that were in vain."""
     pause, parameters, arguments = _PAUSES[architecture]
     code.declare(f"void @{pause}({parameters})")
     looks = Variable(code.register(0, Type.WORD))
     with code.while_(lambda: must_wait() & (looks.get() < _LOOKS_PER_TURN)):
         code.do(f"call void @{pause}({arguments})")
         looks.set(looks.get() + 1)
-    with code.when(looks.get().equals(_LOOKS_PER_TURN)):
+    turns.set(select(must_wait(), turns.get() + 1, 0))
+    with code.when(turns.get() > _TURNS_AWAKE):
+        code.call(code.argument("usleep"), code.register(_MICROSECONDS_ASLEEP, Type.INT))
+    with code.when(turns.get() > 0):
         code.call(code.argument("sched_yield"))

@@ -44,10 +44,10 @@ class LaunchList:
 
         calls: list[Argument] = []  # the words of all, one after another
         records = []
-        for launch in launches:
-            function = toolchain.load(launch.kernel.source, target)
+        self._loaded = [toolchain.load(launch.kernel.source, target) for launch in launches]
+        for launch, loaded in zip(launches, self._loaded, strict=True):
             records.append((len(launch.parts), _WORD * len(calls), _WORD * (1 + len(launch.kernel.parameters))))
-            calls += [x for part in launch.parts for x in (function, *launch.kernel.arguments(part))]
+            calls += [x for part in launch.parts for x in (loaded.address, *launch.kernel.arguments(part))]
 
         # A word is an offset, plus a base that may differ from member to member, or from one set of tables to the next.
         offsets, bases = [], defaultdict(list)

@@ -8,7 +8,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -18,17 +18,19 @@ from hotloop.backends.cpu.native import toolchain
 from hotloop.backends.cpu.native.launches import Argument, Kernel
 from hotloop.backends.cpu.native.runtime import blas, dispatch
 from hotloop.backends.cpu.native.runtime.cores import usable_cores
+from hotloop.backends.cpu.native.runtime.turns import Turns
 from hotloop.backends.cpu.native.target import host
 
 MOST_THREADS = 64
 _ROUNDS_OF_WARMING_UP = 10
 
-_turn = threading.RLock()
+_turns = Turns()
+_forks: list[ExitStack] = []  # the turn that lasts from before a fork until after it
 
 
 def count_threads() -> int:
     """Those that a program is divided among if it is compiled now."""
-    with _turn:
+    with _turns.taken():
         return min(blas.threads() or MOST_THREADS, usable_cores(), MOST_THREADS)
 
 
@@ -40,7 +42,7 @@ def leader_call(launches: int, count: int, first: int, stop: int, board: int = 0
 
 def run(launches: int, count: int, first: int, stop: int, threads: int) -> None:
     """Runs a part of the list of launches at this address, on at most so many threads and without Python's lock."""
-    with _turn:
+    with _turns.taken():
         allowed = blas.threads()
         if allowed != 1:
             with blas.on_one_thread():
@@ -78,12 +80,15 @@ class _Team:
             with suppress(RuntimeError):  # the system has no more threads, or Python is exiting. The leader does more.
                 for number in range(threads - 1):
                     self._hire(number, start, ready)
-        finally:
             start.set()
-        _warm_up_together()
-        for _ in self._helpers:
-            ready.acquire()
-        self._size = threads
+            _warm_up_together()
+            for _ in self._helpers:
+                ready.acquire()
+            self._size = threads
+        except BaseException:  # such as Ctrl-C. A helper that came late would limit BLAS after the leader has freed it.
+            start.set()
+            self.dismiss()
+            raise
 
     def dismiss(self) -> None:
         """Ends the helpers. The next list that needs them starts others."""
@@ -123,7 +128,12 @@ def _warm_up_together() -> None:
 
 
 def _call(kernel: Kernel, arguments: Mapping[str, Argument]) -> list[Any]:
-    return [toolchain.load(kernel.source, host()), *kernel.arguments({**arguments, "sched_yield": _sched_yield()})]
+    return [_loaded(kernel).address, *kernel.arguments({**arguments, **_system_functions()})]
+
+
+@cache
+def _loaded(kernel: Kernel) -> toolchain.Loaded:
+    return toolchain.load(kernel.source, host())
 
 
 def _enter(call: list[int]) -> None:
@@ -137,16 +147,24 @@ def _function_at(address: int) -> Callable[[Any], None]:
 
 
 @cache
-def _sched_yield() -> int:
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+def _system_functions() -> dict[str, int]:
+    system = ctypes.CDLL(None)
+    return {name: ctypes.cast(system[name], ctypes.c_void_p).value or 0 for name in ("sched_yield", "usleep")}
 
 
 def _before_fork() -> None:
     """A child has no threads but the one that forked, so there must be none whose work or locks it would inherit."""
-    _turn.acquire()
+    turn = ExitStack()
+    turn.enter_context(_turns.taken())
+    _forks.append(turn)
     _team.dismiss()
+
+
+def _after_fork() -> None:
+    _forks.pop().close()
 
 
 _team = _Team()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_turn.release, after_in_child=_turn.release)
+    os.register_at_fork(after_in_child=_turns.forget_waiters)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
