@@ -2,29 +2,30 @@
 
 A *task* is one head of keys in one sequence, with all the heads of queries that it serves, so no two tasks write the
 same memory. It takes a *block* of queries at a time. Their scores, for only the keys that some of them see, lie in the
-part's scratch memory, where they stay in cache between two calls of BLAS. The gradient computes them again.
+part's scratch memory with a row for each key, and stay in cache between two calls of BLAS. The gradient computes them again.
 """
 
-import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from hotloop.backends.cpu.native.generator.code import Code, Operand, Register, Type
 from hotloop.backends.cpu.native.generator.functions import at_least, at_most, mix, select
 from hotloop.backends.cpu.native.generator.matrices import Matrix, Strides
-from hotloop.backends.cpu.native.generator.strips import across_lanes, lanes_for, strips
+from hotloop.backends.cpu.native.generator.strips import lanes_for, strips
 from hotloop.backends.cpu.native.kernels.products import OPERATIONS_PER_MICROSECOND, Factor, multiply
 from hotloop.backends.cpu.native.kernels.sequences import Bounds
-from hotloop.backends.cpu.native.kernels.softmax import Scores
+from hotloop.backends.cpu.native.kernels.softmax import Scores, ScoresOfManyQueries
 from hotloop.backends.cpu.native.launches import Launch, Part, count_parts, scratch_of_parts
 from hotloop.backends.cpu.native.runtime import blas
 from hotloop.compiler.regions import Region
 from hotloop.ops.random import keep_from
 from hotloop.ops.tokens.pattern import Pattern
-from hotloop.sizes import round_up
 
 _QUERIES_PER_BLOCK = 64  # enough to repay BLAS's copy of the keys, and few enough to skip most of a causal mask
+
+Kept: TypeAlias = Callable[[Register], Operand]  # from a key to what dropout multiplies its weights by
 
 
 def attention(region: Region, strides: Strides, lanes: int, threads: int) -> Launch:
@@ -35,9 +36,10 @@ def attention(region: Region, strides: Strides, lanes: int, threads: int) -> Lau
         with writer.code.when(task.keys.equals(0)):
             writer.clear(result, task.first_query, task.queries, task.key_head, writer.pattern.group)
         with writer.blocks(task) as block:
-            with writer.rows(block) as (query, scores, share), scores.vectors() as (place, keys):
-                scores.store(place, scores.load(place) * share * writer.kept(block, query, keys))
-            multiply(writer.scores, writer.of_keys(writer.v, block), writer.of_queries(result, block), block.to_queries)
+            with writer.softmaxes(block) as (scores, share, kept), scores.vectors() as (place, key):
+                scores.store(place, scores.load(place) * share * kept(key))
+            v = writer.of_keys(writer.v, block)
+            multiply(writer.scores.transposed, v, writer.of_queries(result, block), block.to_queries)
     return writer.launch(threads, products=2)
 
 
@@ -46,7 +48,8 @@ def attention_gradient(region: Region, strides: Strides, lanes: int, threads: in
     writer = _Writer(region, strides, lanes)
     code, pattern, gradient = writer.code, writer.pattern, writer.matrices[0]
     to_q, to_k, to_v = map(writer.results.get, range(3))
-    of_scores = Factor(writer.scores.first + _QUERIES_PER_BLOCK * writer.stride, writer.stride)
+    apart = writer.most_keys * _QUERIES_PER_BLOCK
+    of_scores = replace(writer.scores, first=writer.scores.first + apart)
     for result, side in ((to_q, writer.asking), (to_k, writer.asked), (to_v, writer.asked)):
         if result:
             writer.clear_dead_rows(result, side)
@@ -59,31 +62,30 @@ def attention_gradient(region: Region, strides: Strides, lanes: int, threads: in
         with writer.blocks(task) as block:
             g = writer.of_queries(gradient, block)
             q, k, v = writer.of_queries(writer.q, block), *(writer.of_keys(x, block) for x in (writer.k, writer.v))
-            multiply(g, v.transposed, of_scores, block.to_scores)
-            with writer.rows(block) as (query, weights, share):
-                _through_softmax(writer, block, query, weights, share)
+            multiply(v, g.transposed, of_scores, block.to_scores)
+            with writer.softmaxes(block) as (weights, share, kept):
+                _through_softmax(replace(weights, memory=weights.memory + apart), weights, share, kept)
             if to_q:
-                multiply(of_scores, k, writer.of_queries(to_q, block), block.to_queries, pattern.scale)
+                multiply(of_scores.transposed, k, writer.of_queries(to_q, block), block.to_queries, pattern.scale)
             if to_k:
-                multiply(of_scores.transposed, q, writer.of_keys(to_k, block), block.to_keys, pattern.scale, adds=True)
+                multiply(of_scores, q, writer.of_keys(to_k, block), block.to_keys, pattern.scale, adds=True)
             if to_v:
-                multiply(writer.scores.transposed, g, writer.of_keys(to_v, block), block.to_keys, adds=True)
+                multiply(writer.scores, g, writer.of_keys(to_v, block), block.to_keys, adds=True)
     return writer.launch(threads, products=5)
 
 
-def _through_softmax(writer: "_Writer", block: "_Block", query: Register, weights: Scores, share: Register) -> None:
-    """Turns a row of the weights' gradient into that of the scores, and leaves the weights as dropout leaves them."""
-    gradient = Scores(weights.row + _QUERIES_PER_BLOCK * writer.stride, weights.first, weights.stop, weights.lanes)
+def _through_softmax(gradient: Scores, weights: Scores, share: Register, kept: Kept) -> None:
+    """Turns the weights' gradient into that of the scores, and leaves the weights as dropout leaves them."""
     total = weights.running(0)
-    with weights.vectors() as (place, keys):
-        terms = select(keys < weights.stop.to(Type.INT), gradient.load(place), 0) * writer.kept(block, query, keys)
+    with weights.vectors() as (place, key):
+        terms = gradient.load(place) * kept(key)
         gradient.store(place, terms)
         total.set(total.get() + terms * weights.load(place))
-    mean = across_lanes(operator.add, total.get()) * share
-    with weights.vectors() as (place, keys):
+    mean = total.get() * share
+    with weights.vectors() as (place, key):
         softmax = weights.load(place) * share
         gradient.store(place, (gradient.load(place) - mean) * softmax)
-        weights.store(place, softmax * writer.kept(block, query, keys))
+        weights.store(place, softmax * kept(key))
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class _Block:
 
     @property
     def to_scores(self) -> tuple[Operand, Operand, Operand]:
-        return self.queries, self.head_size, self.keys
+        return self.keys, self.head_size, self.queries
 
     @property
     def to_queries(self) -> tuple[Operand, Operand, Operand]:
@@ -135,8 +137,8 @@ class _Writer:
         self.asking = Bounds(query_offsets, code.argument("query length"), self.q.row_count)
         self.asked = Bounds(key_offsets, code.argument("key length"), self.k.row_count)
         self._lanes = lanes
-        self.stride = code.argument("stride")
-        self.scores = Factor(code.pointer("scratch"), self.stride)
+        self.most_keys = code.argument("key length")
+        self.scores = Factor(code.pointer("scratch"), _QUERIES_PER_BLOCK)
         self._is_last_part = (code.argument("part") + 1).equals(code.argument("parts"))
 
     def launch(self, threads: int, products: int) -> Launch:
@@ -144,9 +146,8 @@ class _Writer:
         scores = self.q.value.rows.size * pattern.heads * min(pattern.key_length, self.k.value.rows.size)
         microseconds = 1 + 2 * products * scores * pattern.head_size / OPERATIONS_PER_MICROSECOND
         count = count_parts(microseconds, min(threads, pattern.count * pattern.key_heads))
-        stride = round_up(max(pattern.key_length, 1), self._lanes)
-        scratches, total = scratch_of_parts(2 * 4 * _QUERIES_PER_BLOCK * stride, count)
-        common = {"query length": pattern.query_length, "key length": pattern.key_length, "stride": stride}
+        scratches, total = scratch_of_parts(2 * 4 * _QUERIES_PER_BLOCK * pattern.key_length, count)
+        common = {"query length": pattern.query_length, "key length": pattern.key_length}
         common |= {"sequences": pattern.count, "parts": count, "sgemm": blas.address_of("sgemm")}
         parts: list[Part] = [{**common, "part": part, "scratch": x} for part, x in enumerate(scratches)]
         return Launch(self.code.finish(), parts, microseconds, total)
@@ -164,7 +165,7 @@ class _Writer:
             with code.loop(0, heads) as head:
                 place = first_query * heads + head * queries
                 with code.when((place >= first) & (place < stop)):
-                    yield _Task(head, first_query, queries, first_key, at_most(keys, self.stride))
+                    yield _Task(head, first_query, queries, first_key, at_most(keys, self.most_keys))
 
     @contextmanager
     def blocks(self, task: _Task) -> Iterator[_Block]:
@@ -177,23 +178,28 @@ class _Writer:
             first_key, stop = self._seen(task, first)[0], self._seen(task, first + queries - 1)[1]
             block = _Block(task, head, pattern.head_size, first, queries, first_key, at_least(stop - first_key, 0))
             q, k = self.of_queries(self.q, block), self.of_keys(self.k, block)
-            multiply(q, k.transposed, self.scores, block.to_scores, pattern.scale)
+            multiply(k, q.transposed, self.scores, block.to_scores, pattern.scale)
             yield block
 
     @contextmanager
-    def rows(self, block: _Block) -> Iterator[tuple[Register, Scores, Register]]:
-        """A loop that gives each query of a block, and its softmax as scores and what to multiply them by."""
-        with self.code.loop(0, block.queries) as row:
-            query, stop = block.first_query + row, block.first_key + block.keys
-            scores = Scores(self.scores.first + row * self.stride, block.first_key, stop, self._lanes)
-            yield query, scores, scores.exponentiate(*self._seen(block.task, query))
+    def softmaxes(self, block: _Block) -> Iterator[tuple[Scores, Register, Kept]]:
+        """A loop over a block's queries, a vector at a time. Their softmax is the scores times the second result.
 
-    def kept(self, block: _Block, query: Register, keys: Register) -> Operand:
-        """What dropout multiplies these weights by."""
+        Lanes past the last query hold anything, and BLAS does not read them.
+        """
+        code, lanes = self.code, self._lanes
+        with code.loop(0, block.queries, lanes) as first:
+            queries = (block.first_query + first).to(Type.INT) + code.vector(range(lanes), Type.INT)
+            keys = block.first_key, block.first_key + block.keys
+            scores = ScoresOfManyQueries(self.scores.first + first, *keys, lanes, _QUERIES_PER_BLOCK)
+            seen = self._seen(block.task, queries) if self.pattern.causal or self.pattern.window else None
+            yield scores, scores.exponentiate(seen), self._dropout(block, queries)
+
+    def _dropout(self, block: _Block, queries: Register) -> Kept:
         if not (rate := self.pattern.dropout):
-            return 1
-        stream = mix(self._seed.first_row.load(), (block.task.first_query + query) * self.pattern.heads + block.head)
-        return select(mix(stream, keys) >= keep_from(rate), 1 / (1 - rate), 0)
+            return lambda key: 1
+        stream = mix(self._seed.first_row.load(), (block.task.first_query + queries) * self.pattern.heads + block.head)
+        return lambda key: select(mix(stream, key) >= keep_from(rate), 1 / (1 - rate), 0)
 
     def of_queries(self, matrix: Matrix, block: _Block) -> Factor:
         return Factor(

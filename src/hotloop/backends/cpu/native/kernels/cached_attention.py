@@ -9,7 +9,7 @@ from hotloop.backends.cpu.native.generator.code import Code, Pointer, Register, 
 from hotloop.backends.cpu.native.generator.functions import at_least, at_most, multiply_add, select
 from hotloop.backends.cpu.native.generator.matrices import Matrix, Strides
 from hotloop.backends.cpu.native.generator.strips import across_lanes, lanes_for, strips
-from hotloop.backends.cpu.native.kernels.softmax import Scores
+from hotloop.backends.cpu.native.kernels.softmax import ScoresOfOneQuery
 from hotloop.backends.cpu.native.launches import ELEMENTS_PER_MICROSECOND, Launch, over_spans
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE
@@ -36,18 +36,18 @@ def cached_attention(region: Region, strides: Strides, most_lanes: int, threads:
             strip.store(key_at(now), strip.load(k.row(row) + key_head * size))
             strip.store(key_at(now) + pattern.key_width, strip.load(v.row(row) + key_head * size))
         first = at_least(now - (pattern.window - 1), 0) if pattern.window else code.register(0, Type.WORD)
-        scores = Scores(code.pointer("scratch"), first, now + 1, most_lanes)
+        scores = ScoresOfOneQuery(code.pointer("scratch"), first, now + 1, most_lanes)
         with code.loop(key_head * pattern.group, (key_head + 1) * pattern.group) as head:
             with code.loop(first, now + 1) as position:
                 key, total = key_at(position), Variable(code.register(0, Type.REAL, lanes))
                 for strip in strips(code, size, lanes):
                     total.set(multiply_add(strip.load(q.row(row) + head * size), strip.load(key), total.get()))
                 scores.store(position - first, across_lanes(operator.add, total.get()) * pattern.scale)
-            share = scores.exponentiate(first, now + 1)
+            share = scores.exponentiate((first, now + 1))
             for strip in strips(code, size, lanes):
                 total = Variable(code.register(0, Type.REAL, lanes))
                 with code.loop(first, now + 1) as position:
-                    weight = (scores.row + (position - first)).load()
+                    weight = (scores.memory + (position - first)).load()
                     total.set(multiply_add(strip.load(key_at(position) + pattern.key_width), weight, total.get()))
                 strip.store(result.row(row) + head * size, total.get() * share)
     microseconds = (
