@@ -13,9 +13,10 @@ _LOG_2_HIGH = 0.693359375  # has so few bits that its product with an exponent i
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _FRACTION_BITS = 23
 _EXPONENT_BIAS = 127
-# Least-squares fits, each within 6e-8: erf(x) / x in x² for x below 1, and log(erfc(x)) in x - 1 for x from 1 to 4.
-_ERF_NEAR = (1.12837915, -0.376124147, 0.112807892, -0.0267269982, 0.0049345309, -0.000569677043)
-_ERF_FAR = (-1.84960579, -2.63894469, -0.843373255, -0.0405414979, 0.0084305234, -0.000914582753)
+# A fit of erf(x) / x as a fraction of two polynomials in x², within 2e-8 as far as where erf rounds to 1.
+_ERF_ABOVE = (1.12837915, 0.190408171, 0.052748896, 0.00376567847, 0.000284882006, 2.05004428e-06)
+_ERF_BELOW = (1.0, 0.502077589, 0.114109769, 0.0149693379, 0.00116254675, 3.80912376e-05)
+_ERF_IS_ONE = 3.92
 
 
 def select(condition: Register, a: Operand, b: Operand) -> Register:
@@ -126,10 +127,9 @@ def tanh(x: Register) -> Register:
 
 
 def erf(x: Register) -> Register:
-    size = at_most(absolute(x), 4)  # from there on it rounds to 1
-    near = size * polynomial(size * size, _ERF_NEAR)
-    far = 1 - exp(polynomial(size - 1, _ERF_FAR))
-    return x.code.intrinsic("copysign", select(size < 1, near, far), x)
+    size, square = absolute(x), x * x
+    fraction = size * polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW)
+    return x.code.intrinsic("copysign", select(size > _ERF_IS_ONE, 1, at_most(fraction, 1)), x)
 
 
 def _sine_of_half_turns(x: Register) -> Register:
