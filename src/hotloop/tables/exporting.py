@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop import nn
 from hotloop.export.forms import convert
@@ -93,5 +94,17 @@ def _standardized(graph: OnnxGraph, numbers: str, preparation: Preparation) -> l
         beyond = graph.node("Sub", scaled, within)
         distance = graph.node("Log", graph.node("Add", graph.node("Abs", beyond), 1.0))
         scaled = graph.node("Add", within, graph.node("Mul", graph.node("Sign", beyond), distance))
+    if (shifts := preparation.scaler.shifts) is not None:
+        scaled = graph.node("Add", scaled, _interpolated(graph, scaled, *shifts))
     flags = [graph.node("Gather", absent, preparation.flags, axis=1)] if preparation.flags else []
     return [graph.node("Where", absent, 0.0, scaled), *flags]
+
+
+def _interpolated(graph: OnnxGraph, x: str, places: NDArray[np.float64], values: NDArray[np.float64]) -> str:
+    """`np.interp` for each column, as the sum of what each stretch between two places adds."""
+    total: Any = values[:, 0]
+    for start, stop, rise in zip(places.T[:-1], places.T[1:], np.diff(values).T, strict=True):
+        covered = graph.node("Sub", graph.node("Min", graph.node("Max", x, start), stop), start)
+        slope = rise / np.where(stop > start, stop - start, 1)
+        total = graph.node("Add", graph.node("Mul", covered, slope), total)
+    return total

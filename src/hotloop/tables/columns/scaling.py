@@ -4,7 +4,7 @@ A matrix here is anything with a shape from which rows can be taken. NaN is a mi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
 from hotloop.data.threads import in_threads
+from hotloop.tables.columns.skew import learn_shifts, shift
 from hotloop.tables.columns.wild import TameRange, tame_range
 from hotloop.tables.table import Selection, library_of
 
@@ -78,11 +79,13 @@ class Scaler:
 
     bounds: a lower and an upper one for each column, infinite on a side that had no wild cells. A result that is `d`
         beyond a bound is drawn in to `log(1 + d)` beyond it. None if no column had wild cells.
+    shifts: then even out the skewed columns, as `skew.py` describes. None if there are none.
     """
 
     mean: NDArray[np.float64]
     scale: NDArray[np.float64]
     bounds: NDArray[np.float64] | None = None
+    shifts: NDArray[np.float64] | None = None
 
     @classmethod
     def unlearned(cls) -> "Scaler":
@@ -101,7 +104,7 @@ class Scaler:
 
         `weights` is one column, with an entry for each selected row. `robust` takes the median instead, and the
         deviation that the deciles imply if that is smaller, so that long tails do not squeeze the other rows together.
-        `tame` leaves wild cells out of all of these.
+        `tame` leaves wild cells out of all of these. With both, skewed columns are evened out.
         """
         library = library_of(matrix)
         ordered = _sorted_sample(matrix, rows, weights)
@@ -133,9 +136,9 @@ class Scaler:
         survey = Survey(absent.astype(np.int64), median + blocks[:, 4].min(axis=0), median + blocks[:, 5].max(axis=0))
         if not np.isfinite([second, survey.low, survey.high]).all():
             raise NotFiniteError
-        shift, square = np.array([first, second]) / np.where(total > 0, total, 1)
-        mean = median + shift
-        scale = np.sqrt(np.maximum(square - shift**2, 0))
+        offset, square = np.array([first, second]) / np.where(total > 0, total, 1)
+        mean = median + offset
+        scale = np.sqrt(np.maximum(square - offset**2, 0))
         if robust:
             implied = (high - low) / _NORMAL_DECILE_RANGE
             mean = np.where(implied > 0, median, mean)
@@ -144,7 +147,12 @@ class Scaler:
         scale = np.where(constant, np.maximum(np.abs(mean), 1), scale)
         is_wild = np.array([survey.low < low_fence, survey.high > high_fence])
         bounds = np.where(is_wild, (np.array([least, greatest]) - mean) / scale, [[-np.inf], [np.inf]])
-        return cls(mean, scale, bounds if is_wild.any() else None), survey
+        scaler = cls(mean, scale, bounds if is_wild.any() else None)
+        if robust and tame and len(ordered):
+            with np.errstate(over="ignore"):
+                scaler._standardize(ordered.T)
+            scaler = replace(scaler, shifts=learn_shifts(ordered))
+        return scaler, survey
 
     def apply(
         self, matrix: Any, rows: Selection, out: Any, watch: Callable[[Any], None] | None = None
@@ -154,17 +162,12 @@ class Scaler:
         `watch` is shown each block of rows as it was.
         """
         library = library_of(matrix)
-        mean = library.asarray(self.mean)
-        factor = library.asarray(1 / self.scale)
         complete = np.zeros(len(self.mean), bool)
 
         def standardize(span: slice, block: Any) -> NDArray[np.bool_]:
             if watch:
                 watch(block)
-            block -= mean
-            block *= factor
-            if self.bounds is not None:
-                self._draw_in(block, self.bounds)
+            self._standardize(block)
             out[span] = block
             if library.isfinite(out[span]).all():
                 return complete
@@ -175,6 +178,15 @@ class Scaler:
             return to_host(gaps.any(axis=0))
 
         return np.any([complete, *_each_block(matrix, rows, standardize)], axis=0)
+
+    def _standardize(self, block: Any) -> None:
+        library = library_of(block)
+        block -= library.asarray(self.mean)
+        block *= library.asarray(1 / self.scale)
+        if self.bounds is not None:
+            self._draw_in(block, self.bounds)
+        if self.shifts is not None:
+            shift(block, self.shifts)
 
     @staticmethod
     def _draw_in(block: Any, bounds: NDArray[np.float64]) -> None:

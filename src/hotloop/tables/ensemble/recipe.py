@@ -85,7 +85,7 @@ _SPACE = {
 # Dropout is drawn evenly, and below 0 there is none. It biases a predicted number, which costs much where noise is low.
 _DROPOUT = {Classes: (0.0, 0.4), LabelSets: (0.0, 0.4), Numbers: (-0.4, 0.2)}
 # The share of members that get each kind of input from large categories. Each helps on some tables and harms on others.
-_CHANCES = {"embeddings": 0.75, "means": 0.75, "pairs": 0.5}
+_CHANCES = {"embeddings": 0.75, "means": 0.75, "pairs": 0.75}
 
 
 def plan_for(settings: EnsembleSettings, device: str, rows: int, prepared: TrainingRows, seconds: float | None) -> Plan:

@@ -39,9 +39,11 @@ def scaler_tensors(prefix: str, scaler: Scaler) -> dict[str, NDArray[Any]]:
 
 def read_scaler(file: ModelFile, prefix: str, width: int) -> Scaler:
     tensors = file.tensors
-    scaler = Scaler(tensors[f"{prefix}/mean"], tensors[f"{prefix}/scale"], tensors.get(f"{prefix}/bounds"))
-    bounds_fit = scaler.bounds is None or scaler.bounds.shape == (2, width)
-    if not scaler.mean.shape == scaler.scale.shape == (width,) or not bounds_fit:
+    bounds, shifts = tensors.get(f"{prefix}/bounds"), tensors.get(f"{prefix}/shifts")
+    scaler = Scaler(tensors[f"{prefix}/mean"], tensors[f"{prefix}/scale"], bounds, shifts)
+    bounds_fit = bounds is None or bounds.shape == (2, width)
+    shifts_fit = shifts is None or (shifts.shape[:-1] == (2, width) and shifts.size > 0)
+    if not (scaler.mean.shape == scaler.scale.shape == (width,) and bounds_fit and shifts_fit):
         raise InputError(f"its {prefix} statistics are not for {width:,} columns.")
     return scaler
 
