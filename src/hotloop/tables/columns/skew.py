@@ -3,8 +3,8 @@
 Such a column's standardized values move halfway to their *normal scores*: the values that a normal distribution has at
 the same ranks. The ranks spread the crowd, and the other half keeps the distances in the tail.
 
-The *shifts* of a matrix are an array of (2, columns, knots): rising places, and what is added at each. Between two places
-the shift is interpolated, and beyond the outermost it stays the same. A column that is not skewed has zeros.
+The *shifts* of a matrix are an array of (2, columns, knots): rising places, and what is added at each. Between two
+places the shift is interpolated, and beyond the outermost it stays the same. A column that is not skewed has zeros.
 """
 
 from statistics import NormalDist
