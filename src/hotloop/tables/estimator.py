@@ -18,7 +18,6 @@ from hotloop.storage.model_file import ModelFile, interpreting, write_model
 from hotloop.tables.columns.registry import summary
 from hotloop.tables.explaining.background import learn_background
 from hotloop.tables.explaining.estimator import Explainable
-from hotloop.tables.few_rows.single_row import prepared_row
 from hotloop.tables.fitted import Fitted, restore_fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.held_out.arguments import AboutRows, weights_to_score
@@ -226,10 +225,6 @@ class TableEstimator(Explainable):
 
     def _each_piece(self, work: Callable[[NDArray[Any]], NDArray[Any]], X: Any) -> NDArray[Any]:
         """What `work` makes of the outputs, for all rows."""
-        if (row := prepared_row(self.fitted_.preparation, X)) is not None:
-            pieces = self._predictor().pieces_of(row)
-        else:
-            table = self._table(X)
-            pieces = self._predictor().pieces(table)
-        first, *others = map(work, pieces)
+        table = self._table(X)
+        first, *others = map(work, self._predictor().pieces(table))
         return np.concatenate([first, *others]) if others else first

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from hotloop.data.arrays import as_array, is_missing, is_on_gpu, is_sparse
 from hotloop.errors import InputError
 from hotloop.host_memory import memory_limit
+from hotloop.tables.few_rows.short_frames import Found, short_frame
 from hotloop.tables.table import EXACT_IN_FLOAT, Cells, Table, Text, numbered, require_few_columns
 
 Objects: TypeAlias = Mapping[Any, Sequence[Any]]  # columns of Python's values, by name
@@ -26,7 +27,7 @@ _SHARE_FOR_DENSE = 4  # of the memory: a sparse matrix is made dense, and then p
 
 def as_table(X: Any, legacy: bool = False) -> Table:
     """Numbers keep their type and their device, and are not copied."""
-    return replace(X if isinstance(X, Table) else _table_of(X, legacy), legacy=legacy)
+    return (X if isinstance(X, Table) else _table_of(X, legacy)).as_legacy(legacy)
 
 
 def _table_of(X: Any, legacy: bool) -> Table:
@@ -36,12 +37,15 @@ def _table_of(X: Any, legacy: bool) -> Table:
         return objects_table(_columns_of_dict(X), legacy)
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return objects_table(_columns_of_dicts(X), legacy)
+    if short := short_frame(X):
+        return _frame_table(X, *short, legacy)
     try:
         frame = narwhals.from_native(X, eager_only=True, pass_through=True)
     except narwhals.exceptions.DuplicateError as error:
         raise InputError(f"X has more than one column of the same name. {error}") from error
     if isinstance(frame, narwhals.DataFrame):
-        return _frame_table(frame, legacy)
+        _require_matrix(frame.shape)
+        return _frame_table(frame, frame.columns, [None] * frame.shape[1], legacy)
 
     try:
         array = as_array(X, "X") if is_on_gpu(X) or np.ma.isMaskedArray(X) else np.asarray(X)
@@ -61,13 +65,18 @@ def _table_of(X: Any, legacy: bool) -> Table:
     return Table([_object_cells(column, legacy) for column in array.T], numbered(array.shape[1]), named=False)
 
 
-def _frame_table(frame: Any, legacy: bool) -> Table:
-    _require_matrix(frame.shape)
-    require_few_columns(frame.shape[1], "X")
-    sources = [_arrow_or_objects(series, legacy) for series in frame.iter_columns()]
+def _frame_table(X: Any, names: Sequence[Any], found: Found, legacy: bool) -> Table:
+    """`found` has the cells of those columns that are read already."""
+    require_few_columns(len(names), "X")
+    sources: list[Any] = list(found)
+    if lacking := [position for position, cells in enumerate(found) if cells is None]:
+        frame = narwhals.from_native(X, eager_only=True)
+        for position in lacking:
+            sources[position] = _arrow_or_objects(frame.get_column(names[position]), legacy)
     cells = [x if isinstance(x, Text | np.ndarray) else arrow_cells(x, legacy) for x in sources]
-    table = _named_table(cells, frame.columns)
-    return replace(table, zones=zones_of(table.names, (getattr(source, "type", None) for source in sources), legacy))
+    table = _named_table(cells, names)
+    zones = zones_of(table.names, (getattr(source, "type", None) for source in sources), legacy)
+    return replace(table, zones=zones) if zones else table
 
 
 def _named_table(cells: list[Cells], keys: Sequence[Any]) -> Table:
@@ -240,8 +249,7 @@ def _object_cells(cells: Any, legacy: bool) -> Cells:
 
 
 def _spelled(cells: Any, categorical: bool = False) -> Text:
-    words = pa.array(["" if is_missing(cell) else str(cell) for cell in cells], pa.string())
-    return Text.join([Text.piece(words)], categorical)
+    return Text.of_words(["" if is_missing(cell) else str(cell) for cell in cells], categorical)
 
 
 def _require_matrix(shape: tuple[int, ...]) -> None:

@@ -17,6 +17,8 @@ from hotloop.messages import listed
 
 MAX_COLUMNS = 10_000  # of a file or a frame
 EXACT_IN_FLOAT = 2**53  # float64 holds every whole number below this
+FEW_CELLS = 32  # Python goes through so many in the time that Arrow takes to begin
+_NO_WORDS = pa.array([], pa.large_string())
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 
 Selection: TypeAlias = NDArray[np.intp] | None  # row numbers, or all rows
@@ -59,6 +61,15 @@ def are_positions(keys: Sequence[str]) -> bool:
     return bool(keys) and all(key == str(position) for position, key in enumerate(keys))
 
 
+def distinct_of(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """In rising order, and the place of each value among them."""
+    return (values, np.zeros(1, np.intp)) if len(values) == 1 else np.unique(values, return_inverse=True)
+
+
+def _in_arrow(words: list[str]) -> pa.Array:
+    return pa.array(words, pa.large_string()) if words else _NO_WORDS
+
+
 @dataclass(frozen=True)
 class Text:
     """A column as it was written: its distinct cells, trimmed, and each row's position among them.
@@ -70,7 +81,7 @@ class Text:
     values: pa.Array
     codes: NDArray[np.int32]
     categorical: bool = False
-    padded: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
+    padded: pa.Array = field(default_factory=lambda: _NO_WORDS)
     _memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -90,13 +101,22 @@ class Text:
         return cls(merged.dictionary, merged.indices.to_numpy()[codes], categorical, padded)
 
     @classmethod
+    def of_words(cls, words: list[str], categorical: bool = False) -> Self:
+        if len(words) > FEW_CELLS:
+            return cls.join([cls.piece(_in_arrow(words))], categorical)
+        places: dict[str, int] = {}
+        codes = np.array([places.setdefault(word.strip(), len(places)) for word in words], np.int32)
+        padded = [word for word in dict.fromkeys(words) if word not in places]
+        return cls(_in_arrow(list(places)), codes, categorical, _in_arrow(padded))
+
+    @classmethod
     def of(cls, cells: "Cells") -> Self:
         """Numbers are spelled as a file would spell them, and a missing one is empty."""
         if isinstance(cells, cls):
             return cells
-        distinct, codes = np.unique(in_seconds(to_host(cells)), return_inverse=True)
+        distinct, codes = distinct_of(in_seconds(to_host(cells)))
         spelled = ["" if value != value else str(value).removesuffix(".0") for value in distinct]
-        return cls(pa.array(spelled, pa.large_string()), codes.astype(np.int32))
+        return cls(_in_arrow(spelled), codes.astype(np.int32))
 
     def remembered(self, key: Hashable, work: Callable[[], Any]) -> Any:
         """What `work` makes of `values`. A fit reads each column several times, and parsing is slow."""
@@ -169,8 +189,11 @@ class Table:
         return not isinstance(self.data, list)
 
     def __len__(self) -> int:
-        if self.rows is not None:
-            return len(self.rows)
+        return self.height if self.rows is None else len(self.rows)
+
+    @property
+    def height(self) -> int:
+        """All the rows of `data`, whichever are chosen."""
         first = self.data if self.is_matrix else self.data[0]
         return len(first.codes if isinstance(first, Text) else first)
 
@@ -184,6 +207,9 @@ class Table:
 
     def take(self, rows: Selection) -> Self:
         return self if rows is None else replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def as_legacy(self, legacy: bool) -> Self:
+        return self if legacy == self.legacy else replace(self, legacy=legacy)
 
     def select(self, positions: Sequence[int]) -> Self:
         names = tuple(self.names[position] for position in positions)

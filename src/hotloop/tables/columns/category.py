@@ -7,9 +7,8 @@ matters is exact in bf16.
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from hotloop.tables.columns.notation import read_numbers
 from hotloop.tables.columns.number import is_named_as_codes, why_not_quantities
 from hotloop.tables.spelling.codes import FEW_CODES, LEADING_ZEROS, loose_keys, word_key
 from hotloop.tables.spelling.marks import MISSING_MARKS, is_marked, matches
-from hotloop.tables.table import EXACT_IN_FLOAT, Table, Text, folded, is_categorical, normalized
+from hotloop.tables.table import EXACT_IN_FLOAT, FEW_CELLS, Table, Text, folded, is_categorical, normalized
 
 MAX_CATEGORIES = 1_000  # of one column of one-hot codes; rarer ones are pooled
 MAX_LARGE_CATEGORIES = 1 << 22  # the same for a large column. fp32 holds each id exactly
@@ -34,6 +33,7 @@ _LEAST_ROWS_TO_EMBED = 16  # fewer would only be learned by heart
 _MOST_EMBEDDED = 4_095
 _EMBEDDING_WIDTH = 16
 _MOST_MERGED = 20_000  # distinct cells. Merging and matching go cell by cell, which is slow for a column of names
+_MOST_IN_A_DICT = 1 << 18  # categories. It takes about 20 MB, and spares hashing them all for a few rows
 _SURPLUS_ZEROS = r"^0\d+$|^\d+[.,]\d*[1-9]0+$"  # unlike those of 2.0, which a gap in its column makes of 2
 _WITH_UNIT = r"^[+-]?\d[\d.,]*( \D{1,12}|[^\d\s]{1,3})$|^\D{1,4} \d[\d.,]*$|^(=\"|')\d[\d.,]*\"?$"
 
@@ -139,26 +139,14 @@ class CategoryColumn(Column):
         """The codes by `loose_keys`, for either `wide`, once they are needed."""
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Less what is cached."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def read(self, series: Series) -> Reading:
         text, codes, unseen = self._codes(series)
         of_rows = codes[series.table.chosen(text.codes)]
-        news = "" if self.pooled or self.expects_new else _in_words(unseen[:4].to_pylist())
+        news = "" if self.pooled or self.expects_new else _in_words(unseen)
         if self.are_codes and not isinstance(series.cells, Text) and self._has_twins_of(text.values):
             series.warn(f"column {self.name!r} has numbers, which cannot tell all its codes apart. Pass it as text.")
         ids = [of_rows] if self.lookups else []
         return Reading(codes=[of_rows - offset for offset in self._offsets], ids=ids, news=news)
-
-    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
-        if self.lookups:
-            return None
-        if type(cell) is int and abs(cell) < EXACT_IN_FLOAT and not self.are_codes:
-            cell = str(cell)
-        code = self._code_by_category.get(cell) if isinstance(cell, str) else None
-        return None if code is None else ([], [code - offset for offset in self._offsets])
 
     @cached_property
     def _code_by_category(self) -> dict[str, int]:
@@ -186,17 +174,21 @@ class CategoryColumn(Column):
         code = graph.node("LabelEncoder", cells, domain="ai.onnx.ml", **lookup)
         return [], [code] if self.lookups else [graph.node("Sub", code, offset) for offset in self._offsets]
 
-    def _codes(self, series: Series) -> tuple[Text, NDArray[np.int32], pa.Array]:
-        """The column as text, the code of each distinct cell, and those cells of the chosen rows that have none."""
+    def _codes(self, series: Series) -> tuple[Text, NDArray[np.int32], list[str]]:
+        """The column as text, the code of each distinct cell, and a few cells of the chosen rows that have none."""
         text, marked = read_categories(series, self._like_marks)
-        cells = pc.if_else(marked, "", text.values)
+        cells = pc.if_else(marked, "", text.values) if marked.any() else text.values
         codes = self._exact_codes(cells)
+        if codes.all():
+            return text, codes, []
         unseen = np.flatnonzero((codes == 0) & (text.counts(series.table.rows) > 0))
         if len(unseen):
             codes[unseen] = self._loose_codes(cells.take(unseen), wide=not series.table.legacy)
-        return text, codes, cells.take(unseen[codes[unseen] == 0])
+        return text, codes, cells.take(unseen[codes[unseen] == 0][:4]).to_pylist()
 
     def _exact_codes(self, cells: pa.Array) -> NDArray[np.int32]:
+        if len(cells) <= FEW_CELLS and len(self.categories) <= _MOST_IN_A_DICT:
+            return np.array([self._code_by_category.get(cell, 0) for cell in cells.to_pylist()], np.int32)
         known, codes = self._known, np.arange(len(self.categories) + 1, dtype=np.int32)
         if len(known) > max(_MOST_MERGED, 4 * len(cells)):  # hashing the few and looking up the many is much quicker
             present = pc.indices_nonzero(pc.is_in(known, cells)).to_numpy()

@@ -4,7 +4,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -149,6 +149,10 @@ class Column:
         """Learns a column that the user has said is of this type."""
         raise NotImplementedError
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Less what is cached."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     @property
     def number_count(self) -> int:
         """How many numbers it gives the network."""
@@ -171,13 +175,6 @@ class Column:
 
     def read(self, series: Series) -> Reading:
         raise NotImplementedError
-
-    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
-        """The numbers and the codes that `read` gives for one of Python's values, if that needs no parsing and no word.
-
-        It is a short cut for a single row. None sends that row through `read`.
-        """
-        return None
 
     def misses(self, series: Series) -> str:
         """If it varies in more rows to train on in a way that the network does not get: why, as in "as constant"."""

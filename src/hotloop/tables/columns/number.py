@@ -1,6 +1,5 @@
 """Columns of numbers or durations, typed or in any spelling. The network gets each as one standardized number."""
 
-import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -88,24 +87,18 @@ class NumberColumn(Column):
         return 1
 
     def read(self, series: Series) -> Reading:
+        cells = series.cells
+        if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf" and not (self.clock or self.percent):
+            return Reading([Values(cells, marks=numeric_marks(series.missing))])  # there is nothing to parse or check
         is_small = self.low is not None and self.high is not None and are_small(self.low, self.high)
         values = read_numbers(
             series, Notation(self.decimal, self.clock, is_small, self.unit, self.credits), truths=True
         )
         self._check_percents(values, series)
-        if is_durations(series.cells) and not (self.clock or series.table.legacy):
+        if is_durations(cells) and not (self.clock or series.table.legacy):
             series.warn(f"column {self.name!r} has durations, and training had numbers. They are read as seconds.")
         values.check_words(series, self.kind)
         return Reading([values])
-
-    def read_plain(self, cell: object) -> tuple[list[float], list[int]] | None:
-        if self.percent or self.clock:
-            return None
-        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-            return ([math.nan], []) if self.flagged else None
-        if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < EXACT_IN_FLOAT:
-            return [float(cell)], []
-        return None
 
     def to_onnx(self, graph: Graph, cells: str, missing: tuple[str, ...], legacy: bool) -> tuple[list[str], list[str]]:
         """`cells` may be several columns of numbers here."""

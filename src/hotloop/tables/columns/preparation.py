@@ -154,7 +154,7 @@ class Preparation:
 
     def without_statistics(self, table: Table, warn: bool) -> tuple[Any, Readings]:
         """The matrix with the places of the statistics left unset, and the readings that those follow from."""
-        table = replace(table, legacy=self.legacy)
+        table = table.as_legacy(self.legacy)
         numbers, readings = self._read(table, self.used, quiet=not warn)
         far = self.far_cells()
         library = library_of(numbers)
@@ -205,7 +205,7 @@ class Preparation:
 
     def with_spellings(self, table: Table) -> Self:
         """For more rows to train on, which may spell a category in a new way."""
-        table = replace(table, legacy=self.legacy)
+        table = table.as_legacy(self.legacy)
         columns = list(self.columns)
         for index, position in self.positions(table).items():
             columns[index] = columns[index].with_spellings(Series(table, position, self.missing))
@@ -231,7 +231,8 @@ class Preparation:
         names = self._names_in(table)
         if names is None:
             return {index: index for index in self.used}
-        positions = replace(table, names=table.keys or table.names).positions([names[index] for index in self.used])
+        by_keys = replace(table, names=table.keys) if table.keys else table
+        positions = by_keys.positions([names[index] for index in self.used])
         return dict(zip(self.used, positions, strict=True))
 
     def _read(self, table: Table, indices: list[int], quiet: bool) -> tuple[Any, dict[int, Reading]]:
@@ -245,7 +246,7 @@ class Preparation:
             for index in dict.fromkeys(indices)
         }
         numbers = [values for reading in readings.values() for values in reading.numbers]
-        return Stacked(numbers, len(replace(table, rows=None))), readings
+        return Stacked(numbers, table.height), readings
 
     def _warn_of_news(self, table: Table, news: dict[int, str]) -> None:
         if not news:

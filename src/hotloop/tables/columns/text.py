@@ -5,6 +5,7 @@ its terms. With a pretrained model it also gets that model's vector, and a linea
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from hotloop.ops.random import mix_bits
 from hotloop.tables.columns.column import Column, Graph, Hints, Lookup, Reading, Series
 from hotloop.tables.columns.marked import read_categories
 from hotloop.tables.spelling.words import Words, words_of
+from hotloop.tables.table import distinct_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -115,8 +117,26 @@ class TextColumn(Column):
 
     def _places(self, found: Words) -> NDArray[np.int64]:
         """Of each word among `words`, or -1."""
-        places = pc.index_in(found.distinct, pa.array(self.words, found.distinct.type)).fill_null(-1)
-        return places.to_numpy().astype(np.int64)[found.codes]
+        return np.array([self._place_by_word.get(word, -1) for word in found.distinct.to_pylist()], np.int64)[
+            found.codes
+        ]
+
+    @cached_property
+    def _place_by_word(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.words)}
+
+    @cached_property
+    def _id_by_term(self) -> NDArray[np.int32]:
+        ids = np.zeros(len(self.rarities), np.int32)
+        ids[self.embedded] = np.arange(1, len(self.embedded) + 1)
+        return ids
+
+    def _pair_places(self, keys: NDArray[np.int64]) -> NDArray[Any]:
+        """Of each among `pairs`, or -1. Hashing all the pairs repays only for many keys."""
+        if len(keys) >= len(self.pairs):
+            return pc.index_in(keys, pa.array(self.pairs)).fill_null(-1).to_numpy()
+        places = np.searchsorted(self.pairs[:-1], keys)
+        return np.where(self.pairs[places] == keys, places, -1)
 
     def _pairs(self, owners: NDArray[np.int64], places: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The text and the key of each pair of known words."""
@@ -127,7 +147,7 @@ class TextColumn(Column):
         """For each text, the rarity of each term that it has, scaled to a length of 1."""
         places = self._places(found)
         pair_owners, keys = self._pairs(found.texts, places)
-        pair_places = pc.index_in(keys, pa.array(self.pairs)).fill_null(-1).to_numpy()
+        pair_places = self._pair_places(keys)
         owners = np.r_[found.texts[places >= 0], pair_owners[pair_places >= 0]]
         terms = np.r_[places[places >= 0], pair_places[pair_places >= 0] + len(self.words)]
         matrix = _presence(owners, terms, (count, len(self.rarities)))
@@ -137,15 +157,17 @@ class TextColumn(Column):
 
     def _ids(self, terms: "csr_array") -> NDArray[np.int32]:
         """Each text's highest."""
-        chosen = terms[:, self.embedded].sorted_indices()
-        places = chosen.indptr[1:, None] - 1 - np.arange(self.id_count)
-        return np.r_[chosen.indices + 1, 0][np.where(places >= chosen.indptr[:-1, None], places, -1)].astype(np.int32)
+        size = len(self.embedded) + 1
+        starts = np.repeat(np.arange(terms.shape[0]) * size, np.diff(terms.indptr))
+        rising = np.append(np.sort(starts + self._id_by_term[terms.indices]) - starts, 0)  # within each text
+        places = terms.indptr[1:, None] - 1 - np.arange(self.id_count)
+        return rising[np.where(places >= terms.indptr[:-1, None], places, -1)].astype(np.int32)
 
 
 def _chosen_texts(series: Series) -> tuple[pa.Array, Words, NDArray[np.intp]]:
     """The distinct texts of the chosen rows, their words, and which of them each row has. A missing one is empty."""
     text, marked = read_categories(series)
-    used, of_rows = np.unique(series.table.chosen(text.codes), return_inverse=True)
+    used, of_rows = distinct_of(series.table.chosen(text.codes))
     texts = pc.if_else(marked[used], "", text.values.take(used))
     return texts, words_of(texts), of_rows
 

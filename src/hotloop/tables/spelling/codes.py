@@ -23,6 +23,7 @@ _MOST_CODES = 200  # a column of more values in two spellings holds quantities t
 _MOST_PADDED_CODES = 1_000  # a column keeps no more categories
 FEW_CODES = 20  # as categories, so few lose nothing even if they are quantities
 _TRUTHS = {"false": 0.0, "true": 1.0}
+_DIGITS = re.compile("[0-9]+")
 _INTERVAL = re.compile(r"[(\[](.+), (.+)[)\]]|\{'left': (.+), 'right': (.+)\}")  # as pandas and Arrow spell it
 
 
@@ -89,8 +90,17 @@ def loose_keys(cells: pa.Array, wide: bool = True) -> list[Hashable]:
     `wide` adds a period after a word, and what a frame and its CSV file spell differently: dates, durations,
     intervals, decimal commas and fp32.
     """
+    words = cells.to_pylist()
+    keys: list[Hashable] = [_TRUTHS.get(word, word) for word in map(word_key if wide else folded, words)]
+    keys = list(map(_interval_ends, keys)) if wide else keys
+    numbers = np.array([float(word) if _DIGITS.fullmatch(word) else np.nan for word in words])
+    if unclear := [at for at in np.flatnonzero(np.isnan(numbers)).tolist() if _DIGITS.search(words[at])]:
+        numbers[unclear] = _loose_numbers(cells.take(unclear), wide)  # its patterns take milliseconds to compile
+    return [number if abs(number) < EXACT_IN_FLOAT else key for key, number in zip(keys, numbers.tolist(), strict=True)]
+
+
+def _loose_numbers(cells: pa.Array, wide: bool) -> NDArray[np.float64]:
     numbers = parse_numbers(cells, ".")
-    keys: list[Hashable] = [_TRUTHS.get(word, word) for word in map(word_key if wide else folded, cells.to_pylist())]
     if wide:
         numbers = np.where(np.isnan(numbers), parse_numbers(cells, ","), numbers)
         numbers = _as_short_as_in_fp32(numbers)
@@ -98,8 +108,7 @@ def loose_keys(cells: pa.Array, wide: bool = True) -> list[Hashable]:
         dates = WrittenDates.of(cells.take(timed))
         instants = dates.seconds("month") - np.nan_to_num(dates.offsets)
         numbers[timed] = np.where(np.isnan(instants), parse_durations(cells.take(timed)), instants)
-        keys = list(map(_interval_ends, keys))
-    return [number if abs(number) < EXACT_IN_FLOAT else key for key, number in zip(keys, numbers.tolist(), strict=True)]
+    return numbers
 
 
 def _as_short_as_in_fp32(numbers: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,7 +2,8 @@
 
 A *task* is one head of keys in one sequence, with all the heads of queries that it serves, so no two tasks write the
 same memory. It takes a *block* of queries at a time. Their scores, for only the keys that some of them see, lie in the
-part's scratch memory with a row for each key, and stay in cache between two calls of BLAS. The gradient computes them again.
+part's scratch memory with a row for each key, and stay in cache between two calls of BLAS. The gradient computes them
+again.
 """
 
 from collections.abc import Callable, Iterator
