@@ -67,7 +67,9 @@ def polars_of_all_types():
     usual = [pl.Series(str(kind), [0, 0, 100, 7], kind) for kind in (pl.UInt8, pl.Int64, pl.Float32)]
     usual += [pl.Series(str(kind), words, kind) for kind in (pl.String, pl.Categorical, pl.Enum([" a", "a", "Ä\t"]))]
     usual += [pl.Series("truths", [True, None, False, True])]
-    others = [pl.Series("gaps", [2**60, None, 1, 2]), pl.Series("days", [datetime.date(2024, 1, 31), None] * 2)]
+    moments = pl.Series("moments", [datetime.datetime(2024, 1, 31, 5, 6), None] * 2)
+    usual += [moments, moments.dt.date().alias("days")]
+    others = [pl.Series("gaps", [2**60, None, 1, 2]), moments.dt.replace_time_zone("Europe/Oslo").alias("zoned")]
     return pl.DataFrame(usual + others), len(usual)
 
 

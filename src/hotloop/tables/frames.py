@@ -71,8 +71,11 @@ def _frame_table(X: Any, names: Sequence[Any], found: Found, legacy: bool) -> Ta
     sources: list[Any] = list(found)
     if lacking := [position for position, cells in enumerate(found) if cells is None]:
         frame = narwhals.from_native(X, eager_only=True)
-        for position in lacking:
-            sources[position] = _arrow_or_objects(frame.get_column(names[position]), legacy)
+        wanted = (frame.get_column(names[position]) for position in lacking)
+        for position, series in zip(
+            lacking, wanted if len(lacking) < len(names) else frame.iter_columns(), strict=True
+        ):
+            sources[position] = _arrow_or_objects(series, legacy)
     cells = [x if isinstance(x, Text | np.ndarray) else arrow_cells(x, legacy) for x in sources]
     table = _named_table(cells, names)
     zones = zones_of(table.names, (getattr(source, "type", None) for source in sources), legacy)

@@ -53,6 +53,8 @@ def _of_polars(series: Any) -> Cells | None:
     name = type(series.dtype).__name__
     if name in _NUMBERS_OF_POLARS and not series.null_count():
         return np.array(series.to_list(), _NUMBERS_OF_POLARS[name])
+    if name == "Date" or (name == "Datetime" and not series.dtype.time_zone):
+        return series.to_numpy()
     if name == "Boolean":
         return _words(series.to_list(), bool)
     return _words(series.to_list(), str, name != "String") if name in _WORDS_OF_POLARS else None
