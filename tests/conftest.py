@@ -83,8 +83,12 @@ def compiled(monkeypatch):
 
 @pytest.fixture(params=["native", "portable"])
 def compiled_setting(request, monkeypatch):
-    """The same, and also for the oldest processor of its kind. Launches have up to three parts, however small."""
+    """The same, and also for the oldest processor of its kind. Launches have up to three parts, however small.
+
+    Temporaries of an even width have gaps between their rows, as otherwise only very wide ones do.
+    """
     divide_finely(monkeypatch, 3)
+    monkeypatch.setattr("hotloop.backends.cpu.kernels._CLASHING_BYTES", 8)
     return Setting("cpu", "fp32", request.param).activate(monkeypatch)
 
 

@@ -39,6 +39,7 @@ def check_fused_and_unfused(problem, setting, rules=None, predict=True):
 def test_on_the_cpu(seed, recompute, block, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("hotloop.backends.cpu.kernels._BLOCK_ELEMENTS", block)
+        patch.setattr("hotloop.backends.cpu.kernels._CLASHING_BYTES", 8)
         rules = {"recompute": recompute}
         check_fused_and_unfused(random_problem(seed), Setting("cpu", "fp32").activate(patch), rules)
 

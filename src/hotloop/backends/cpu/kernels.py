@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.backends.cpu.native.launches import CACHE_LINE
 from hotloop.compiler.memory_plan import Usage, overwritable
 from hotloop.compiler.regions import PinnedGraph, Region, sums_rows
 from hotloop.ir import ONE, DType, Value
@@ -17,6 +18,13 @@ Arrays: TypeAlias = Mapping[Value, NDArray[Any]]
 
 TYPES = {DType.REAL: np.dtype(np.float32), DType.INT: np.dtype(np.int32), DType.BOOL: np.dtype(np.bool_)}
 _BLOCK_ELEMENTS = 1 << 16  # a few such temporaries fit a core's second-level cache
+_CLASHING_BYTES = 4096  # rows that are a multiple of this apart compete for a few places in the first-level cache
+
+
+def row_bytes(temporary: Value) -> int:
+    """From one row to the next. BLAS copies an operand down its columns too, which is slow where the rows clash."""
+    size = temporary.width * TYPES[temporary.dtype].itemsize
+    return size if size % _CLASHING_BYTES else size + CACHE_LINE
 
 
 class Kernel:
@@ -27,7 +35,7 @@ class Kernel:
 
     def usage(self) -> Usage:
         bases = (self.graph.place(x).base for x in (*self.region.inputs, *self.region.outputs))
-        return Usage({x: x.rows.size * x.width * TYPES[x.dtype].itemsize for x in bases if x.inputs})
+        return Usage({x: x.rows.size * row_bytes(x) for x in bases if x.inputs})
 
     def run(self, arrays: Arrays) -> None:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.cpu.kernels import TYPES
+from hotloop.backends.cpu.kernels import TYPES, row_bytes
 from hotloop.backends.protocol import Memory, PlanTooLargeError
 from hotloop.compiler.memory_plan import MemoryPlan
 from hotloop.compiler.regions import PinnedGraph
@@ -75,7 +75,10 @@ class Layout:
 
     def _temporaries(self, arena: NDArray[Any]) -> dict[Value, NDArray[Any]]:
         offsets: Any = self._plan.offsets
-        return {x: np.ndarray(x.shape, TYPES[x.dtype], arena, offset) for x, offset in offsets.items()}
+        return {
+            x: np.ndarray(x.shape, TYPES[x.dtype], arena, offset, (row_bytes(x), TYPES[x.dtype].itemsize))
+            for x, offset in offsets.items()
+        }
 
 
 def of_member(array: NDArray[Any], member: int) -> NDArray[Any]:
