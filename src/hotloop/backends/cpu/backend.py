@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cpu import choice
-from hotloop.backends.cpu.native.launches import CACHE_LINE
+from hotloop.backends.cpu.kernels import CACHE_LINE
 from hotloop.backends.cpu.native.runtime import blas
 from hotloop.backends.cpu.native.runtime.launch_list import Replay
 from hotloop.backends.cpu.program import CpuProgram

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.cpu.native.launches import CACHE_LINE
 from hotloop.compiler.memory_plan import Usage, overwritable
 from hotloop.compiler.regions import PinnedGraph, Region, sums_rows
 from hotloop.ir import ONE, DType, Value
@@ -18,6 +17,7 @@ Arrays: TypeAlias = Mapping[Value, NDArray[Any]]
 
 TYPES = {DType.REAL: np.dtype(np.float32), DType.INT: np.dtype(np.int32), DType.BOOL: np.dtype(np.bool_)}
 _BLOCK_ELEMENTS = 1 << 16  # a few such temporaries fit a core's second-level cache
+CACHE_LINE = 64  # bytes
 _CLASHING_BYTES = 4096  # rows that are a multiple of this apart compete for a few places in the first-level cache
 
 

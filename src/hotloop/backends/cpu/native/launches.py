@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
+from hotloop.backends.cpu.kernels import CACHE_LINE
 from hotloop.ir import Value
 from hotloop.sizes import ceil_div
 
-CACHE_LINE = 64  # bytes
 ELEMENTS_PER_MICROSECOND = 5_000  # that one core computes, loads or stores, over the ops of a typical kernel
 _LEAST_MICROSECONDS = 0.05
 _MICROSECONDS_PER_PART = 3.0  # what one more part adds: handing it over, and moving its data between cores

@@ -17,6 +17,7 @@ results are written in the last, which is why a result may lie in the memory of 
 
 from collections.abc import Iterator
 
+from hotloop.backends.cpu.kernels import CACHE_LINE
 from hotloop.backends.cpu.native.generator.code import Code, Pointer, Register, Type, Variable
 from hotloop.backends.cpu.native.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cpu.native.generator.functions import select
@@ -24,7 +25,7 @@ from hotloop.backends.cpu.native.generator.matrices import IN_REGISTERS, Matrix,
 from hotloop.backends.cpu.native.generator.passes import Passes, streamed_inputs
 from hotloop.backends.cpu.native.generator.strips import Strip, across_lanes, lanes_for, strips
 from hotloop.backends.cpu.native.generator.writes import Write, writes_of
-from hotloop.backends.cpu.native.launches import CACHE_LINE, Kernel, Scratch
+from hotloop.backends.cpu.native.launches import Kernel, Scratch
 from hotloop.compiler.regions import Region
 from hotloop.ir import ONE, Value
 from hotloop.ops.registry import Kind, kind_of

@@ -19,9 +19,10 @@ that is idle draws a thread that has lost its own, and a container's quota count
 from collections.abc import Callable
 from functools import cache
 
+from hotloop.backends.cpu.kernels import CACHE_LINE
 from hotloop.backends.cpu.native.generator.code import Code, Pointer, Register, Type, Variable
 from hotloop.backends.cpu.native.generator.functions import select
-from hotloop.backends.cpu.native.launches import CACHE_LINE, Kernel
+from hotloop.backends.cpu.native.launches import Kernel
 
 LAUNCH_WORDS = 3
 BUSY, DONE, SLOTS = range(3)

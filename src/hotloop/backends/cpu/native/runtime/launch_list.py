@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.cpu.kernels import TYPES
+from hotloop.backends.cpu.kernels import CACHE_LINE, TYPES
 from hotloop.backends.cpu.layout import Layout, of_member
 from hotloop.backends.cpu.native import toolchain
-from hotloop.backends.cpu.native.launches import CACHE_LINE, Address, Argument, Launch, RowCount, Scratch
+from hotloop.backends.cpu.native.launches import Address, Argument, Launch, RowCount, Scratch
 from hotloop.backends.cpu.native.runtime import team
 from hotloop.backends.cpu.native.target import Target
 from hotloop.backends.protocol import Memory
