@@ -1,9 +1,12 @@
 """From the same weights and batches, a run tracks PyTorch. What is compared is how far each parameter moved."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from hotloop import nn
+from hotloop.engine.training import update
 from hotloop.optim import SGD, Adam, AdamW, Muon
 from tests.support import pytorch
 from tests.support.bounds import BOUNDS, assert_close, bound
@@ -118,3 +121,21 @@ def test_muons_direction_is_its_polynomial_of_the_singular_values(exact_setting)
             values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
         expected = 0.2 * np.sqrt(17) * (left * values) @ right
         assert_close(start[name] - trainer.parameters()[name], expected, bound(exact_setting, "model"))
+
+
+@pytest.mark.parametrize("options", [{}, {"average": 0.5, "accumulate": 2}], ids=["plain", "averaged"])
+def test_matrices_of_one_shape_are_updated_as_a_stack_and_as_they_are_alone(options, setting, monkeypatch):
+    """Two shapes take turns in the model, and each has one more matrix than fits a stack."""
+    model = nn.Sequential(*[nn.Dense(17, "tanh"), nn.Dense(9)] * 3)
+    X = np.random.default_rng(0).standard_normal((16, 9), np.float32)
+
+    def moved(largest):
+        monkeypatch.setitem(update._LARGEST_STACK, "cuda", largest)
+        trainer = setting.trainer(model, optimizer=replace(MUON, iterations=2), batch_size=8, **options).build(9)
+        start = trainer.parameters()
+        trainer.fit(X, X, epochs=2, shuffle=False)
+        return {name: x - start[name] for name, x in trainer.parameters().items()}, len(trainer._loop.step.programs)
+
+    (alone, programs), (stacked, more) = moved(0), moved(2 * 17 * 9)
+    assert_close(stacked, alone, bound(setting, "model"))
+    assert more - programs == (2 if setting.device == "cuda" else 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -14,7 +14,16 @@ from hotloop.ops import Tensor
 
 Array: TypeAlias = Any  # on the backend's device: a NumPy or a CuPy array
 Memory: TypeAlias = Mapping[str, Array]  # buffers and tables by name
-Graphs: TypeAlias = Iterable[Sequence[Tensor]]  # the roots of each, which may be traced only when they are asked for
+
+
+class Graph(NamedTuple):
+    """members: how many times its program runs side by side, if not as often as the backend's programs do."""
+
+    roots: Sequence[Tensor]
+    members: int | None = None
+
+
+Graphs: TypeAlias = Iterable[Graph]  # they may be traced only when they are asked for
 
 
 class PlanTooLargeError(OutOfMemoryError):
@@ -133,7 +142,7 @@ class Backend(Protocol):
     ) -> Program:
         """`trial` tables ask for that. The graph may be run on them to time its kernels, which changes its stores.
 
-        later: graphs that will be compiled soon. If there is a wait for a compiler, their kernels may share it.
+        later: graphs that will be compiled soon. If there is a wait for a compiler, it goes on with their kernels.
         """
 
     def record(

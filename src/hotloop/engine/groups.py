@@ -1,7 +1,7 @@
 """Which parameters are trained, and by which rule."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from hotloop.compiler.differentiate import differentiate
@@ -59,7 +59,13 @@ def trained_groups(
         if parameter.sparse:
             _require_element_wise(own.for_others_than_weights(), name)
         members.setdefault((place, of_weights, name if parameter.sparse else None), []).append(name)
-    return [Group(tuple(names), place, of_weights) for (place, of_weights, _), names in members.items()]
+    groups = [Group(tuple(names), place, of_weights) for (place, of_weights, _), names in members.items()]
+    return [_by_shape(x, parameters) if x.rule(optimizer).whole_matrices else x for x in groups]
+
+
+def _by_shape(group: Group, parameters: Mapping[str, Parameter]) -> Group:
+    """Matrices of one shape become neighbours, so that they can be updated as a stack."""
+    return replace(group, names=tuple(sorted(group.names, key=lambda name: parameters[name].shape)))
 
 
 def _require_element_wise(rule: Optimizer, name: str) -> None:

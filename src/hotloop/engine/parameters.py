@@ -127,6 +127,15 @@ class ParameterStore:
     def matrix(self, name: str, family: str, dtype: DType = DType.REAL) -> Tensor:
         return buffer(f"{family}/{name}", self.stored[name].rows, self.stored[name].width, dtype)
 
+    def stacked(self, names: Sequence[str]) -> dict[str, Array]:
+        """For neighbours of one shape: each buffer of the first, with an axis in front that runs over them all."""
+        buffers = {}
+        for family, flat in self.families.items():
+            if names[0] in (spans := self._spans(family)):
+                rows = flat[spans[names[0]].start : spans[names[-1]].stop]
+                buffers[f"{family}/{names[0]}"] = self._view(rows.reshape(len(names), -1, FLAT_WIDTH), names[0])
+        return buffers
+
     def names(self, family: str) -> list[str]:
         """The parameters that a family has, in the model's order."""
         spans = self._spans(family)
@@ -257,7 +266,7 @@ class ParameterStore:
         return tuple(map(self._backend.padded, self.stored[name].shape))
 
     def _view(self, flat_rows: Array, name: str) -> Array:
-        shape, members = self._padded(name), self._backend.member_axis
+        shape, members = self._padded(name), flat_rows.shape[:-2]
         return flat_rows.reshape(*members, -1)[..., : math.prod(shape)].reshape(*members, *shape)
 
     def _plain_view(self, flat_rows: NDArray[Any], name: str) -> NDArray[Any]:

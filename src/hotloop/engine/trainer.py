@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
-from hotloop.backends.protocol import Memory, Program, Timing
+from hotloop.backends.protocol import Graph, Memory, Program, Timing
 from hotloop.data.arrays import as_matrix
 from hotloop.data.deferred import Deferred
 from hotloop.data.mapped import as_bytes
@@ -46,6 +46,7 @@ from hotloop.engine.training.update import Cadence, Update
 from hotloop.engine.training.weights import Weights
 from hotloop.errors import InputError, require_integer
 from hotloop.nn import Input, Layer, Loss
+from hotloop.ops import Tensor
 from hotloop.optim import Optimizer
 from hotloop.storage.model_file import ModelFile
 
@@ -248,7 +249,7 @@ class Trainer:
         if seed != self.seed:
             self.seed = seed
             loop.network.reseed(seed)
-        later = map(self._loss_program().graph, [held_out] if held_out else [])
+        later = map(Graph, self._later_graphs(held_out))
         return fitting.carry_out(loop, examples, self.batch_tokens or self.batch_size, seed, later)
 
     @property
@@ -530,6 +531,11 @@ class Trainer:
     def _loss_program(self) -> MeanLoss:
         self._mean_loss = self._mean_loss or MeanLoss(self._built())
         return self._mean_loss
+
+    def _later_graphs(self, held_out: Examples | None) -> Iterator[list[Tensor]]:
+        """Those that a fit will need besides its step's. A translator's trainer knows of more."""
+        if held_out is not None:
+            yield self._loss_program().graph(held_out)
 
     def _scoring(self) -> Scoring | None:
         """What chooses each member's epoch in place of its validation loss. An ensemble's pack may have one."""

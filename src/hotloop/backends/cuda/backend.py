@@ -1,6 +1,6 @@
 """The CUDA backend's entry points."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hotloop.backends.cuda.launches import Buffer, written_launch
+from hotloop.backends.cuda.launches import Buffer, Kernel, written_launch
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.members import on_a_second_axis
 from hotloop.backends.cuda.lowering.rewrites import prepare
@@ -17,7 +17,7 @@ from hotloop.backends.cuda.runtime.buckets import with_sums
 from hotloop.backends.cuda.runtime.program import CudaProgram, location_of, queue
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.backends.precision import PRECISION_BY_NAME
-from hotloop.backends.protocol import Array, GradientSum, Graphs, Memory, Program, Staging
+from hotloop.backends.protocol import Array, GradientSum, Graph, Graphs, Memory, Program, Staging
 from hotloop.compiler.cost import work_of
 from hotloop.compiler.fuse import fuse
 from hotloop.compiler.regions import PinnedGraph
@@ -111,11 +111,12 @@ class CudaBackend:
     ) -> Program:
         roots = prepare(roots, self.target, self.rules)
         buffers = {**buffers, **{name: self._padded_copy(array) for name, array in constants_of(roots).items()}}
-        selectors = (self._selector(prepare(graph, self.target, self.rules)) for graph in later)
-        launches = self._selector(roots).launches(
-            buffers, trial, (x for each in selectors for x in each.default_kernels())
-        )
+        launches = self._selector(roots).launches(buffers, trial, (x for each in later for x in self._kernels(each)))
         return CudaProgram(self.gpu, launches, buffers, self._capture, self.target.members)
+
+    def _kernels(self, graph: Graph) -> Iterator[Kernel]:
+        own = self.with_members(graph.members) if graph.members else self
+        return own._selector(prepare(graph.roots, own.target, own.rules)).default_kernels()
 
     def _selector(self, prepared: Sequence[Tensor]) -> Selector:
         graph = PinnedGraph(prepared, self.rules)

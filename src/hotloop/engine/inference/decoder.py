@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.backends.protocol import Memory, PlanTooLargeError
+from hotloop.backends.protocol import Graph, Memory, PlanTooLargeError
 from hotloop.engine.inference.caches import ANCESTRY_AS_COLUMN
 from hotloop.engine.inference.decoding import ENDED, IMPOSSIBLE, DecodingShape, buffers_of, decoding_graphs
 from hotloop.engine.network import Network
@@ -58,9 +58,12 @@ class Decoder:
         assert backend.padded(shape.positions) == shape.positions
         self.buffers[ANCESTRY_AS_COLUMN] = self.buffers["ancestry"].reshape(-1, 1)
         try:
-            self._encode = backend.compile(graphs.encode, self.buffers) if graphs.encode else None
+            later = [Graph(graphs.choose), Graph(graphs.commit)]
+            self._encode = backend.compile(graphs.encode, self.buffers, later=later) if graphs.encode else None
             # They own the memory that the replay works in.
-            self._programs = [backend.compile(x, self.buffers) for x in (graphs.choose, graphs.commit)]
+            self._programs = [
+                backend.compile(x.roots, self.buffers, later=later[at + 1 :]) for at, x in enumerate(later)
+            ]
         except PlanTooLargeError as error:
             raise error.advice(shape.beam, "beams") from None
         self._replay = backend.record(self._programs, {})

@@ -13,7 +13,7 @@ from hotloop.data.sequences import Flat, flatten, holds_sequences, pack
 from hotloop.engine.feeds.corpus import BatchShape, resident_tables
 from hotloop.engine.feeds.inputs import as_table, read_inputs
 from hotloop.engine.inference.decoder import Beginnings, Decoder, Watcher
-from hotloop.engine.inference.decoding import DecodingShape
+from hotloop.engine.inference.decoding import DecodingShape, decoding_graphs
 from hotloop.engine.inference.memory import LargestThatFits, Recent, halvings
 from hotloop.engine.inference.prediction import LARGEST_OUTPUT
 from hotloop.engine.inference.search import Search, as_transitions
@@ -21,6 +21,7 @@ from hotloop.engine.network import Network
 from hotloop.engine.signature import Output, in_words
 from hotloop.errors import InputError
 from hotloop.ir import DType
+from hotloop.ops import Tensor
 from hotloop.ops.random import mix_bits
 from hotloop.sizes import ceil_div, next_power_of_two
 
@@ -90,6 +91,12 @@ class Generator:
             found, scores[order[first:stop]] = decoder.run(tables, scalars | bounds, part, search.n_best, watch)
             outputs += found
         return [outputs[place] for place in np.argsort(order)], scores
+
+    def likely_graphs(self, sources: Flat, search: Search, limit: int, states: int) -> list[list[Tensor]]:
+        """Those of a call with such sources, outputs of up to `limit` tokens, and an automaton of so many states."""
+        output = self._output(None)
+        graphs = decoding_graphs(self._network, output, self._shapes(sources, output, search, limit, states)[0])
+        return [list(x) for x in (graphs.encode, graphs.choose, graphs.commit) if x]
 
     def _output(self, name: str | None) -> Output:
         """The one that scores the next token."""

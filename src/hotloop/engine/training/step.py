@@ -75,8 +75,8 @@ class Step:
             adding = backend.compile([root for x in self._sparse for root in x.sum_for_owners()], network.buffers)
             self._summing += [choosing, adding]
             sums = {self.gradient: [x.ids_array for x in self._sparse], adding: [x.summed_array for x in self._sparse]}
-        updating = update.graphs(self._sparse, self.gradient.overwritten)
-        self.programs = [*self._summing, *(backend.compile(x, network.buffers) for x in updating)]
+        updating = update.parts(self._sparse, self.gradient.overwritten)
+        self.programs = [*self._summing, *(part.compile(network) for part in updating)]
         self._counting: list[Program] = []  # what follows the gradient in a batch with no update
         if self._accumulate > 1:
             self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))
@@ -85,7 +85,8 @@ class Step:
 
     def _likely_updates(self, update: Update) -> Graphs:
         """As if the gradient's program overwrote each buffer that has only one term."""
-        yield from update.graphs(self._sparse, {name_of(x) for x in self.graph if x.attributes.get("alone")})
+        alone = {name_of(x) for x in self.graph if x.attributes.get("alone")}
+        yield from (part.graph for part in update.parts(self._sparse, alone))
 
     def clear(self) -> None:
         """Removes what tuning, another step, or a gradient with no update after it has left."""

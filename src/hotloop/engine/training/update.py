@@ -1,14 +1,17 @@
 """The optimizer on the device: its state, its settings, and the graphs that apply each group's rule."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import groupby
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hotloop import ops
+from hotloop.backends.protocol import Graph, Program
 from hotloop.engine.network import Network
 from hotloop.engine.pack.settings import scaled
 from hotloop.engine.parameters import Segment
@@ -24,6 +27,26 @@ from hotloop.ops.oracle import evaluate
 from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import constant, real
 from hotloop.optim import Optimizer
+
+# The elements of a stack, which bound its temporaries. A GPU's launch on one small matrix would leave most of it idle.
+_LARGEST_STACK = {"cpu": 0, "cuda": 1 << 23}
+
+
+class Part(NamedTuple):
+    """A graph of the update. With a `stack` of matrices, it is that of the first, and runs for each as for a member."""
+
+    roots: list[Tensor]
+    stack: Sequence[str] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self.roots, len(self.stack) or None)
+
+    def compile(self, network: Network) -> Program:
+        if not self.stack:
+            return network.backend.compile(self.roots, network.buffers)
+        buffers = network.buffers | network.store.stacked(self.stack)
+        return network.backend.with_members(len(self.stack)).compile(self.roots, buffers)
 
 
 @dataclass(frozen=True)
@@ -100,17 +123,17 @@ class Update:
             self._latest_settings = key, {name: [own[name] for own in each] for name in each[0]}
         return self._latest_settings[1]
 
-    def graphs(self, sparse: Sequence[SparseGradient], overwritten: Container[str]) -> list[list[Tensor]]:
+    def parts(self, sparse: Sequence[SparseGradient], overwritten: Container[str]) -> list[Part]:
         """They update the parameters and all that goes with them, and clear the gradients that are not `overwritten`.
 
         Rules that work element by element run on flat segments, in the first graph. The others have products, which
-        would make a backend keep flat values in bf16, so they get a second one. Sparse tables get the last, where the
-        gradient's norm is known, so that one kernel reads their rows, updates them and writes them back.
+        would make a backend keep flat values in bf16, so they get a second one, and so does each stack. Sparse tables
+        get the last, where the gradient's norm is known, so that one kernel reads their rows, updates and writes them.
         """
-        store = self._network.store
         scale = self._gradient_scale(sparse)
         flat: list[Tensor] = []
         whole: list[Tensor] = []
+        stacks: list[Part] = []
         for segment, rule in self._rules():
             if segment.sparse:
                 continue
@@ -119,22 +142,41 @@ class Update:
                 flat += self._apply_to_all(segment, rule, segment.flat, scale, penalized)
                 flat.append(assign(segment.flat("gradient"), real(0.0), where=summed > 0))
                 continue
-            for name in segment.heights:
-                penalized = real(float(self._is_matrix(name)))
-                view = partial(store.matrix, name)
-                whole += self._apply_to_all(segment, rule, view, buffer("gradient_scale"), penalized)
-                if name_of(gradient := store.matrix(name, "gradient")) not in overwritten:
-                    whole.append(assign(gradient, real(0.0)))
+            for names in self._stacks(segment, overwritten):
+                roots = self._apply_to_matrix(segment, rule, names[0], overwritten)
+                if len(names) > 1:
+                    stacks.append(Part(roots, names))
+                else:
+                    whole += roots
         touched = [root for gradient in sparse for root in self._apply_to_touched_rows(gradient)]
         flat += [root for gradient in sparse for root in self.weights.before_update(gradient, self.counter.next)]
-        if whole or touched:
+        if whole or stacks or touched:
             flat.append(assign(buffer("gradient_scale"), scale))
         flat.append(BATCHES.advance())
         if self.cadence.accumulate > 1:
             flat += [UPDATES.advance(), assign(TARGETS.now, constant(0, DType.INT))]
         elif sparse:  # predictions read it, and they have a count of batches of their own
             flat.append(assign(UPDATES.now, BATCHES.next))
-        return [graph for graph in (flat, whole, touched) if graph]
+        return [part for part in (Part(flat), Part(whole), *stacks, Part(touched)) if part.roots]
+
+    def _stacks(self, segment: Segment, overwritten: Container[str]) -> Iterator[list[str]]:
+        """Runs of neighbours that have the same update. A pack's matrices are stacks already."""
+        backend, stored = self._network.backend, self._network.store.stored
+        largest = 0 if backend.member_axis else _LARGEST_STACK[backend.device]
+
+        def kind(name: str) -> tuple[tuple[int, int], bool, bool]:
+            return stored[name].shape, self._is_matrix(name), f"gradient/{name}" in overwritten
+
+        for (shape, *_), run in groupby(segment.heights, kind):
+            names, most = list(run), max(1, largest // math.prod(shape))
+            yield from (names[start : start + most] for start in range(0, len(names), most))
+
+    def _apply_to_matrix(
+        self, segment: Segment, rule: Optimizer, name: str, overwritten: Container[str]
+    ) -> list[Tensor]:
+        view = partial(self._network.store.matrix, name)
+        roots = self._apply_to_all(segment, rule, view, buffer("gradient_scale"), real(float(self._is_matrix(name))))
+        return roots if name_of(view("gradient")) in overwritten else [*roots, assign(view("gradient"), real(0.0))]
 
     def _rules(self, optimizer: Optimizer | None = None) -> list[tuple[Segment, Optimizer]]:
         network, chosen = self._network, optimizer or self.optimizer

@@ -15,7 +15,7 @@ from hotloop.text.subwords import Subwords
 from hotloop.text.translation.corpus import characters_in, encode, line_numbers
 from hotloop.text.translation.spacing import Spacing
 
-_USUAL_BEAM = 4
+USUAL_BEAM = 4
 _FAR_LONGER = 1.5  # two of the longest sentences on one line are past this, and a model tends to drop one
 _CALLER = 5  # the frames from a warning up to the line that called `Translator.translate`
 
@@ -33,6 +33,10 @@ class Fitted:
     slack: int
     max_length: int
     longest_source: int | None
+
+    def limits(self, sources: Flat) -> NDArray[Any]:
+        """The most tokens in the translation of each."""
+        return np.minimum(2 * sources.lengths + self.slack, self.max_length)
 
     def following(self, earlier: "Fitted") -> "Fitted":
         """After a warm start, the limits cover the earlier model's training too."""
@@ -60,7 +64,7 @@ def beam_for(count: int, beam: int | None) -> int:
     widest = beam or WIDEST_BEAM
     if count > widest:
         raise InputError(f"A beam of {widest} cannot give the {count:,} best translations.")
-    return beam or min(max(_USUAL_BEAM, 2 * count), WIDEST_BEAM)
+    return beam or min(max(USUAL_BEAM, 2 * count), WIDEST_BEAM)
 
 
 class Translation:
@@ -68,7 +72,7 @@ class Translation:
 
     def __init__(self, fitted: Fitted, beam: int | None, temperature: Any, **search: Any) -> None:
         if beam is None:
-            beam = 1 if temperature else _USUAL_BEAM
+            beam = 1 if temperature else USUAL_BEAM
         self._fitted = fitted
         self._search = {"beam": beam, "temperature": temperature, **search}
         self._lines = 0  # in the earlier parts, which warnings count on from
@@ -107,7 +111,7 @@ class Translation:
             inputs,
             start_id=subwords.boundary,
             end_id=subwords.boundary,
-            max_length=np.minimum(2 * inputs.lengths + fitted.slack, limit),
+            max_length=fitted.limits(inputs),
             transitions=subwords.transitions,
             first_place=self._sources,
             **self._search,

@@ -1,20 +1,25 @@
 """One run of a translator's training, which ends with the weights of its best epoch."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.inference.generation import Generator
+from hotloop.engine.inference.search import Search
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import BestEpoch
 from hotloop.engine.training.checkpoint import open_checkpoint
+from hotloop.ops import Tensor
 from hotloop.storage.atomic import PathLike
 from hotloop.storage.model_file import interpreting
 from hotloop.text.files import Pairs
 from hotloop.text.subwords import Subwords
 from hotloop.text.training import train
 from hotloop.text.translation.corpus import Corpus, corpus_of, learn_subwords, respaced
-from hotloop.text.translation.lines import Fitted
+from hotloop.text.translation.lines import USUAL_BEAM, Fitted
 from hotloop.text.translation.recipe import Settings
 from hotloop.text.translation.spacing import Spacing
 
@@ -46,6 +51,22 @@ class _BestEpochOfText(BestEpoch):
         return super().state_dict() | notes
 
 
+class ForeseeingTrainer(Trainer):
+    """It knows that pairs will be validated and then translated, so that their kernels can compile while it trains."""
+
+    expected: tuple[Fitted, Corpus] | None = None
+
+    def _later_graphs(self, held_out: Examples | None) -> Iterator[list[Tensor]]:
+        if self.expected is not None:
+            fitted, pairs = self.expected
+            yield self._loss_program().graph(self._held_out(pairs.inputs, pairs.labels, None))
+            sources, boundary = pairs.inputs[0], fitted.subwords.boundary
+            sizes = int(fitted.limits(sources).max()), len(fitted.subwords.transitions)
+            yield from Generator(self._built()).likely_graphs(
+                sources, Search(boundary, (boundary,), USUAL_BEAM), *sizes
+            )
+
+
 def tokenized(
     pairs: Pairs, held_out: Pairs | None, settings: Settings, beginning: Beginning, earlier: Fitted | None
 ) -> tuple[Subwords, Spacing, Corpus, Corpus | None]:
@@ -64,7 +85,8 @@ def tokenized(
 
 
 def train_on_pairs(
-    trainer: Trainer,
+    trainer: ForeseeingTrainer,
+    fitted: Fitted,
     corpus: Corpus,
     validation: Corpus | None,
     epochs: int,
@@ -82,4 +104,8 @@ def train_on_pairs(
     best = _BestEpochOfText(trainer, validation_loss, on_epoch, fingerprint=fingerprint, verbose=verbose)
     best.beginning = beginning
     fit = partial(trainer.fit, corpus.inputs, corpus.labels, epochs, on_epoch=best, verbose=verbose, **options)
-    return train(trainer, lambda: best.finish(fit()))
+    trainer.expected = None if validation is None else (fitted, validation)
+    try:
+        return train(trainer, lambda: best.finish(fit()))
+    finally:
+        trainer.expected = None

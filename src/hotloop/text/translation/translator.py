@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop import nn
-from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
 from hotloop.engine.training.checkpoint import planned_epochs
 from hotloop.engine.training.progress import Epoch
@@ -24,7 +23,7 @@ from hotloop.text.translation.lines import Fitted, Hypothesis, Translation, beam
 from hotloop.text.translation.recipe import Settings, in_shape_of, recipe_for
 from hotloop.text.translation.saving import SavedTranslator
 from hotloop.text.translation.scores import USUAL_TOKENIZER, bleu_metric, score, tokenizer_for
-from hotloop.text.translation.training import Beginning, tokenized, train_on_pairs
+from hotloop.text.translation.training import Beginning, ForeseeingTrainer, tokenized, train_on_pairs
 
 
 class Translator(TextModel):
@@ -119,7 +118,7 @@ class Translator(TextModel):
             settings = in_shape_of(cast(nn.Transformer, earlier.trainer.model), settings)
         subwords, spacing, corpus, validation_corpus = tokenized(pairs, held_out, settings, beginning, earlier)
         recipe = recipe_for(settings, subwords.size, corpus.pairs, corpus.tokens, beginning.warm)
-        trainer = Trainer(
+        trainer = ForeseeingTrainer(
             recipe.model,
             recipe.loss,
             recipe.optimizer,
@@ -145,7 +144,7 @@ class Translator(TextModel):
         with unchanged_by_failure(self):
             if on_epoch is not None:
                 adopt({})
-            adopt(train_on_pairs(trainer, corpus, validation_corpus, recipe.epochs, **options))
+            adopt(train_on_pairs(trainer, fitted, corpus, validation_corpus, recipe.epochs, **options))
         return self
 
     def translate(

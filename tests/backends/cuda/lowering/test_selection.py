@@ -5,14 +5,18 @@ import itertools
 import numpy as np
 import pytest
 
+import hotloop as hl
 from hotloop import nn, optim
+from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.backend import CudaBackend
 from hotloop.backends.cuda.discovery import gpu_is_present
+from tests.compile_kernels import CARDS, CompilingGpu
 from tests.support.bounds import assert_close, bound
 from tests.support.graphs import choose_candidate
 from tests.support.interpreted_gpu import InterpretedGpu
 from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
+from tests.support.text import TINY
 
 BLOCK = nn.Sequential(nn.Dense(130), nn.Residual(nn.Dense(70, "tanh"), nn.Dense(130)), nn.LayerNorm(), nn.Dense(3))
 X, Y = np.random.default_rng(0).standard_normal((41, 9), np.float32), np.arange(41) % 3 // 2
@@ -73,10 +77,22 @@ def test_the_kernels_of_the_update_and_of_validation_are_offered_with_the_step(m
         compile_now(gpu, kernels)
 
     monkeypatch.setattr(InterpretedGpu, "compile", compile_and_watch)
-    trainer = setting.trainer(nn.Sequential(nn.Dense(70), nn.Dense(70)), "cross_entropy", optim.Muon(iterations=1))
+    trainer = setting.trainer(nn.Sequential(*[nn.Dense(70)] * 3), "cross_entropy", optim.Muon(iterations=1))
     wide = np.tile(X, 8)  # so that the library writes every weight's gradient, as the step expects
     trainer.fit(wide[:8], Y[:8], validation=(wide[8:12], Y[8:12]))
     _, *updates = trainer._loop.step.programs
     validation = trainer._mean_loss._programs.get(trainer._held_out(wide[8:12], Y[8:12], None).graph_key, None)
-    assert len(updates) == 2
+    assert len(updates) == 3  # the biases, the first weight, and a stack of the other two
     assert offered == {x.kernel for each in (*updates, validation) for x in each.launches if x.runs_in == "triton"}
+
+
+def test_a_translator_offers_those_of_validating_and_translating_with_its_step(monkeypatch):
+    offered, gpu = set(), CompilingGpu(CARDS[90])
+    gpu.compile, gpu.obstacle = lambda kernels, later=(): offered.update(later), lambda kernel: ""
+    monkeypatch.setattr(discovery, "open_gpu", lambda: gpu)
+    pairs = ["one two", "three"] * 8, ["1 2", "3"] * 8
+    translator = hl.Translator(**TINY, epochs=1, device="cuda")
+    translator.fit(*pairs, validation=pairs)
+    with_the_step, gpu.launched = set(offered), set()
+    translator.translate(pairs[0])
+    assert len(gpu.launched) > 10 and gpu.launched <= with_the_step

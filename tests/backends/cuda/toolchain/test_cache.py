@@ -98,10 +98,16 @@ def test_launches_overlap_only_where_a_graph_can_hold_that(architecture, driver,
     assert replace(A100, architecture=architecture, driver=driver).overlaps_launches == overlaps
 
 
-def test_later_kernels_are_looked_at_only_if_something_must_be_compiled(folder):
+def test_later_kernels_are_compiled_once_and_only_if_there_is_a_wait(monkeypatch):
     pytest.importorskip("triton")
+    asked, ask = [], worker_pool.WorkerPool.ask
+    monkeypatch.setattr(
+        worker_pool.WorkerPool, "ask", lambda pool, request: asked.append(request) or ask(pool, request)
+    )
     now, soon, never = (kernel(f"tl.store(place, {number})") for number in (4, 5, 6))
-    assert triton_compiler.compile_kernels([now], A100, [soon])[soon].image
+    assert triton_compiler.compile_kernels([now], A100, [soon]).keys() == {now}
+    assert triton_compiler.compile_kernels([soon], A100)[soon].image
+    assert len(asked) == 2
     later = iter([never])
     assert triton_compiler.compile_kernels([now, soon], A100, later).keys() == {now, soon}
     assert list(later) == [never]

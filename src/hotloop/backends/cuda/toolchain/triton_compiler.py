@@ -3,16 +3,16 @@
 import base64
 import json
 import os
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 
 from hotloop.backends import cache as disk
 from hotloop.backends.cuda.launches import Kernel
 from hotloop.backends.cuda.target import Card
+from hotloop.backends.cuda.toolchain.backlog import Backlog
 from hotloop.backends.cuda.toolchain.worker_pool import WorkerPool
 
 _MOST_WORKERS = 16
@@ -52,6 +52,11 @@ def _pool(assembler: str) -> WorkerPool:
     return WorkerPool(assembler)
 
 
+@cache
+def _backlog() -> Backlog:
+    return Backlog(_most_workers())
+
+
 def start_compilers_if_cold(driver: int) -> None:
     """With an empty cache all of them will be needed, so they load while the GPU opens and the model is traced."""
     if disk.is_empty():
@@ -63,40 +68,29 @@ def _most_workers() -> int:
 
 
 def compile_kernels(kernels: Iterable[Kernel], card: Card, later: Iterable[Kernel] = ()) -> dict[Kernel, Binary]:
-    """later: compiled with them if there is a wait anyway, which lasts as long as the slowest. Else it is not read."""
+    """later: read only if there is a wait, and during it. They then compile while the caller goes on."""
     assembler = assembler_for(card.driver)
-    workers = _pool(assembler)
+    workers, backlog = _pool(assembler), _backlog()
     toolchain = card.architecture, triton_version(), assembler, *map(os.environ.get, ASSEMBLER_VARIABLES)
+
+    def compile_one(kernel: Kernel) -> bytes:
+        answer = workers.ask(_request(kernel, card.architecture))
+        if "image" in json.loads(answer):
+            disk.keep(answer, kernel.key, toolchain)
+        return answer
+
+    def start(kernel: Kernel) -> Future[bytes]:
+        return backlog.start((kernel, toolchain), partial(compile_one, kernel))
+
     answers = {kernel: disk.fetch(kernel.key, toolchain) for kernel in set(kernels)}
-    if None in answers.values():
-        answers |= {kernel: disk.fetch(kernel.key, toolchain) for kernel in set(later) - answers.keys()}
-    queue = deque(
-        sorted((x for x, answer in answers.items() if answer is None), key=lambda x: -x.warps * len(x.source))
-    )
-
-    def work() -> None:
-        for kernel in _drain(queue):
-            answer = answers[kernel] = workers.ask(_request(kernel, card.architecture))
-            if "image" in json.loads(answer):
-                disk.keep(answer, kernel.key, toolchain)
-
-    if queue:
-        count = min(len(queue), _most_workers())
-        with ThreadPoolExecutor(count) as pool:
-            try:
-                for future in [pool.submit(work) for _ in range(count)]:
-                    future.result()
-            finally:
-                queue.clear()  # so that Ctrl-C waits for no more kernels
+    missing = sorted((x for x, answer in answers.items() if answer is None), key=lambda x: -x.warps * len(x.source))
+    with backlog.dropped_by_ctrl_c():
+        futures = {kernel: start(kernel) for kernel in missing}
+        for kernel in later if missing else ():
+            if disk.fetch(kernel.key, toolchain) is None:
+                start(kernel)
+        answers |= {kernel: future.result() for kernel, future in futures.items()}
     return {kernel: _binary(answer) for kernel, answer in answers.items() if answer}
-
-
-def _drain(queue: deque[Kernel]) -> Iterable[Kernel]:
-    while True:
-        try:
-            yield queue.popleft()
-        except IndexError:
-            return
 
 
 def _request(kernel: Kernel, architecture: int) -> bytes:
