@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hotloop.backends.protocol import Backend, Timing
+from hotloop.backends.protocol import Backend, Memory, Program, Timing
+from hotloop.engine.feeds.examples import Examples
+from hotloop.engine.inference.predictors import Predictors
 from hotloop.engine.network import Network
+from hotloop.engine.training.loop import Loop
 from hotloop.ir import Rows
 from hotloop.ops import Tensor, matmul
 from hotloop.ops.memory import assign, buffer
@@ -47,6 +51,32 @@ class Profile:
         for number, x in [*enumerate(self.kernels, 1), ("", total)]:
             lines.append(f"{number:>4}{x.time:10.1f}{x.floor:10.1f}{x.gap:10.1f}  {x.summary}")
         return "\n".join(lines)
+
+
+def listing(title: str, programs: Sequence[Program], backend: Backend) -> list[str]:
+    """A heading, and a numbered line for each kernel."""
+    kernels = [kernel for program in programs for kernel in program.describe()]
+    heading = f"{title} on {backend.device} in {backend.precision}: {len(kernels)} launches"
+    return [heading, *(f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1))]
+
+
+def prediction_timings(predictors: Predictors, inputs: list[Any]) -> list[Timing]:
+    """Of the first batch."""
+    measured: list[Timing] = []
+
+    def time_first_batch(program: Program, tables: Memory) -> None:
+        if not measured:
+            measured.extend(program.timings(tables))
+
+    predictors(inputs, None, None, probabilities=predictors.all_have_probabilities, run=time_first_batch)
+    return measured
+
+
+def step_timings(loop: Loop, examples: Examples) -> list[Timing]:
+    """Of the first batch. It changes no weight."""
+    step = loop.prepare(examples, epochs=1)
+    with restored(loop.network):
+        return [timing for program in step.programs for timing in program.timings(examples.tables)]
 
 
 @contextmanager

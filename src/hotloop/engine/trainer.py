@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends import choose_backend
-from hotloop.backends.protocol import Graph, Memory, Program, Timing
+from hotloop.backends.protocol import Graph
 from hotloop.data.arrays import as_matrix
 from hotloop.data.deferred import Deferred
 from hotloop.data.mapped import as_bytes
@@ -33,12 +33,13 @@ from hotloop.engine.network import Network
 from hotloop.engine.objective import Objective
 from hotloop.engine.pack.settings import TrainedModels
 from hotloop.engine.parameters import ParameterStore
-from hotloop.engine.profiling import Profile, against_floors, restored
+from hotloop.engine.profiling import Profile, against_floors, listing, prediction_timings, step_timings
 from hotloop.engine.saving import SavedTrainer
 from hotloop.engine.signature import Signature
 from hotloop.engine.training.best_epoch import Scoring
 from hotloop.engine.training.checkpoint import run_seed
 from hotloop.engine.training.fitting import Fitting
+from hotloop.engine.training.gradients import batch_gradients
 from hotloop.engine.training.loop import Loop
 from hotloop.engine.training.member_losses import MemberHistory, MemberLosses
 from hotloop.engine.training.progress import Epoch
@@ -274,20 +275,7 @@ class Trainer:
             With `average`, it is of the weights that are trained, not of their average.
         """
         loop, examples, _ = self._training(X, y, sample_weight)
-        if examples.start_epoch(None) > 1:
-            raise InputError(
-                f"gradients takes one batch of at most {examples.capacity:,} {examples.unit}, got {examples.count:,}."
-            )
-        step = loop.prepare(examples, epochs=1)
-        with loop.unaveraged():
-            step.run_gradient(examples.tables)
-        loss = step.take_loss() / examples.targets
-        store = self._built().store
-        summed_over = examples.targets if self._cadence.accumulate > 1 else 1
-        gradients = {name: np.zeros(shape, np.float32) for name, shape in store.shapes("parameter").items()}
-        gradients |= {name: x / np.float32(summed_over) for name, x in step.read_gradients().items()}
-        step.clear()
-        return loss, gradients
+        return batch_gradients(loop, examples)
 
     @_on_own_device
     def mean_loss(self, X: Any, y: Any = None, *, sample_weight: Any = None, output: str | None = None) -> Any:
@@ -418,10 +406,7 @@ class Trainer:
         if self._predictors and self._predictors.last_program:
             programs["prediction"] = [self._predictors.last_program]
         lines = [self._streaming] if self._streaming else []
-        for title, parts in programs.items():
-            kernels = [kernel for part in parts for kernel in part.describe()]
-            lines.append(f"{title} on {self.device} in {self.precision}: {len(kernels)} launches")
-            lines += [f"{number:3} {kernel}" for number, kernel in enumerate(kernels, 1)]
+        lines += [line for title, parts in programs.items() for line in listing(title, parts, self._backend)]
         return "\n".join(lines) or "Nothing is compiled before the first fit or predict."
 
     @_on_own_device
@@ -432,21 +417,11 @@ class Trainer:
 
         X, y: as for `fit`. Only their first batch is run. For a training step with no targets, y is `{}`.
         """
-        measured: list[Timing] = []
-
-        def time_first_batch(program: Program, tables: Memory) -> None:
-            if not measured:
-                measured.extend(program.timings(tables))
-
         if y is None:
-            inputs, predictors = self._read(X), self._own_predictors()
-            predictors(inputs, None, None, probabilities=predictors.all_have_probabilities, run=time_first_batch)
-        else:
-            loop, examples, _ = self._training(X, y, None)
-            step = loop.prepare(examples, epochs=1)
-            with restored(self._built()):
-                measured += [timing for program in step.programs for timing in program.timings(examples.tables)]
-        return against_floors(self._backend, measured)
+            inputs = self._read(X)
+            return against_floors(self._backend, prediction_timings(self._own_predictors(), inputs))
+        loop, examples, _ = self._training(X, y, None)
+        return against_floors(self._backend, step_timings(loop, examples))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, its settings and its weights to one file at `path`, which `hl.load` opens."""
