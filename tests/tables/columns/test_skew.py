@@ -41,6 +41,18 @@ def test_other_columns_and_plain_ones_are_only_standardized(cells, robust):
     assert np.corrcoef(cells, prepared(learned(cells, robust=robust), cells)[:, 0])[0, 1] == pytest.approx(1, abs=1e-9)
 
 
+@pytest.mark.parametrize("crowd", [0.0, 9.99])
+@pytest.mark.parametrize("rewritten", [lambda x: x.round(9), np.float32], ids=["in a file", "in fp32"])
+def test_values_that_differ_only_by_rounding_stay_together(crowd, rewritten):
+    generator = np.random.default_rng(2)
+    price, tax = generator.uniform(0, 100, (2, ROWS)).round(2)
+    tail = np.where(generator.random(ROWS) < 0.25, generator.lognormal(3, 1.5, ROWS), 0)
+    cells = (price + tax + crowd) - price - tax + tail
+    preparation = learned(cells)
+    assert preparation.scaler.shifts is not None
+    np.testing.assert_allclose(prepared(preparation, rewritten(cells)), prepared(preparation, cells), atol=1e-4)
+
+
 def test_a_step_within_the_crowd_is_learned():
     X = SKEWED["ratios among amounts"][:, None]
     y = (X[:, 0] > 0.5) & (X[:, 0] < 1000)

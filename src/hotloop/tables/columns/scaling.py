@@ -151,7 +151,7 @@ class Scaler:
         if robust and tame and len(ordered):
             with np.errstate(over="ignore"):
                 scaler._standardize(ordered.T)
-            scaler = replace(scaler, shifts=learn_shifts(ordered))
+            scaler = replace(scaler, shifts=learn_shifts(ordered, -mean / scale))
         return scaler, survey
 
     def apply(
