@@ -73,3 +73,14 @@ def test_a_checkpoint_from_a_gpu_resumes_on_the_cpu(cuda_setting, tmp_path):
     (X, y), options = numbers(32, 3), SMALL | {"max_iter": 2}
     hl.MLPRegressor(**options, **cuda_setting.options).fit(X, y, checkpoint=tmp_path / "run", on_epoch=lambda _: True)
     assert hl.MLPRegressor(**options, device="cpu").fit(X, y, checkpoint=tmp_path / "run", resume=True).n_iter_ == 2
+
+
+def test_a_model_that_has_predicted_at_a_common_width_goes_on_at_its_own(cuda_setting, tmp_path):
+    (X, y), options = numbers(32, 3), SMALL | {"plain": True, "alpha": 0.0, "warm_start": True}
+    hl.MLPRegressor(**options, device="cpu").fit(X, y).save(tmp_path / "model")
+    model = hl.load(tmp_path / "model", **cuda_setting.options)
+    model.predict(X[:16])
+    model.set_params(max_iter=2).fit(X, y, checkpoint=tmp_path / "run", on_epoch=lambda _: True)
+    resumed, whole = (hl.load(tmp_path / "model", device="cpu").set_params(max_iter=2) for _ in range(2))
+    resumed.fit(X, y, checkpoint=tmp_path / "run", resume=True)
+    np.testing.assert_allclose(resumed.loss_curve_, whole.fit(X, y).loss_curve_, rtol=0.02, strict=True)

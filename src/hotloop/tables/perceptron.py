@@ -195,7 +195,7 @@ class Perceptron(TableEstimator, Settings):
         last = self._running
         self._running = None  # training changes it, and may fail
         if earlier and last and last.placement == placement_of(self) and recipe.goes_on_with(last.trainer):
-            return last.trainer
+            return last.at_own_width
         seed += len(earlier.history.losses) if earlier else 0  # so that the earlier shuffles are not repeated
         options = {"batch_size": recipe.batch_size, "seed": seed, "average": recipe.average, **placement_of(self)}
         # A run that may go on, on another device or with more rows, keeps the table's own width.

@@ -55,8 +55,7 @@ class Predictor:
         if exactly and self.trainer.device == "cpu" and 0 < len(matrix) <= _MOST_ROWS_IN_FLOAT64:
             return [np.stack([outputs(to_host(matrix)) for outputs in self._in_float64])]
         count, outputs = self.trainer.members or 1, self.fitted.target.outputs
-        is_too_large = isinstance(self.trainer, WideTrainer) and not is_small(matrix)
-        trainer = self._at_own_width if is_too_large else self.trainer
+        trainer = self.trainer if is_small(matrix) else self.at_own_width
 
         def compute(rows: Any) -> NDArray[Any]:
             return to_host(trainer.predict(rows)).reshape(count, len(rows), outputs)
@@ -64,8 +63,10 @@ class Predictor:
         return in_pieces(compute, matrix, count * outputs)
 
     @cached_property
-    def _at_own_width(self) -> Trainer:
-        return _trainer_with(self.fitted, self.placement, is_wide=False)
+    def at_own_width(self) -> Trainer:
+        """For what a widened trainer cannot do: a large matrix, and training that goes on."""
+        is_wide = isinstance(self.trainer, WideTrainer)
+        return _trainer_with(self.fitted, self.placement, is_wide=False) if is_wide else self.trainer
 
     @cached_property
     def _in_float64(self) -> list[Evaluator]:
