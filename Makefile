@@ -6,7 +6,8 @@ INSTALL = $(BIN)/python -m pip install --quiet
 # Prints the extra that suits the NVIDIA driver, and nothing where there is none.
 GPU_EXTRA = from hotloop.backends.cuda.discovery import suitable_extra; print(suitable_extra())
 SMOKE_TESTS = tests/cli tests/export tests/storage tests/tables/files tests/tables/columns \
-	tests/text/pretrained/test_hub.py tests/text/test_alike.py
+	tests/tables/test_single_row.py tests/text/pretrained/test_hub.py tests/text/test_alike.py \
+	tests/text/test_subwords.py
 
 .PHONY: demo test kernels lint lowest bench bench-quick benchmarks-page api-page
 

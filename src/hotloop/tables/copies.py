@@ -54,7 +54,7 @@ def find_copies(
         block = row_hashes(_bits(X[start : start + size], y[start : start + size], skipped))
         candidates.append(block[sieve[_sieve_places(block)]])
         mapped.release(X[start : start + size])
-    found = np.isin(hashes, np.concatenate(candidates))
+    found = np.isin(hashes, np.concatenate(candidates), kind="sort")  # NumPy 2.0's other kind overflows on uint64
     if not found.any():
         return Copies(rows, found, 0.0)
     distinct, row_of = np.unique(hashes, return_index=True, return_inverse=True)[1:]

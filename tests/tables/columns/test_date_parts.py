@@ -65,7 +65,8 @@ def test_the_trend_stays_at_the_ends_of_training_unless_it_is_asked_for():
 def test_a_model_file_keeps_the_hold_and_one_of_the_release_has_none(tmp_path):
     X, _, spend = customers()
     hl.MLPRegressor(**QUICK).fit(X, spend).save(tmp_path / "model")
-    later = X.iloc[[0, 0]].assign(day=pd.to_datetime(["2024-07-01", "2424-07-01"]))  # one season, and one weekday
+    days = np.array(["2024-07-01", "2424-07-01"], "datetime64[s]")  # one season, and one weekday
+    later = X.iloc[[0, 0]].assign(day=days)
     assert np.ptp(hl.load(tmp_path / "model").predict(later)) < 1e-9
     earlier = Path(__file__).parents[2] / "storage" / "fixtures" / "format1-regressor.safetensors"
     assert np.ptp(hl.load(earlier).predict(later)) > 0.01
