@@ -1,6 +1,7 @@
 """The environment of every test, and the fixtures that repeat a test on each backend."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ if not os.environ.get("HOTLOOP_CACHE"):
 if not discovery.gpu_is_present():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
 
+gc.set_threshold(10_000)  # most of a graph's many values then die before the collector has looked at them
 typer.main.get_command = cache(typer.main.get_command)  # or each call of the command line builds all commands anew
 
 pytest.register_assert_rewrite("tests.support")
@@ -42,6 +44,17 @@ def pytest_configure(config):
         from tests.support.sanitized import sanitize
 
         sanitize()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings report leaks at exit
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """What outlives a file of tests, such as PyTorch's modules, is kept from Python's collector, which is slow on it."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
