@@ -14,6 +14,7 @@ import numpy as np
 import hotloop as hl
 from hotloop import nn
 from hotloop.backends.cuda import discovery
+from hotloop.backends.cuda.lowering.arrangements import extra_kernels
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import compile_kernels
 from hotloop.text.classification.recipe import LOSS
@@ -189,7 +190,17 @@ def small_table_job(precision):
     hl.MLPRegressor(max_iter=1, device="cuda", precision=precision).fit(X, X[:, 0])
 
 
+def grouped_job(precision):
+    """The gradients of enough weights to fill any card, in each tile that a long run would time."""
+    if precision != "bf16":
+        return
+    trainer = table_job(nn.Sequential(*[nn.Dense(1024)] * 6, nn.Dense(1)), "squared_error", 1024, 256)(precision)
+    backend = trainer._backend
+    backend.gpu.compile(extra_kernels(trainer._loop.step.gradient.launches, backend.target))
+
+
 JOBS = {
+    "grouped": grouped_job,
     "table": small_table_job,
     "pack": pack_job,
     "embedding": embedding_job,

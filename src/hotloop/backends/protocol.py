@@ -138,11 +138,12 @@ class Backend(Protocol):
         """Whether so many runs of a graph repay a slower start: timing its kernels, or on a CPU compiling them."""
 
     def compile(
-        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = (), runs: int = 1
     ) -> Program:
         """`trial` tables ask for that. The graph may be run on them to time its kernels, which changes its stores.
 
         later: graphs that will be compiled soon. If there is a wait for a compiler, it goes on with their kernels.
+        runs: how often it will run, if that is known. A long job repays more timing.
         """
 
     def record(

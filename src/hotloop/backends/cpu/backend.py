@@ -82,7 +82,7 @@ class CpuBackend:
         return self._choice == "auto" and choice.repays_compiling(roots, runs * math.prod(self.member_axis))
 
     def compile(
-        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = (), runs: int = 1
     ) -> Program:
         _warm_up_once()
         program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.launches import Buffer, Kernel, written_launch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.lowering.arrangements import arranged, extra_kernels
 from hotloop.backends.cuda.lowering.members import on_a_second_axis
 from hotloop.backends.cuda.lowering.rewrites import prepare
 from hotloop.backends.cuda.lowering.selection import Selector
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from hotloop.backends.cuda.runtime.gpu import Gpu
 
 _OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is far more as a whole step
+_OPERATIONS_WORTH_ARRANGING = 2e15  # seconds of them, since the kernels for that take seconds to compile
 _OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element
 _SHARE_FOR_DATA = 0.6  # of the free memory; the rest is for the step's temporaries and for validation
 _LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
@@ -107,11 +109,21 @@ class CudaBackend:
         return not self.target.deterministic and effort >= _OPERATIONS_WORTH_TUNING
 
     def compile(
-        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = ()
+        self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = (), runs: int = 1
     ) -> Program:
         roots = prepare(roots, self.target, self.rules)
         buffers = {**buffers, **{name: self._padded_copy(array) for name, array in constants_of(roots).items()}}
-        launches = self._selector(roots).launches(buffers, trial, (x for each in later for x in self._kernels(each)))
+        selector = self._selector(roots)
+        is_long = trial is not None and runs * work_of(roots).operations >= _OPERATIONS_WORTH_ARRANGING
+
+        def later_kernels() -> Iterator[Kernel]:
+            if is_long:
+                yield from extra_kernels(selector.likeliest(), self.target)
+            for graph in later:
+                yield from self._kernels(graph)
+
+        launches = selector.launches(buffers, trial, later_kernels())
+        launches = arranged(self.gpu, launches, self.target, buffers, trial if is_long else None)
         return CudaProgram(self.gpu, launches, buffers, self._capture, self.target.members)
 
     def _kernels(self, graph: Graph) -> Iterator[Kernel]:

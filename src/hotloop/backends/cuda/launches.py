@@ -127,6 +127,7 @@ class KernelLaunch:
     summary: str
     operations: int = 0  # in its products
     may_overwrite: Mapping[Buffer, list[Buffer]] = field(default_factory=dict)
+    sets: tuple[Buffer, ...] = ()  # what it writes anew though the graph may add to it, which then needs no clearing
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -220,6 +221,10 @@ class ProductLaunch:
         return (self.out,)
 
     @property
+    def sets(self) -> tuple[Buffer, ...]:
+        return (self.out,) if self.addend is None else ()
+
+    @property
     def operations(self) -> int:
         return 2 * self.shape.members * self.out.rows * self.out.columns * self.shape.depth
 
@@ -252,6 +257,7 @@ class AttentionShape:
 @dataclass(frozen=True)
 class AttentionLaunch:
     runs_in: ClassVar[str] = "cudnn"
+    sets: ClassVar[tuple[Buffer, ...]] = ()
     shape: AttentionShape
     arguments: Mapping[str, Buffer]
     writes: tuple[Buffer, ...]

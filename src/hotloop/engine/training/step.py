@@ -67,7 +67,7 @@ class Step:
         backend, store = network.backend, network.store
         self.tuned = backend.wants_tuning(graph, runs)
         later = chain(self._likely_updates(update), later)
-        self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None, later)
+        self.gradient: Program = backend.compile(graph, network.buffers, tables if self.tuned else None, later, runs)
         self._summing = [self.gradient]  # and then what finishes the sparse tables' gradients
         sums: dict[Program, list[Array]] = {}
         if self._sparse:

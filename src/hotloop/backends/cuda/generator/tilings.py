@@ -196,6 +196,8 @@ def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tilin
         else:
             first = _holding(shape, 32, warps=8, programs=1, stages=3)
         wishes = [first, _holding(shape, 16, warps=8, programs=2)]
+        if first.warps == _MOST_WARPS and first.rows == 1:  # with half as many, fewer must meet for a row's sums
+            wishes.insert(1, replace(first, warps=_MOST_WARPS // 2))
     elif columns > 256:  # with more of a long row in each thread, fewer warps must meet for its sums
         wishes = [_holding(shape, 32, warps=4), _holding(shape, 16, warps=4)]
     else:

@@ -72,6 +72,9 @@ class Selector:
         self._choices: dict[str, Choice] = {}
         self._obstacles: list[str] = []
 
+    def likeliest(self) -> list[Launch]:
+        return [x for site in self._sites for x in site.likeliest()]
+
     def default_kernels(self) -> Iterator[Kernel]:
         return _kernels(x for site in self._distinct.values() for x in site.likeliest())
 

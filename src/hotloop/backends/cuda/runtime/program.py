@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, ProductLaunch, Stride
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, Stride
 from hotloop.backends.cuda.runtime.branches import side_branches
 from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
@@ -80,7 +80,7 @@ class CudaProgram:
         self._locations: dict[object, Location] = {x: location_of(gpu, array) for x, array in self._buffers.items()}
         start = gpu.address(self._arena)
         self._locations |= {x: Location(start + offset, self._plan.size) for x, offset in self._plan.offsets.items()}
-        self.overwritten = {x.out.name for x in launches if isinstance(x, ProductLaunch) and x.addend is None}
+        self.overwritten = {x.name for launch in launches for x in launch.sets}
         self._segments: list[Callable[[Memory], None]] = []
 
     def queue(self, tables: Memory, after: Callable[[int], None] = lambda position: None) -> None:
