@@ -52,7 +52,7 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True, scope="module")
 def frozen_heap():
-    """What outlives a file of tests, such as PyTorch's modules, is kept from Python's collector, which is slow on it."""
+    """What outlives a file of tests, such as PyTorch's modules, is kept from the collector, which is slow on it."""
     gc.collect()
     gc.freeze()
 
