@@ -112,6 +112,7 @@ def test_a_wrong_shape_is_named(changes, message):
         (([[1]], [[]]), [[]], "no targets to train on"),
         (([[1]],), [[1]], "takes 2 inputs, and X has 1"),
         (np.ones((2, 3)), [1, 2], "Give a sequence model X as a tuple"),
+        ([[1, 2], [3]], [[1, 2], [3]], "Give a sequence model X as a tuple"),
     ],
 )
 def test_wrong_data_is_named(X, y, message):

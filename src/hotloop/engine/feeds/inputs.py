@@ -49,7 +49,12 @@ def signature_of(X: Any, model: Layer, declared: Mapping[str, Input]) -> tuple[S
             raise InputError(f"inputs declares {_names(declared)}, so X must be a dict.")
         if holds_sequences(X):
             return Signature.unnamed(model, None), X
-        X = arrays.as_rows(X, "X")
+        try:
+            X = arrays.as_rows(X, "X")
+        except InputError as error:
+            if is_list_of_sequences(X):
+                raise InputError(f"{error} Give a sequence model X as a tuple, such as (sequences,).") from error
+            raise
         return Signature.unnamed(model, X.shape[1]), X
     _require_names("X", X)
     if absent := [name for name in declared if name not in X]:
