@@ -11,7 +11,7 @@ from hotloop import nn, ops
 from hotloop.backends.cpu.native import toolchain
 from hotloop.backends.cpu.native.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cpu.native.lowering import OWN_KERNELS
-from hotloop.backends.cpu.native.runtime import dispatch
+from hotloop.backends.cpu.native.runtime import blas, dispatch
 from hotloop.backends.cpu.native.target import Target
 from hotloop.ir import DType, Rows
 from hotloop.ops.memory import assign, buffer, take
@@ -117,6 +117,17 @@ def test_products_of_a_matrix_with_itself(shape, compiled):
     grams = [ops.matmul(x, x, transpose_b=True), summed_over_rows(x, x)]
     lopsided = grams[1] + column_index(shape[1])
     values = [*grams, *(square @ square for square in (*grams, lopsided))]
+    actual, _ = run_graph(compiled.backend(), values, arrays)
+    assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), bound(compiled))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(250, 300, 131), (240, 128, 128), (3, 129, 5)])
+def test_products_in_blocks(rows, depth, columns, compiled, monkeypatch):
+    monkeypatch.setattr(blas, "has_small_kernels", lambda: True)
+    shapes = {"x": (rows, depth), "w": (depth, columns), "g": (rows, columns)}
+    x, w, g = (buffer(name, Rows(shape[0]), shape[1]) for name, shape in shapes.items())
+    arrays = {name: sequences.sixteenths(*shape) for name, shape in shapes.items()}
+    values = [x @ w, ops.matmul(g, w, transpose_b=True), summed_over_rows(x, g)]
     actual, _ = run_graph(compiled.backend(), values, arrays)
     assert_close(dict(enumerate(actual)), dict(enumerate(evaluate(values, arrays))), bound(compiled))
 

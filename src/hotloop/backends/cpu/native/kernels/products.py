@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from hotloop.backends.cpu.native.generator.code import Code, Operand, Pointer, Type
+from hotloop.backends.cpu.native.generator.code import Code, Operand, Pointer, Register, Type
 from hotloop.backends.cpu.native.generator.functions import at_least, at_most
 from hotloop.backends.cpu.native.generator.matrices import Strides
 from hotloop.backends.cpu.native.launches import Address, Kernel, Launch, Part, count_parts, spans
@@ -16,6 +16,9 @@ OPERATIONS_PER_MICROSECOND = 40_000  # of one core
 _ELEMENTS_PER_MICROSECOND = 2_500  # that it reads, which is what a product of few rows waits for
 _ROWS_OF_A_TILE, _COLUMNS_OF_A_TILE = 4, 16  # a tile's sides are multiples of these, as those of BLAS's kernels are
 _ROWS_OF_A_BAND = 8
+_BLOCK = 120, 128, 64  # rows, depth and columns. They make just under a million multiplications
+_MOST_SIDE_IN_BLOCKS = 400  # once two of a product's three sizes are larger, BLAS's own copies repay themselves
+_LEAST_ROWS_TO_TRANSPOSE = 96  # for which a block of the second operand is worth it
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,13 @@ class Factor:
     def transposed(self) -> "Factor":
         return Factor(self.first, self.stride, not self.is_transposed)
 
+    def starting_at(self, row: Register, column: Register) -> "Factor":
+        line, place = (column, row) if self.is_transposed else (row, column)
+        return Factor(self.first + (line * self.stride + place), self.stride, self.is_transposed)
+
 
 def multiply(
-    a: Factor, b: Factor, out: Factor, shape: tuple[Operand, Operand, Operand], scale: float = 1, adds: bool = False
+    a: Factor, b: Factor, out: Factor, shape: tuple[Operand, Operand, Operand], scale: float = 1, adds: Operand = 0
 ) -> None:
     """Writes the call for `out = scale * a @ b`, or `+=`, whose shape is (rows, depth, columns).
 
@@ -44,6 +51,22 @@ def multiply(
     operands = [b.first, _at(code, b.stride), a.first, _at(code, a.stride)]
     result = [_at(code, adds, Type.REAL), out.first, _at(code, out.stride)]
     code.call(code.argument("sgemm"), *orders, *sizes, _at(code, scale, Type.REAL), *operands, *result)
+
+
+def _multiply_in_blocks(a: Factor, b: Factor, out: Factor, rows: Register, depth: Register, columns: Register) -> None:
+    """`multiply` in calls so small that BLAS reads their operands where they lie."""
+    code, (high, deep, wide) = out.first.code, _BLOCK
+    with code.loop(0, depth, deep) as start, code.loop(0, columns, wide) as left:
+        sizes = at_most(depth - start, deep), at_most(columns - left, wide)
+        block = b.starting_at(start, left)
+        if b.is_transposed:  # BLAS has no quick kernel for that form
+            copy = Factor(code.local(Type.REAL, deep * wide), wide)
+            with code.loop(0, sizes[0]) as row, code.loop(0, sizes[1]) as column:
+                copy.starting_at(row, column).first.store(block.starting_at(row, column).first.load())
+            block = copy
+        with code.loop(0, rows, high) as top:
+            shape = at_most(rows - top, high), *sizes
+            multiply(a.starting_at(top, start), block, out.starting_at(top, left), shape, adds=start > 0)
 
 
 def _multiply_row(row: Pointer, b: Factor, out: Pointer, depth: Operand, columns: Operand) -> None:
@@ -67,7 +90,7 @@ def _at(code: Code, x: Operand, type: Type = Type.WORD) -> Pointer:
 
 
 @cache
-def _kernel(transpose_a: bool, transpose_b: bool, is_one_row: bool) -> Kernel:
+def _kernel(transpose_a: bool, transpose_b: bool, is_one_row: bool, in_blocks: bool) -> Kernel:
     code = Code()
     a, b, out = (
         Factor(code.pointer(name), code.argument(f"{name} stride"), is_transposed)
@@ -76,6 +99,8 @@ def _kernel(transpose_a: bool, transpose_b: bool, is_one_row: bool) -> Kernel:
     rows, depth, columns = map(code.argument, ("rows", "depth", "columns"))
     if is_one_row:
         _multiply_row(a.first, b, out.first, depth, columns)
+    elif in_blocks:
+        _multiply_in_blocks(a, b, out, rows, depth, columns)
     else:
         multiply(a, b, out, (rows, depth, columns))
     return code.finish()
@@ -126,7 +151,14 @@ def product_launch(product: Value, destination: Value, strides: Strides, threads
     ]
     if len(parts) == 1 and _is_symmetric(product):
         return Launch(_symmetric_kernel(transpose_a), parts, microseconds)
-    return Launch(_kernel(transpose_a, transpose_b, rows == 1 and not transpose_a), parts, microseconds)
+    in_blocks = _repays_blocks(rows // down, depth, columns // across, transpose_b)
+    return Launch(_kernel(transpose_a, transpose_b, rows == 1 and not transpose_a, in_blocks), parts, microseconds)
+
+
+def _repays_blocks(rows: int, depth: int, columns: int, transpose_b: bool) -> bool:
+    if not blas.has_small_kernels() or (transpose_b and rows < _LEAST_ROWS_TO_TRANSPOSE):
+        return False
+    return sorted((rows, depth, columns))[1] <= _MOST_SIDE_IN_BLOCKS
 
 
 def _grid(rows: int, columns: int, parts: int, is_batch: bool) -> tuple[int, int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 # Those of the OpenBLAS in NumPy's wheels, Apple's Accelerate, and the libraries of conda and of Linux's distributions.
 _SPELLINGS = ("scipy_{}_64_", "{}$NEWLAPACK$ILP64", "{}_64_", "{}_")
+_WITH_SMALL_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for processors with AVX-512
 _LONG, _SHORT = 1024, 48
 
 
@@ -47,6 +48,20 @@ def warm_up() -> None:
     square, strip = np.zeros((_LONG, _LONG), np.float32), np.zeros((_LONG, _SHORT), np.float32)
     np.matmul(square, strip)
     np.matmul(strip.T, square)
+
+
+def description() -> str:
+    """Such as "openblas 0.3.31 for SkylakeX". The processor is the one that the library chose its kernels for."""
+    for library in _libraries().info():
+        processor = library.get("architecture")
+        return f"{library['internal_api']} {library['version']}" + (f" for {processor}" if processor else "")
+    return "of an unknown kind"
+
+
+@cache
+def has_small_kernels() -> bool:
+    """Whether it computes a product of up to a million multiplications without copying the operands first."""
+    return any(x.get("architecture") in _WITH_SMALL_KERNELS for x in _libraries().info())
 
 
 def threads() -> int | None:
