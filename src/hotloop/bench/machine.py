@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import hotloop
+from hotloop.backends.cpu.native.runtime import blas
 
 T = TypeVar("T")
 
@@ -79,14 +80,14 @@ def describe(device: str, card: Card) -> dict[str, Any]:
     return {"device": device, "gpu": card.name(), **host}
 
 
-def library_versions() -> dict[str, str]:
+def library_versions(device: str) -> dict[str, str]:
     versions = {"python": platform.python_version(), "hotloop": hotloop.__version__}
     for name in _LIBRARIES:
         try:
             versions[name] = metadata.version(name)
         except metadata.PackageNotFoundError:
             continue
-    return versions
+    return versions | ({"BLAS": blas.description()} if device == "cpu" else {})
 
 
 def commit() -> str | None:

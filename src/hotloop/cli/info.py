@@ -14,15 +14,14 @@ def info() -> None:
     """Say which device and libraries were found, and how to get what is missing."""
     from importlib.metadata import version
 
-    from threadpoolctl import threadpool_info
-
     from hotloop.backends import cache, choose_backend
+    from hotloop.backends.cpu.native.runtime import blas
     from hotloop.backends.cuda import discovery
 
     lines = {"hotloop": f"{hotloop.__version__} on Python {platform.python_version()}"}
     lines["libraries"] = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    pools = (f", {pool['internal_api']} on {pool['num_threads']}" for pool in threadpool_info())
-    lines["CPU"] = f"{platform.machine()}, {os.cpu_count()} threads{next(pools, '')}"
+    lines["CPU"] = f"{platform.machine()}, {os.cpu_count()} threads"
+    lines["BLAS"] = f"{blas.description()}; threads: {blas.threads() or 'unknown'}"
     lines["CPU kernels"] = _cpu_kernels()
     lines["kernel cache"] = str(cache.directory())
     try:
