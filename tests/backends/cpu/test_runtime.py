@@ -1,7 +1,9 @@
 """Running compiled kernels: whole trainings, threads, members, signals and forks."""
 
 import ctypes
+import itertools
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -98,14 +100,14 @@ def test_a_turn_goes_to_the_thread_that_waits_for_it():
     turns, order = Turns(), []
 
     def take(name):
-        with turns.taken():
-            order.append(name)
+        turns.run(lambda: order.append(name))
 
-    with turns.taken():
-        take("again")
-        (waiter := threading.Thread(target=take, args=["waiter"])).start()
-        while not turns._next.locked():
-            time.sleep(0.001)
+    turns.begin()
+    (waiter := threading.Thread(target=take, args=["waiter"])).start()
+    while not turns._next.locked():
+        time.sleep(0.001)
+    take("again")
+    turns.end()
     take("holder")
     waiter.join()
     assert order == ["again", "waiter", "holder"]
@@ -122,6 +124,31 @@ def test_ctrl_c_while_helpers_start_leaves_none_and_frees_blas(three_threads, mo
     with pytest.raises(KeyboardInterrupt):
         team.run(0, 1, 0, 0, threads=3)
     assert threading.active_count() == before and blas.threads() == 3
+
+
+def test_ctrl_c_anywhere_in_a_call_ends_the_turn_and_frees_blas(three_threads, monkeypatch):
+    """Python answers a signal as a function starts, or as one in C returns. Each such place is tried."""
+
+    def is_interrupted_at(place):
+        places = itertools.count()
+
+        def interrupt(frame, event, argument):
+            if event in ("call", "c_return") and next(places) == place:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            team.run(0, 1, 0, 0, threads=3)
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            return True
+        return False
+
+    monkeypatch.setattr(team, "_turns", turns := Turns())
+    team.run(0, 1, 0, 0, threads=3)
+    for place in itertools.takewhile(is_interrupted_at, itertools.count()):
+        assert blas.threads() == 3 and not turns._held._is_owned() and not turns._next.locked(), place
+    assert place > 20
 
 
 def test_a_part_that_is_offered_runs_on_a_helper(three_threads):

@@ -1,7 +1,8 @@
 """The BLAS that NumPy uses: the addresses of its functions, and its threads."""
 
 import ctypes
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -69,9 +70,27 @@ def threads() -> int | None:
     return min((library.num_threads for library in _libraries().lib_controllers), default=None)
 
 
-def on_one_thread() -> AbstractContextManager[Any]:
-    """It holds from this call, and until the context ends. Some libraries apply it only to the calling thread."""
-    return _libraries().limit(limits=1)
+def hold_to_one_thread() -> None:
+    """Some libraries apply it only to the calling thread."""
+    for library in _libraries().lib_controllers:
+        library.set_num_threads(1)
+
+
+def on_one_thread(work: Callable[[], None]) -> None:
+    """Afterwards each library has the threads that it had, wherever Ctrl-C comes."""
+    before = [(library, library.num_threads) for library in _libraries().lib_controllers]
+
+    def restore() -> None:
+        for library, count in before:
+            library.set_num_threads(count)
+
+    try:
+        hold_to_one_thread()
+        work()
+        restore()  # in a `finally`, Ctrl-C could cut this short
+    except BaseException:
+        restore()
+        raise
 
 
 @cache

@@ -8,8 +8,9 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,11 @@ MOST_THREADS = 64
 _ROUNDS_OF_WARMING_UP = 10
 
 _turns = Turns()
-_forks: list[ExitStack] = []  # the turn that lasts from before a fork until after it
 
 
 def count_threads() -> int:
     """Those that a program is divided among if it is compiled now."""
-    with _turns.taken():
-        return min(blas.threads() or MOST_THREADS, usable_cores(), MOST_THREADS)
+    return min(_turns.run(blas.threads) or MOST_THREADS, usable_cores(), MOST_THREADS)
 
 
 def leader_call(launches: int, count: int, first: int, stop: int, board: int = 0) -> list[int]:
@@ -42,30 +41,39 @@ def leader_call(launches: int, count: int, first: int, stop: int, board: int = 0
 
 def run(launches: int, count: int, first: int, stop: int, threads: int) -> None:
     """Runs a part of the list of launches at this address, on at most so many threads and without Python's lock."""
-    with _turns.taken():
-        allowed = blas.threads()
-        if allowed != 1:
-            with blas.on_one_thread():
-                is_held = blas.threads() in (1, None)  # not if another thread is within a limit of its own
-                _team.lead(launches, count, first, stop, min(threads, allowed or threads) if is_held else 1)
-            return
-    _enter(leader_call(launches, count, first, stop))
+
+    def lead(allowed: int) -> None:
+        is_held = blas.threads() in (1, None)  # not if another thread is within a limit of its own
+        _team.lead(launches, count, first, stop, min(threads, allowed) if is_held else 1)
+
+    def ran_in_turn() -> bool:
+        if (allowed := blas.threads()) != 1:
+            blas.on_one_thread(partial(lead, allowed or threads))
+        return allowed != 1
+
+    if not _turns.run(ran_in_turn):
+        _enter(leader_call(launches, count, first, stop))
 
 
 class _Team:
+    """Each helper sleeps on a *bell*, which gets True for work and False to leave.
+
+    That is a queue, since Ctrl-C can leave an `Event` locked.
+    """
+
     def __init__(self) -> None:
         self._board = np.zeros((dispatch.SLOTS + MOST_THREADS, dispatch.WORDS_PER_LINE), np.int64)
         self._address = self._board.ctypes.data
         self._size = 1  # the leader included
-        self._helpers: list[tuple[threading.Thread, threading.Event]] = []
-        self._is_leaving = False
+        self._helpers: list[tuple[threading.Thread, SimpleQueue[bool]]] = []
 
     def lead(self, launches: int, count: int, first: int, stop: int, threads: int) -> None:
         self.gather(threads)
         try:
             self._board[dispatch.BUSY, 0] = threads > 1
             for _, bell in self._helpers[: threads - 1]:
-                bell.set()
+                if bell.empty():
+                    bell.put(True)
             _enter(leader_call(launches, count, first, stop, self._address if threads > 1 else 0))
         finally:
             self._board[dispatch.BUSY, 0] = 0
@@ -92,28 +100,24 @@ class _Team:
 
     def dismiss(self) -> None:
         """Ends the helpers. The next list that needs them starts others."""
-        self._is_leaving, self._size = True, 1
+        self._size = 1
         for thread, bell in self._helpers:
-            bell.set()
+            bell.put(False)
             thread.join()
         self._helpers.clear()
-        self._is_leaving = False
 
     def _hire(self, number: int, start: threading.Event, ready: threading.Semaphore) -> None:
         call = _call(dispatch.helper(host().architecture), {"board": self._address, "number": number})
-        bell = threading.Event()
+        bell: SimpleQueue[bool] = SimpleQueue()
 
         def help_until_dismissed() -> None:
             try:
-                blas.on_one_thread()  # for good where that is a thread's own setting. Otherwise the leader undoes it.
+                blas.hold_to_one_thread()  # for good where that is a thread's own setting, or the leader undoes it
                 start.wait()
                 _warm_up_together()
             finally:
                 ready.release()
-            while bell.wait():
-                bell.clear()
-                if self._is_leaving:
-                    return
+            while bell.get():
                 _enter(call)
 
         thread = threading.Thread(target=help_until_dismissed, name="hotloop helper", daemon=True)
@@ -154,17 +158,11 @@ def _system_functions() -> dict[str, int]:
 
 def _before_fork() -> None:
     """A child has no threads but the one that forked, so there must be none whose work or locks it would inherit."""
-    turn = ExitStack()
-    turn.enter_context(_turns.taken())
-    _forks.append(turn)
+    _turns.begin()
     _team.dismiss()
-
-
-def _after_fork() -> None:
-    _forks.pop().close()
 
 
 _team = _Team()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_turns.forget_waiters)
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_turns.end, after_in_child=_turns.end)

@@ -1,8 +1,11 @@
 """Taking turns among Python's threads."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 class Turns:
@@ -12,22 +15,29 @@ class Turns:
     """
 
     def __init__(self) -> None:
-        self._held, self._next = threading.Lock(), threading.Lock()
-        self._holder: int | None = None
+        self._held: Any = threading.RLock()
+        self._next = threading.Lock()
 
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        if self._holder == threading.get_ident():
-            yield
-            return
-        with ExitStack() as stack:
-            with self._next:
-                stack.enter_context(self._held)
-            try:
-                self._holder = threading.get_ident()
-                yield
-            finally:
-                self._holder = None
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Does the work in a turn, which ends wherever Ctrl-C comes.
+
+        Ctrl-C can strike as any function in Python starts, such as a context manager's, so none precedes the release.
+        """
+        try:
+            self.begin()
+            return work()
+        finally:
+            try:  # noqa: SIM105
+                self._held.release()
+            except RuntimeError:  # the wait was interrupted
+                pass
+
+    def begin(self) -> None:
+        with nullcontext() if self._held._is_owned() else self._next:
+            self._held.acquire()
+
+    def end(self) -> None:
+        self._held.release()
 
     def forget_waiters(self) -> None:
         """For the child of a fork, which has none of the other threads."""
