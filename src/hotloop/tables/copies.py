@@ -29,7 +29,7 @@ class Copies:
     beyond_chance: float
 
     def in_words(self, kind: str) -> str:
-        count = f"{self.found.sum():,} of {len(self.rows):,} {kind} rows"
+        count = f"{self.found.sum():,} of {len(self.rows):,} {'sampled ' if len(self.rows) == _MOST_ROWS else ''}{kind} rows"
         return f"{count} are copies of training rows in the columns that are used"
 
 
