@@ -9,6 +9,7 @@ import pytest
 
 import hotloop as hl
 from hotloop.backends.cpu.program import CpuProgram
+from tests.support import runs
 from tests.support.models import small_data, small_network
 from tests.support.settings import Setting
 from tests.support.text import DATES, SAVED
@@ -57,3 +58,30 @@ def test_models_that_share_a_library_product_each_add_their_own_bias(monkeypatch
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda trainer: np.unique([trainer.predict(X) for _ in range(10)]).tolist(), trainers))
     assert len(calls) >= 40 and results == [[0], [1], [2], [3]]
+
+
+def test_a_child_predicts_though_another_thread_was_predicting_at_the_fork():
+    script = """
+import os, signal, threading
+import numpy as np
+from tests.support.runs import dense
+
+trainer, data = dense()
+expected, inside, forked = trainer.predict(data["X"]), threading.Event(), threading.Event()
+
+class SlowRows:
+    def __array__(self, dtype=None, copy=None):
+        inside.set()
+        forked.wait()
+        return data["X"]
+
+threading.Thread(target=trainer.predict, args=[SlowRows()]).start()
+inside.wait()
+if not (child := os.fork()):
+    signal.alarm(60)  # turns a hang into a failure
+    os._exit(not np.array_equal(trainer.predict(data["X"]), expected))
+forked.set()
+assert os.waitpid(child, 0)[1] == 0
+"""
+    result = runs.python("-c", script)
+    assert result.returncode == 0, result.stderr

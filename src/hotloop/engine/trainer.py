@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import asdict
 from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,18 @@ from hotloop.optim import Optimizer
 from hotloop.storage.model_file import ModelFile
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_trainers: WeakSet["Trainer"] = WeakSet()
+
+
+def _end_all_turns() -> None:
+    """For the child of a fork, which lacks any other thread that was predicting."""
+    for trainer in _trainers:
+        trainer._turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_all_turns)
 
 
 def _on_own_device(method: Method) -> Method:
@@ -152,6 +165,7 @@ class Trainer:
         self._early_parameters = EarlyParameters()
         self._streaming = ""  # how the latest training data was streamed, if it was
         self._turn = threading.RLock()  # a compiled program has one set of buffers, so threads take turns at it
+        _trainers.add(self)
 
     @property
     def optimizer(self) -> Optimizer:
