@@ -204,6 +204,18 @@ def test_models_in_several_threads_take_turns_with_the_helpers(three_threads):
     assert blas.threads() == 3
 
 
+def test_after_one_thread_has_held_blas_another_can(three_threads):
+    found = []
+
+    def hold():
+        blas.on_one_thread(lambda: found.append(blas.threads()))
+
+    hold()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hold).result()
+    assert found == [1, 1] and blas.threads() == 3
+
+
 def test_a_profile_times_each_launch_and_changes_no_weight(three_threads, monkeypatch):
     monkeypatch.setitem(hl.engine.profiling._PROBE_SIZE, "cpu", 64)
     trainer, data = trained(runs.dense), runs.dense()[1]

@@ -83,6 +83,9 @@ def on_one_thread(work: Callable[[], None]) -> None:
     def restore() -> None:
         for library, count in before:
             library.set_num_threads(count)
+        for library, _ in before:
+            if hasattr(library, "clear_controlling_thread"):  # or threadpoolctl 3.8 ignores all other threads' limits
+                library.clear_controlling_thread()
 
     try:
         hold_to_one_thread()
