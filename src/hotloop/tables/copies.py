@@ -29,7 +29,8 @@ class Copies:
     beyond_chance: float
 
     def in_words(self, kind: str) -> str:
-        count = f"{self.found.sum():,} of {len(self.rows):,} {'sampled ' if len(self.rows) == _MOST_ROWS else ''}{kind} rows"
+        sampled = "sampled " if len(self.rows) == _MOST_ROWS else ""
+        count = f"{self.found.sum():,} of {len(self.rows):,} {sampled}{kind} rows"
         return f"{count} are copies of training rows in the columns that are used"
 
 
