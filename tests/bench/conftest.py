@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from hotloop.bench.engines.engine import ENGINES
+from hotloop.bench.measuring.worker import Reply
 from hotloop.cli import main
 from tests.bench.checking import Trial
 
@@ -83,3 +84,16 @@ def format2():
 @pytest.fixture
 def result(format1):
     return json.loads(format1.read_text())
+
+
+@pytest.fixture
+def no_processes(monkeypatch):
+    """A contest's tasks run in this process, since each of their own takes seconds to import PyTorch."""
+
+    def run(schedule, groups):
+        for (task,) in groups:
+            schedule._on_reply(task, "prepare", Reply("ok", task.prepare(0, None)))
+            if task.timed:
+                schedule._on_reply(task, "time", Reply("ok", task.time(None)))
+
+    monkeypatch.setattr("hotloop.bench.measuring.schedule.Schedule.run", run)

@@ -33,7 +33,7 @@ Quick = Annotated[bool, Option("--quick", help="Small shapes, which only show th
 Out = Annotated[Path, Option(metavar="FOLDER", help="Where the result file goes.")]
 Jobs = Annotated[int | None, Option(help="Processes that compile at once. [default: the cores, or 1 with a target]")]
 Runs = Annotated[int, Option(help="Timed runs of each engine, after its warm-up.")]
-TimeLimit = Annotated[float, Option(help="The most seconds for each engine, with its compiling and all its runs.")]
+TimeLimit = Annotated[float, Option(help="The most seconds for an engine's compiling, and again for its runs.")]
 Timeout = Annotated[float, Option(help="Seconds without progress after which an engine counts as hung.")]
 
 
@@ -174,6 +174,7 @@ def ensemble(
     device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
+    jobs: Jobs = None,
     timeout: TimeLimit = TIMEOUT,
     as_json: Json = False,
 ) -> None:
@@ -186,7 +187,7 @@ def ensemble(
     from hotloop.bench.contests.running import ContestRun
     from hotloop.bench.options import from_flags
 
-    options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
+    options = from_flags("hotloop", precision, device, quick, out, jobs, timeout)
     contest = EnsembleTrain(Work.draw(QUICK if quick else Sizes()))
     execute(ContestRun(contest, None, engines, runs, options), as_json)
 

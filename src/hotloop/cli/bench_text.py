@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hotloop.cli.bench import RESULTS, TIMEOUT, Out, Precision, Quick, Runs, TimeLimit, execute
+from hotloop.cli.bench import RESULTS, TIMEOUT, Jobs, Out, Precision, Quick, Runs, TimeLimit, execute
 from hotloop.cli.options import Json, MeasuredDevice
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def embed(
     device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
+    jobs: Jobs = None,
     timeout: TimeLimit = TIMEOUT,
     as_json: Json = False,
 ) -> None:
@@ -34,7 +35,7 @@ def embed(
     from hotloop.bench.contests.embed import Embed
 
     contest = Embed.of_file(data, text, quick)
-    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, jobs, timeout, as_json)
 
 
 def decode(
@@ -52,6 +53,7 @@ def decode(
     device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
+    jobs: Jobs = None,
     timeout: TimeLimit = TIMEOUT,
     as_json: Json = False,
 ) -> None:
@@ -60,7 +62,7 @@ def decode(
     from hotloop.bench.contests.model_folder import ModelFolder
 
     contest = Decode.for_model(ModelFolder(pretrained, random_weights).check(), prompt_tokens, new_tokens)
-    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, jobs, timeout, as_json)
 
 
 def _hold(
@@ -73,6 +75,7 @@ def _hold(
     device: str,
     quick: bool,
     out: Path,
+    jobs: int | None,
     timeout: float,
     as_json: bool,
 ) -> None:
@@ -80,7 +83,7 @@ def _hold(
     from hotloop.bench.contests.running import ContestRun
     from hotloop.bench.options import from_flags
 
-    options = from_flags("hotloop", precision, device, quick, out, 1, timeout)
+    options = from_flags("hotloop", precision, device, quick, out, jobs, timeout)
     execute(ContestRun(contest, ModelFolder(pretrained, random_weights), engines, runs, options), as_json)
 
 
@@ -99,6 +102,7 @@ def fine_tune(
     device: MeasuredDevice = "auto",
     quick: Quick = False,
     out: Out = RESULTS,
+    jobs: Jobs = None,
     timeout: TimeLimit = TIMEOUT,
     as_json: Json = False,
 ) -> None:
@@ -108,7 +112,7 @@ def fine_tune(
     from hotloop.text.classification.fitted import Columns
 
     contest = FineTune.of_file(data, Columns(text, target), batch_size, ModelFolder(pretrained, random_weights), quick)
-    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, timeout, as_json)
+    _hold(contest, pretrained, random_weights, engines, runs, precision, device, quick, out, jobs, timeout, as_json)
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (embed, fine_tune, decode)

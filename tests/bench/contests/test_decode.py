@@ -8,13 +8,7 @@ from hotloop.bench.contests.decode import Decode
 from tests.support.language import published
 
 
-def test_the_command(bench, tmp_path, monkeypatch):
-    """Only the processes are left out, which each take seconds to import PyTorch."""
-
-    def here(task, *_):
-        return {"status": "ok", "reason": "", "detail": ""} | task.prepare(0, None)
-
-    monkeypatch.setattr("hotloop.bench.contests.running.run_alone", here)
+def test_the_command(bench, tmp_path, no_processes):
     folder = published(tmp_path / "tiny", "llama")
     status, out, err = bench("decode --json --quick --runs 2 --new-tokens 6 --pretrained", folder)
     assert status == 0, err

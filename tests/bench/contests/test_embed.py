@@ -10,13 +10,7 @@ from tests.support.checkpoints import TEXTS
 from tests.support.embedders import make_embedder
 
 
-def test_the_command(bench, tmp_path, monkeypatch):
-    """Only the processes are left out, which each take seconds to import PyTorch."""
-
-    def here(task, *_):
-        return {"status": "ok", "reason": "", "detail": ""} | task.prepare(0, None)
-
-    monkeypatch.setattr("hotloop.bench.contests.running.run_alone", here)
+def test_the_command(bench, tmp_path, no_processes):
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS), "utf-8")
     folder = make_embedder(tmp_path / "tiny")
     status, out, err = bench("embed --json --random-weights --data texts.txt --pretrained", folder)

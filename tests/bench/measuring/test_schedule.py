@@ -90,3 +90,9 @@ def test_no_child_takes_the_whole_card_or_a_gpu_it_was_not_given(monkeypatch):
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     assert schedule.environment("cuda", 16)["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
     assert schedule.environment("cpu", 2)["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_child_whose_host_work_is_timed_keeps_its_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert schedule.environment("cuda", 16)["OMP_NUM_THREADS"] == "1"
+    assert "OMP_NUM_THREADS" not in schedule.environment("cuda", 16, host_is_timed=True)

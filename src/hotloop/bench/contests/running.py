@@ -1,9 +1,9 @@
-"""One run of a contest: each engine alone in a new process, at its best setting, checked against the reference."""
+"""One run of a contest: each engine in a new process, timed alone at its best setting and checked."""
 
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,9 @@ from hotloop.bench.contests.contest import Contest, Setting, Way
 from hotloop.bench.contests.model_folder import ModelFolder
 from hotloop.bench.engines.engine import UnavailableError
 from hotloop.bench.measuring.recording import Recording
-from hotloop.bench.measuring.schedule import run_alone
+from hotloop.bench.measuring.schedule import Schedule
+from hotloop.bench.measuring.tasks import Task
+from hotloop.bench.measuring.worker import Reply
 from hotloop.bench.options import Options, listed
 from hotloop.bench.results import STATUS_WORDS
 from hotloop.errors import require_integer
@@ -21,7 +23,7 @@ _TRIALS = 2  # of each way, after its warm-up
 
 @dataclass(eq=False)
 class ReferenceTask:
-    """It sends no heartbeat, so the timeout is a limit on all of its work."""
+    """It sends no heartbeat, so the timeout is a limit on all of its preparing, and again on all of its runs."""
 
     contest: Contest
     setting: Setting
@@ -30,13 +32,13 @@ class ReferenceTask:
     def memory(self) -> int:
         return 8 * 2**30
 
-    def prepare(self, began: float, heartbeat: Callable[[], None]) -> dict[str, Any]:
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> Any:
         try:
-            return {"reference": self.contest.reference(self.setting)}
+            return self.contest.reference(self.setting)
         except ModuleNotFoundError as error:
             raise UnavailableError(f"{error.name} is not installed") from None
 
-    def time(self, heartbeat: Callable[[], None]) -> None:
+    def time(self, heartbeat: Callable[[], None]) -> Any:
         pass
 
 
@@ -44,21 +46,23 @@ class ReferenceTask:
 class EntrantTask(ReferenceTask):
     engine: str
     runs: int
+    timed: ClassVar[bool] = True
+    _ways: list[Way] = field(default_factory=list)
 
-    def prepare(self, began: float, heartbeat: Callable[[], None]) -> dict[str, Any]:
-        ways, first_run = [], None
+    def prepare(self, began: float, heartbeat: Callable[[], None]) -> None:
         for way in self.contest.entrants[self.engine].ways(self.contest, self.setting):
             _timed(way)  # the warm-up
-            first_run = first_run or time.time() - began
-            ways.append(way)
+            self._ways.append(way)
+
+    def time(self, heartbeat: Callable[[], None]) -> dict[str, Any]:
+        ways = self._ways
         tried = {x.label: min(_timed(x)[0] for _ in range(_TRIALS)) for x in ways} if len(ways) > 1 else {}
         best = min(ways, key=lambda way: tried.get(way.label, 0))
         times = []
         for _ in range(self.runs):
             seconds, result = _timed(best)
             times.append(seconds)
-        found = {"way": best.label, "tried_s": tried, "first_run_s": first_run, "times_s": times}
-        return found | {"evidence": best.evidence(result)}
+        return {"way": best.label, "tried_s": tried, "times_s": times, "evidence": best.evidence(result)}
 
 
 def _timed(way: Way) -> tuple[float, Any]:
@@ -101,35 +105,51 @@ class ContestRun(Recording):
         with self._scratch() as scratch:
             folder = self._model.make(scratch) if self._model else scratch
             for precision in options.precisions:
-                setting = Setting(folder, options.device, precision, options.quick)
-                reference = self._alone(ReferenceTask(self._contest, setting), scratch / f"{precision}-reference")
-                self._say(f"{precision} reference: {reference['reason'] or 'ready'}", reference["detail"])
-                for name in self._names:
-                    self._enter(name, setting, reference, scratch / f"{precision}-{name}")
+                self._hold(Setting(folder, options.device, precision, options.quick), scratch / precision)
         return self
 
-    def _alone(self, task: ReferenceTask, folder: Path) -> dict[str, Any]:
-        return run_alone(task, self._options.device, self._options.timeout, folder)
+    def _hold(self, setting: Setting, folder: Path) -> None:
+        """The reference goes first, so that each engine is checked as soon as it is timed."""
+        self._reference = Reply("failed", reason="it ran out of memory")  # the one case in which it answers later
+        tasks = [ReferenceTask(self._contest, setting)]
+        for name in self._names:
+            task = EntrantTask(self._contest, setting, name, self._runs)
+            if absence := self._contest.entrants[name].absence():
+                self._enter(task, Reply("missing", reason=absence))
+            else:
+                tasks.append(task)
+        folder.mkdir()
+        device, jobs, timeout = setting.device, self._options.jobs, self._options.timeout
+        schedule = Schedule(device, jobs, timeout, folder, self._on_reply, empty_caches=True, host_is_timed=True)
+        schedule.run([[task] for task in tasks])
 
-    def _enter(self, name: str, setting: Setting, reference: dict[str, Any], folder: Path) -> None:
-        row: dict[str, Any] = {"precision": setting.precision, "engine": name, "times_s": []}
-        if absence := self._contest.entrants[name].absence():
-            row |= {"status": "missing", "reason": absence, "detail": ""}
-        else:
-            row |= self._alone(EntrantTask(self._contest, setting, name, self._runs), folder)
+    def _on_reply(self, task: Task, phase: str, reply: Reply) -> None:
+        if not isinstance(task, EntrantTask):
+            self._reference = reply
+            self._say(f"reference: {reply.reason or 'ready'}", reply.detail)
+        elif reply.status != "ok" or phase == "time":
+            self._enter(task, reply)
+        elif phase == "prepare":
+            self._say(f"{task.setting.precision} {task.engine}: ready")
+
+    def _enter(self, task: EntrantTask, reply: Reply) -> None:
+        precision = task.setting.precision
+        row: dict[str, Any] = {"precision": precision, "engine": task.engine, "times_s": []}
+        row |= {"status": reply.status, "reason": reply.reason, "detail": reply.detail} | (reply.value or {})
         if row["status"] == "ok":
-            row |= self._verdict(row.pop("evidence"), reference, setting)
+            row |= self._verdict(row.pop("evidence"), task.setting)
         self._rows.append(row)
+        self._rows.sort(key=lambda x: (self._options.precisions.index(x["precision"]), self._names.index(x["engine"])))
         self._save()
         words = [f"{statistics.median(row['times_s']):.3f} s"] if row["times_s"] else []
         if row["status"] != "ok":
             words.append(f"{STATUS_WORDS[row['status']]}: {row['reason']}")
-        self._say(f"{setting.precision} {name}: {', '.join(words)}", row["detail"])
+        self._say(f"{precision} {task.engine}: {', '.join(words)}", row["detail"])
 
-    def _verdict(self, evidence: Any, reference: dict[str, Any], setting: Setting) -> dict[str, Any]:
-        if reference["status"] != "ok":
-            return {"status": "unchecked", "reason": f"no reference: {reference['reason']}"}
-        errors, bounds = self._contest.errors(evidence, reference["reference"]), self._contest.bounds(setting)
+    def _verdict(self, evidence: Any, setting: Setting) -> dict[str, Any]:
+        if self._reference.status != "ok":
+            return {"status": "unchecked", "reason": f"no reference: {self._reference.reason}"}
+        errors, bounds = self._contest.errors(evidence, self._reference.value), self._contest.bounds(setting)
         faults = [
             f"{name} {errors[name]:.2g}, above {bound:g}"
             for name, bound in bounds.items()

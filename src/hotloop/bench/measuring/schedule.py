@@ -27,6 +27,8 @@ class Schedule:
     task that has a GPU process to itself is then answered for "memory", with that process's bytes.
 
     folder: holds each process's log and, with `empty_caches`, compile caches that are its own.
+
+    host_is_timed: the tasks' times include arithmetic on the host, so a GPU process keeps all of its threads.
     """
 
     def __init__(
@@ -37,9 +39,10 @@ class Schedule:
         folder: Path,
         on_reply: Callable[[Task, str, Reply], None],
         empty_caches: bool = False,
+        host_is_timed: bool = False,
     ) -> None:
         self._device, self._jobs, self._timeout, self._folder = device, jobs, timeout, folder
-        self._on_reply, self._empty_caches = on_reply, empty_caches
+        self._on_reply, self._empty_caches, self._host_is_timed = on_reply, empty_caches, host_is_timed
         self._card = Card(device)
         self._free_at_first = self._card.free_memory() or 0
         self._workers: list[Worker] = []
@@ -100,7 +103,7 @@ class Schedule:
 
     def _start(self, group: Group) -> Worker:
         number = len(self._workers)
-        variables = environment(self._device, self._jobs)
+        variables = environment(self._device, self._jobs, self._host_is_timed)
         if self._empty_caches:
             variables |= caches_in(self._folder / f"{number}-caches")
         self._workers.append(Worker(group, variables, self._folder / f"{number}.log", self._timeout))
@@ -165,7 +168,7 @@ def caches_in(folder: Path) -> dict[str, str]:
     return {name: str(folder / name) for name in _CACHES} | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
 
 
-def environment(device: str, jobs: int) -> dict[str, str]:
+def environment(device: str, jobs: int, host_is_timed: bool = False) -> dict[str, str]:
     """A child's variables. The user's own settings stay."""
     defaults = {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -177,8 +180,8 @@ def environment(device: str, jobs: int) -> dict[str, str]:
     required = {"KERAS_BACKEND": "tensorflow"}
     if device == "cpu":
         required |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
-    elif jobs > 1:
-        defaults |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the host's arithmetic is not timed
+    elif jobs > 1 and not host_is_timed:
+        defaults |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     return defaults | dict(os.environ) | required
 
 
