@@ -122,6 +122,27 @@ def test_members_differ_in_constants_and_initial_weights_with_named_inputs_and_o
         assert_close(of_member(pack.predict(inputs), number), alone.predict(inputs), 10 * bound(native_exact_setting))
 
 
+def scaled_by(factor):
+    return Traced(lambda scope, x: x * scope.parameter("gain", (x.width,), 1.0) * factor(x))
+
+
+def test_a_later_graph_traces_only_a_few_members():
+    traced = []
+    models = [scaled_by(lambda _, number=number: traced.append(number) or number // 2) for number in range(8)]
+    pack = hl.Trainer(models, members=8, device="cpu").build(5)
+    traced.clear()
+    assert_identical(pack.predict(X), np.stack([X * (number // 2) for number in range(8)]))
+    assert traced == [0, 2]
+
+
+@pytest.mark.parametrize("factors", [(1, 2, 3), (0, 0, 2)])
+def test_numbers_that_follow_from_the_size_of_the_batch_stay_each_members_own(factors):
+    models = [scaled_by(lambda x, factor=factor: factor / x.rows.size) for factor in factors]
+    pack = hl.Trainer(models, members=3, device="cpu")
+    for rows in (X[:5], X):
+        assert_identical(pack.predict(rows), np.stack([hl.Trainer(x, device="cpu").predict(rows) for x in models]))
+
+
 def test_a_member_with_fewer_rows_meets_each_once_in_smaller_batches(native_exact_setting):
     counter = Traced(lambda scope, x: x @ scope.parameter("weight", (62, 1), 0.0))
     pack = native_exact_setting.trainer(counter, "mean", optim.SGD(1.0), batch_size=8, members=3)

@@ -1,22 +1,24 @@
 """One graph for models that differ only in their numbers. Those that differ become data, with a value for each."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, wraps
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.data.threads import in_threads
 from hotloop.engine.signature import Returned, tensors_of
 from hotloop.errors import InputError
 from hotloop.ir import ordered
 from hotloop.nn import Layer, Scope
 from hotloop.nn.scope import Parameter
 from hotloop.ops import Tensor
-from hotloop.ops.constants import fixed_array, for_each_member
+from hotloop.ops.constants import Fixed, for_each_member
 
-_NUMBERS = ("number", "fixed")  # the attributes in which members may differ
+Number: TypeAlias = float | Fixed  # a constant, in which members may differ
+Tracer: TypeAlias = Callable[[Layer, bool], "_Trace"]  # of a model, with or without idle dropout
 
 
 class _UnlikeError(Exception):
@@ -34,15 +36,105 @@ class _ParameterOfMembers(Parameter):
         return all(own.draws_independently for own, _ in self.variants)
 
     def draw(self, seed: int) -> NDArray[np.float32]:
-        return np.stack([own.draw(seed + offset) for own, offset in self.variants])
+        values = np.empty((len(self.variants), *self.shape), np.float32)
+
+        def draw_member(number: int) -> None:
+            own, offset = self.variants[number]
+            values[number] = own.draw(seed + offset)
+
+        in_threads(draw_member, range(len(values)), values.size if self.draws_independently else 0)
+        return values
+
+
+class _Trace:
+    """One model's graph, from its inputs on. Like code makes its values in like order, so graphs compare by place."""
+
+    def __init__(
+        self, training: bool, inputs: Sequence[Any], options: Mapping[str, Any], model: Layer, idle_dropout: bool
+    ) -> None:
+        scope = Scope(training, _idle_dropout=idle_dropout)
+        self.returned, self.parameters = model.forward(scope, *inputs, **options), scope.parameters
+        self._given = [*inputs, *options.values()]
+        self._roots = {name: x for name, x in tensors_of(self.returned).items() if isinstance(x, Tensor)}
+        self._graph = ordered(self._roots.values(), stop=set(self._given).__contains__)
+        self._constants = [value for value in self._graph if _number_of(value) is not None]
+        self.numbers: list[Any] = list(map(_number_of, self._constants))
+
+    @property
+    def returns_tensors(self) -> bool:
+        return len(self._roots) == len(tensors_of(self.returned))
+
+    @cached_property
+    def outline(self) -> list[object]:
+        """All of it but its numbers."""
+        places = {value: place for place, value in enumerate([*self._given, *self._graph])}
+
+        def of(value: Tensor) -> object:
+            settings = value.attributes if _number_of(value) is None else None
+            return value.op, value.rows, value.width, value.dtype, list(map(places.get, value.inputs)), settings
+
+        parameters = [(x.name, x.shape, x.frozen) for x in self.parameters.values()]
+        return [parameters, [(name, places[x]) for name, x in self._roots.items()], *map(of, self._graph)]
+
+    def for_members(self, parameters: Mapping[str, Parameter], numbers: Sequence[Sequence[Number]]) -> Returned:
+        """What the model returned, from these parameters and with each member's own numbers."""
+        merged = {x.tensor: parameters[name].tensor for name, x in self.parameters.items()}
+        for value, (first, *others) in zip(self._constants, zip(*numbers, strict=True), strict=True):
+            if any(x != first for x in others):
+                each: list[Any] = [x.array if isinstance(x, Fixed) else x for x in (first, *others)]
+                merged[value] = for_each_member(each, value.dtype)
+        for value in self._graph:
+            if any(x in merged for x in value.inputs):
+                merged[value] = replace(value, inputs=tuple(merged.get(x, x) for x in value.inputs))
+        roots = {name: merged.get(x, x) for name, x in self._roots.items()}
+        return roots if isinstance(self.returned, Mapping) else roots[None]
+
+
+@dataclass(frozen=True)
+class _Differences:
+    """Each member's parameters and numbers, which is all that its graph may have of its own."""
+
+    idle_dropout: bool
+    parameters: Sequence[Mapping[str, Parameter]]
+    numbers: Sequence[Sequence[Number]]
+
+    @classmethod
+    def of(cls, models: Sequence[Layer], first: _Trace, trace: Tracer, idle_dropout: bool) -> Self:
+        """No graph is kept: those of a whole pack would keep the garbage collector busy."""
+        found = {id(models[0]): (first.parameters, first.numbers)}
+        for place, model in enumerate(models):
+            if id(model) not in found:
+                own = trace(model, idle_dropout)
+                if own.outline != first.outline:
+                    raise _UnlikeError(place)
+                found[id(model)] = own.parameters, own.numbers
+        parameters, numbers = zip(*(found[id(model)] for model in models), strict=True)
+        return cls(idle_dropout, parameters, numbers)
+
+    def still_hold(self, models: Sequence[Layer], first: _Trace, trace: Tracer) -> bool:
+        """For another batch, since a number may follow from its size.
+
+        That would show in the first member, or in the first that differs from it in this number.
+        """
+        if first.numbers != self.numbers[0] or first.parameters.keys() != self.parameters[0].keys():
+            return False
+        unlike = {
+            next((at for at, x in enumerate(each) if x != each[0]), 0) for each in zip(*self.numbers, strict=True)
+        }
+        return all(trace(models[at], self.idle_dropout).numbers == self.numbers[at] for at in sorted(unlike - {0}))
 
 
 @dataclass(frozen=True)
 class MemberModels(Layer):
-    """A model and an offset of the seed for each member. It is only ever the outermost layer."""
+    """A model and an offset of the seed for each member. It is only ever the outermost layer.
+
+    All models are traced once for training and once for prediction. Later graphs take a few traces, however many
+    members there are.
+    """
 
     models: tuple[Layer, ...]
     seed_offsets: tuple[int, ...]
+    _differences: dict[bool, _Differences] = field(default_factory=dict, init=False, compare=False)  # by `training`
 
     @property
     def forward(self) -> Callable[..., Any]:  # type: ignore[override]
@@ -50,81 +142,39 @@ class MemberModels(Layer):
 
         @wraps(self.models[0].forward)
         def forward(scope: Scope, *inputs: Any, **options: Any) -> Returned:
-            try:
-                return self._traced(scope, inputs, options, idle_dropout=False)
-            except _UnlikeError:
-                pass
-            try:
-                return self._traced(scope, inputs, options, idle_dropout=True)
-            except _UnlikeError as error:
-                raise InputError(
-                    f"The model of member {error.args[0]} has other layers or sizes than that of member 0. Members may "
-                    "differ only in numbers, such as rates of dropout, constants and initial weights."
-                ) from None
+            return self._traced(scope, partial(_Trace, scope.training, inputs, options))
 
         return forward
 
-    def _traced(self, scope: Scope, inputs: Sequence[Any], options: Mapping[str, Any], idle_dropout: bool) -> Returned:
-        traces: dict[int, tuple[Scope, Returned]] = {}
-        for model in self.models:
-            if id(model) not in traces:
-                own = Scope(scope.training, _idle_dropout=idle_dropout)
-                traces[id(model)] = own, model.forward(own, *inputs, **options)
-        scopes, returned = zip(*(traces[id(model)] for model in self.models), strict=True)
-        if not all(isinstance(x, Tensor) for each in returned for x in tensors_of(each).values()):
-            return returned[0]  # for the signature to refuse
-        _require_alike([[(x.name, x.shape, x.frozen) for x in each.parameters.values()] for each in scopes])
-        _require_alike([list(tensors_of(each)) for each in returned])
-        shared = {x.tensor: self._declared(scope, x.name, scopes) for x in scopes[0].parameters.values()}
-        merged = _merged([list(tensors_of(each).values()) for each in returned], shared)
-        return dict(zip(returned[0], merged, strict=True)) if isinstance(returned[0], Mapping) else merged[0]
+    def _traced(self, scope: Scope, trace: Tracer) -> Returned:
+        known = self._differences.get(scope.training)
+        first = trace(self.models[0], known is not None and known.idle_dropout)
+        if not first.returns_tensors:
+            return first.returned  # for the signature to refuse
+        if known is None or not known.still_hold(self.models, first, trace):
+            first, known = self._compared(trace)
+            self._differences[scope.training] = known
+        for name, parameter in first.parameters.items():
+            if parameter.sparse:
+                raise InputError(f"Parameter {name} is sparse, which a pack of members does not support.")
+            if name not in scope.parameters:
+                variants = tuple(zip((x[name] for x in known.parameters), self.seed_offsets, strict=True))
+                scope.parameters[name] = _ParameterOfMembers(**vars(parameter), variants=variants)
+        return first.for_members(scope.parameters, known.numbers)
 
-    def _declared(self, scope: Scope, name: str, scopes: Sequence[Scope]) -> Tensor:
-        first = scopes[0].parameters[name]
-        if first.sparse:
-            raise InputError(f"Parameter {name} is sparse, which a pack of members does not support.")
-        if name not in scope.parameters:
-            variants = tuple(zip((x.parameters[name] for x in scopes), self.seed_offsets, strict=True))
-            scope.parameters[name] = _ParameterOfMembers(**vars(first), variants=variants)
-        return scope.parameters[name].tensor
-
-
-def _merged(roots: Sequence[Sequence[Tensor]], shared: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """Like code makes its values in like order, so the graphs are walked side by side."""
-    graphs = list(map(ordered, roots))
-    _require_alike(map(_outline, graphs, roots))
-    merged: dict[Tensor, Tensor] = {}
-    for first, *others in zip(*graphs, strict=True):
-        inputs = tuple(merged[x] for x in first.inputs)
-        if any(
-            x.attributes.get(key) != first.attributes[key]
-            for key in _NUMBERS
-            if key in first.attributes
-            for x in others
-        ):
-            numbers = [x.attributes.get("number", fixed_array(x)) for x in (first, *others)]
-            merged[first] = for_each_member(numbers, first.dtype)
-        elif inputs != first.inputs:
-            merged[first] = replace(first, inputs=inputs)
-        else:
-            merged[first] = shared.get(first, first)
-    return [merged[root] for root in roots[0]]
+    def _compared(self, trace: Tracer) -> tuple[_Trace, _Differences]:
+        """The first model's graph, and how the others differ. Dropout at a rate of 0 has ops only if that must be."""
+        for idle_dropout in (False, True):
+            first = trace(self.models[0], idle_dropout)
+            try:
+                return first, _Differences.of(self.models, first, trace, idle_dropout)
+            except _UnlikeError as error:
+                (place,) = error.args
+        raise InputError(
+            f"The model of member {place} has other layers or sizes than that of member 0. Members may "
+            "differ only in numbers, such as rates of dropout, constants and initial weights."
+        )
 
 
-def _outline(graph: Sequence[Tensor], roots: Sequence[Tensor]) -> list[object]:
-    """All of a graph but its numbers."""
-    places = {value: place for place, value in enumerate(graph)}
-
-    def of(value: Tensor) -> object:
-        settings = value.attributes if value.attributes.keys().isdisjoint(_NUMBERS) else None
-        return value.op, value.rows, value.width, value.dtype, [places[x] for x in value.inputs], settings
-
-    return [*map(of, graph), [places[root] for root in roots]]
-
-
-def _require_alike(outlines: Iterable[object]) -> None:
-    others = iter(outlines)
-    first = next(others)
-    for place, outline in enumerate(others, 1):
-        if outline != first:
-            raise _UnlikeError(place)
+def _number_of(value: Tensor) -> Number | None:
+    return value.attributes.get("number", value.attributes.get("fixed"))
