@@ -124,6 +124,11 @@ class ParameterStore:
         for name, span in self._spans(family).items():
             self.buffers[f"{family}/{name}"] = self._view(flat[..., span, :], name)
 
+    def start_from_parameters(self, family: str) -> None:
+        """Copies them to a family of the trained segments. Those come first, so the rows of the two line up."""
+        flat = self.families[family]
+        self._backend.write(flat, self._backend.read(self.families["parameter"][..., : flat.shape[-2], :]))
+
     def matrix(self, name: str, family: str, dtype: DType = DType.REAL) -> Tensor:
         return buffer(f"{family}/{name}", self.stored[name].rows, self.stored[name].width, dtype)
 

@@ -75,7 +75,7 @@ class Weights:
         self.keeps_rows = False
         if average:
             network.store.allocate(SPARE, network.store.trained)
-            network.store.write(network.store.read(), SPARE)
+            network.store.start_from_parameters(SPARE)
         if average and self._tables:
             network.for_prediction = partial(_with_averaged_lookups, list(self._tables.values()))
             for table in self._tables.values():
