@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.data.arrays import to_host
+from hotloop.data.deferred import deferred
 from hotloop.data.mapped import mapping_of
 from hotloop.engine.trainer import Trainer
 from hotloop.scoring.pieces import OutputPieces, Recomputed, in_pieces
@@ -30,10 +31,11 @@ class Predictor:
     trainer: Trainer
 
     @classmethod
-    def place(cls, fitted: Fitted, placement: Mapping[str, Any]) -> Self:
+    def place(cls, fitted: Fitted, placement: Mapping[str, Any], at_once: bool = True) -> Self:
+        """at_once: False leaves the weights on the host until they are first needed."""
         fitted.preparation.place(placement)
         is_wide = fitted.ensemble is None and gains_by_widening(fitted.network, placement)
-        return cls(fitted, placement, _trainer_with(fitted, placement, is_wide))
+        return cls(fitted, placement, _trainer_with(fitted, placement, is_wide, at_once))
 
     def pieces(self, table: Table) -> OutputPieces:
         return self._mixed(self.pieces_of_members(table))
@@ -86,15 +88,15 @@ class Predictor:
         return list(map(mean, pieces)) if isinstance(pieces, list) else Recomputed(lambda: map(mean, pieces))
 
 
-def _trainer_with(fitted: Fitted, placement: Mapping[str, Any], is_wide: bool) -> Trainer:
+def _trainer_with(fitted: Fitted, placement: Mapping[str, Any], is_wide: bool, at_once: bool = True) -> Trainer:
     pack, width = fitted.ensemble and fitted.ensemble.networks, fitted.preparation.width
     options = {"batch_size": fitted.batch_size, "seed": 0, "members": len(pack) if pack else None, **placement}
     if is_wide:
         trainer: Trainer = WideTrainer(fitted.network, width, fitted.target.loss, **options)
     else:
         trainer = Trainer(pack or fitted.network, fitted.target.loss, **options)
-    trainer.set_parameters(fitted.weights)
-    return trainer.build(width)
+    trainer.set_parameters(fitted.weights if is_wide else deferred(fitted.weights))
+    return trainer.build(width) if at_once else trainer
 
 
 def predicted_pieces(trainer: Trainer, matrix: Any, outputs: int) -> OutputPieces:

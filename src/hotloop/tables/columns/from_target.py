@@ -32,7 +32,8 @@ def with_statistics(draft: Preparation, table: Table, answers: Answers) -> tuple
     lowest = np.sort(_fingerprints(draft, matrix))[:_MOST_FINGERPRINTS].copy()
     preparation = replace(draft, statistics=statistics, fingerprints=lowest)
     before, after = np.split(matrix, [draft.statistic_places.start], axis=1)
-    return preparation, np.concatenate([before, *values, after], axis=1, dtype=np.float32)
+    whole = np.empty((len(matrix), preparation.width), np.float32)
+    return preparation, np.concatenate([before, *values, after], axis=1, out=whole)
 
 
 def to_train_on(preparation: Preparation, table: Table, answers: Answers) -> NDArray[np.float32]:

@@ -50,10 +50,11 @@ class GroupMeans(Statistic):
             of_groups[:, :-1] *= of_rows[:, :-1].any()
         of_groups[:, -1] = np.maximum(of_groups[:, -1], of_rows[:, -1].min())  # a new value is as the rarest known one
         centre = np.r_[np.zeros(of_rows.shape[1] - 1), of_rows[:, -1].mean()]
-        scale = deviations(of_rows - centre)
+        of_rows -= centre
+        scale = deviations(of_rows)
         scale[-1] = max(scale[-1], 1.0)  # counts that hardly differ say nothing
-        values = ((of_groups - centre) / scale).astype(np.float32)
-        return cls(columns, keys, values, centre, scale), ((of_rows - centre) / scale).astype(np.float32)
+        values = ((of_groups - centre) / scale).astype(np.float32, order="C")
+        return cls(columns, keys, values, centre, scale), (of_rows / scale).astype(np.float32)
 
     @property
     def width(self) -> int:
@@ -148,7 +149,8 @@ def _means_and_counts(
     cells = groups * FOLDS + answers.folds
     counted = answers.weights > 0
     counts = np.bincount(groups, counted, size)
-    in_turn = np.flatnonzero(counts[groups] >= (0 if answers.in_time else least))
+    own_counts = counts[groups]
+    in_turn = np.flatnonzero(own_counts >= (0 if answers.in_time else least))
     in_turn = in_turn[np.argsort(groups[in_turn] << 32 | answers.turns[in_turn])]
     firsts = _starts_of_runs(groups[in_turn])
     first_in_turn = _starts_of_runs(groups[in_turn] << 32 | answers.turns[in_turn])
@@ -160,13 +162,14 @@ def _means_and_counts(
         of_others[in_turn] = before[first_in_turn] - before[firsts]
         return total, of_others
 
-    of_groups, of_rows = (np.empty((count, targets.shape[1] + 1)) for count in (size, len(groups)))
+    # Column by column in memory, since NumPy is slow along a short last axis.
+    of_groups, of_rows = (np.empty((count, targets.shape[1] + 1), order="F") for count in (size, len(groups)))
     weight, weight_of_others = sums(answers.weights)
     for at, column in enumerate(targets.T):
         total, total_of_others = sums(column * answers.weights)
         of_groups[:, at] = total / (weight + _PRIOR_ROWS)
         of_rows[:, at] = total_of_others / (weight_of_others + _PRIOR_ROWS)
-    of_groups[:, -1], of_rows[:, -1] = np.log1p(counts), np.log1p(counts[groups] - counted)
+    of_groups[:, -1], of_rows[:, -1] = np.log1p(counts), np.log1p(own_counts - counted)
     return of_groups, of_rows
 
 

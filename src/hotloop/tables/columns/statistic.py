@@ -7,6 +7,7 @@ Rows that are tied, such as those of one person, are in one fold.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -42,7 +43,7 @@ class Answers:
         ties = ties or Ties()
         return cls(encoded, outputs, each, ties.turns(len(encoded), _SEED), ties.in_time)
 
-    @property
+    @cached_property
     def folds(self) -> NDArray[np.intp]:
         return self.turns % FOLDS
 

@@ -24,6 +24,7 @@ from hotloop.tables.estimator import TableEstimator
 from hotloop.tables.fitted import Fitted
 from hotloop.tables.frames import as_table
 from hotloop.tables.held_out.arguments import AboutRows
+from hotloop.tables.predictor import Predictor
 from hotloop.tables.settings import is_auto, placement_of, scorer_of, seed_of
 from hotloop.tables.targets.decisions import Judged
 from hotloop.tables.training_rows import TrainingRows
@@ -92,7 +93,8 @@ class EnsembleEstimator(TableEstimator, EnsembleSettings):
             self.fitted_ = fitted
             judged = self._finish(rows, judged) or judged
             self.fitted_ = _with_scores(self.fitted_, judged)
-            self._predictor()
+            # scikit-learn forbids a prediction to set an attribute.
+            self._running = Predictor.place(self.fitted_, placement_of(self), at_once=False)
         if self.verbose:
             scores = ", ".join(f"{name} {score:.4g}" for name, score in self.out_of_fold_.items())
             dropped = f", and dropped {self.n_diverged_} that diverged" if self.n_diverged_ else ""
