@@ -104,6 +104,7 @@ def test_only_a_small_part_of_a_file_is_held(given, hotloop, folder, monkeypatch
         ("absent.txt", "Cannot read absent.txt"),
         ("lines.txt --no-header", "--header is for a table"),
         ("lines.txt --out lines.txt", "it is also an input"),
+        ("lines.txt --out vectors.csv", "vectors.csv is named as a table, and the vectors are a NumPy array"),
         ("lines.txt --prompt-name title", "must be one of 'query', 'document'"),
         ("lines.txt --pretrained lines.txt --no-normalize", "leave --normalize out"),
         ("lines.txt --pretrained absent.safetensors", "Cannot read absent.safetensors"),

@@ -36,11 +36,20 @@ def text_pieces(path: PathLike, column: str | None, reading: Mapping[str, Any], 
         from hotloop.tables.files.csv_reader import CsvOptions
 
         return (texts for (texts,) in text_column_pieces(path, [column], CsvOptions(**reading), say))
-    if os.fspath(path).lower().removesuffix(".gz").endswith(_TABLES):
+    if _is_named_as_a_table(path):
         raise InputError(f"{os.fspath(path)} is named as a table. Choose its column with --text NAME, first or last.")
     if given := [key for key, value in reading.items() if value is not None and key != "encoding"]:
         raise InputError(f"--{given[0].replace('_', '-')} is for a table, so it needs --text.")
     return arriving_sentences(path, reading.get("encoding") or "utf-8", whole_files=False)
+
+
+def require_name_of_an_array(out: PathLike) -> None:
+    if _is_named_as_a_table(out):
+        raise InputError(f"{os.fspath(out)} is named as a table, and the vectors are a NumPy array. Name it NAME.npy.")
+
+
+def _is_named_as_a_table(path: PathLike) -> bool:
+    return os.fspath(path).lower().removesuffix(".gz").endswith(_TABLES)
 
 
 def embed(

@@ -112,6 +112,7 @@ def test_no_network(hub, monkeypatch):
     ("name", "words"),
     [
         ("someone/tinny", "is no folder, and the Hugging Face Hub has no such model"),
+        ("tiny", "starts with its owner, as in OWNER/tiny."),
         ("./models/of/mine", "is no folder, and is not the form of a name"),
         (Path("someone/tiny"), "The folder someone/tiny does not exist"),
         (__file__, "is a file"),

@@ -43,6 +43,7 @@ def embed(
     from hotloop.storage.atomic import require_writable
 
     require_writable(out, file, pretrained)
+    embedding.require_name_of_an_array(out)
     reading = {"header": header, "delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines, "sheet": sheet}
     pieces = embedding.text_pieces(file, text, reading, say)
     first = next(pieces, [])  # a file that cannot be read is refused before a model is downloaded

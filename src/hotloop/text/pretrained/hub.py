@@ -118,6 +118,8 @@ def _explained(name: str, wanted: str) -> Iterator[None]:
     """Around a download of what is `wanted` of a model."""
     from huggingface_hub import errors
 
+    # sentence-transformers fills in its own name as the owner, so its users are used to leaving that out.
+    of_the_owner = "" if "/" in name else f" A name on the Hub starts with its owner, as in OWNER/{name}."
     try:
         yield
     except errors.HFValidationError:
@@ -127,12 +129,13 @@ def _explained(name: str, wanted: str) -> Iterator[None]:
         raise FileError(f"{name} is a gated model. {advice}.") from None
     except errors.RepositoryNotFoundError:
         advice = "Check the spelling, and for a private model log in with `hf auth login`"
-        raise FileError(f"{name} is no folder, and the Hugging Face Hub has no such model. {advice}.") from None
+        absent = f"{name} is no folder, and the Hugging Face Hub has no such model"
+        raise FileError(f"{absent}. {advice}.{of_the_owner}") from None
     except errors.LocalEntryNotFoundError as error:
         cause = error.__cause__
         if _status_behind(error) == HTTPStatus.FORBIDDEN:
             advice = "Check that your token may read it, and that no proxy is in the way"
-            raise FileError(f"The Hugging Face Hub refuses access to {wanted}. {advice}.") from None
+            raise FileError(f"The Hugging Face Hub refuses access to {wanted}. {advice}.{of_the_owner}") from None
         is_off = cause is None or isinstance(cause, errors.OfflineModeIsEnabled)
         reason = "HF_HUB_OFFLINE is set" if is_off else _first_line(cause)
         raise _unreachable(wanted, reason) from None
