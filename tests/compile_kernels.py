@@ -57,7 +57,9 @@ class CompilingGpu:
         launch()
         return lambda: None
 
-    aside = capture
+    def aside(self, launch, lane=0):
+        return self.capture(launch)
+
     current = staticmethod(nullcontext)
     empty = zeros = staticmethod(np.zeros)
     adopt = read = staticmethod(np.asarray)

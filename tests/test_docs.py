@@ -62,7 +62,7 @@ def test_the_architecture_page_shows_real_output(monkeypatch, capsys):
     from tests.support.interpreted_gpu import InterpretedGpu
 
     gpu = InterpretedGpu(multiprocessors=132)
-    gpu.card = replace(gpu.card, hopper_features=True)
+    gpu.card = replace(gpu.card, driver=13000)
     gpu.launch_kernel = gpu.launch_product = lambda *_: None
     gpu.capture = lambda launch: launch
     monkeypatch.setattr(discovery, "open_gpu", lambda: gpu)

@@ -101,7 +101,7 @@ def _function(kernel):
 class InterpretedGpu:
     def __init__(self, multiprocessors=2):
         _mend_interpreter()
-        self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, hopper_features=False)
+        self.card = Card("interpreter", 90, multiprocessors, 227 << 10, 1 << 34, driver=12000)  # no dependent launch
         self.versions = {"Triton": "interpreter"}
         self.compiled, self._side, self._attentions = set(), [], set()
 
@@ -212,12 +212,19 @@ class InterpretedGpu:
 
     def launch_kernel(self, kernel, grid, arguments):
         import triton.language as tl
-        from triton.runtime.interpreter import TensorHandle
+        from triton.runtime.interpreter import TensorHandle, interpreter_semantic
 
         assert all(grid), "the driver refuses an empty grid"
         assert all(x % 16 == 0 for (_, _, aligned), x in zip(kernel.arguments, arguments, strict=True) if aligned)
 
         def typed(kind, number):
+            if kind.startswith("tensordesc"):
+                assert number.address % 16 == 0 and number.stride % 16 == 0
+                sizes = [typed("i32", size) for size in number.shape]
+                strides = [*(typed("i32", stride) for stride in number.strides[:2]), tl.constexpr(1)]
+                box = [tl.constexpr(int(side)) for side in kind[kind.index("[") + 1 : -2].split(",")]
+                start = typed(f"*{number.buffer.dtype}", number.address)
+                return interpreter_semantic.make_tensor_descriptor(start, sizes, strides, box)
             dtype = tl.str_to_ty(kind, None)
             return tl.tensor(TensorHandle(np.array([number], np.uint64 if "*" in kind else np.int32), dtype), dtype)
 
@@ -239,7 +246,7 @@ class InterpretedGpu:
             del self.empty, self.read, self.write, self.fill
         return lambda: [method(*arguments) for method, arguments in recorded]
 
-    def aside(self, launch):
+    def aside(self, launch, lane=0):
         """A side launch runs as late as it may, which is when the order matters most."""
         self._side.append(launch)
 

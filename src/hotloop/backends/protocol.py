@@ -1,6 +1,6 @@
 """What the engine asks of a backend."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -147,9 +147,15 @@ class Backend(Protocol):
         """
 
     def record(
-        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+        self,
+        programs: Sequence[Program],
+        tables: Memory,
+        total: GradientSum | None = None,
+        apart: Container[Program] = (),
     ) -> Callable[[int], None]:
         """A function that queues the programs, in order, a given number of times over these tables.
 
         With `total`, the first program's gradients are summed over the ranks before the next program runs.
+
+        apart: programs of which none touches what another writes, so that neighbours among them may run at once.
         """

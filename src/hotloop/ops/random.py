@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.ops.pointwise import cos, define, log, maximum, sqrt
+from hotloop.ops.pointwise import cos, define, log, maximum, relu, sqrt, where
 from hotloop.ops.tensor import Operand, Tensor, column_index, pointwise, row_index
 
 
@@ -37,7 +37,10 @@ def keep_from(rate: float) -> int:
 def dropout(x: Tensor, rate: float, key: Tensor) -> Tensor:
     """Zeroes each element with probability `rate` and scales the rest up. The mask depends on key, row and column."""
     bits = mix(mix(key, row_index(x.rows)), column_index(x.width))
-    return x * (bits >= keep_from(rate)) / (1 - rate)
+    is_kept = bits >= keep_from(rate)
+    if x.op == "relu":  # it can do the dropping, and its gradient then needs only the result: no mask, and no input
+        return relu(x.inputs[0] / (1 - rate) + where(is_kept, 0.0, -math.inf))
+    return x * is_kept / (1 - rate)
 
 
 def normal_noise(like: Tensor, key: Tensor) -> Tensor:

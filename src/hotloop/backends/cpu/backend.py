@@ -1,7 +1,7 @@
 """The CPU backend's memory and entry points."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -96,7 +96,11 @@ class CpuBackend:
                 program.make_native(target)
 
     def record(
-        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+        self,
+        programs: Sequence[Program],
+        tables: Memory,
+        total: GradientSum | None = None,
+        apart: Container[Program] = (),
     ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CpuProgram)]
         if any(program.native for program in own):  # the others run as often, and would bring Python between them

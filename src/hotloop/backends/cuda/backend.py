@@ -1,8 +1,9 @@
 """The CUDA backend's entry points."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hotloop.backends.cuda.lowering.arrangements import arranged, extra_kernels
 from hotloop.backends.cuda.lowering.members import on_a_second_axis
 from hotloop.backends.cuda.lowering.rewrites import prepare
 from hotloop.backends.cuda.lowering.selection import Selector
+from hotloop.backends.cuda.runtime.branches import SIDE_STREAMS
 from hotloop.backends.cuda.runtime.buckets import with_sums
 from hotloop.backends.cuda.runtime.program import CudaProgram, location_of, queue
 from hotloop.backends.cuda.target import Target, padded
@@ -139,10 +141,17 @@ class CudaBackend:
         return self.gpu.adopt(np.pad(array, [(0, 0)] * (array.ndim - 2) + padding))
 
     def record(
-        self, programs: Sequence[Program], tables: Memory, total: GradientSum | None = None
+        self,
+        programs: Sequence[Program],
+        tables: Memory,
+        total: GradientSum | None = None,
+        apart: Container[Program] = (),
     ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CudaProgram)]
-        parts = [with_sums(self.gpu, x, total, x is own[0]) if total else x.queue for x in own]
+        parts: list[Callable[[Memory], None]] = []
+        for are_apart, run in groupby(own, apart.__contains__):
+            queues = [with_sums(self.gpu, x, total, x is own[0]) if total else x.queue for x in run]
+            parts += [partial(self._side_by_side, queues)] if are_apart and len(queues) > 1 else queues
 
         def steps(times: int) -> None:
             for part in parts * times:
@@ -158,3 +167,8 @@ class CudaBackend:
                 graphs[size]()
 
         return replay
+
+    def _side_by_side(self, queues: Sequence[Callable[[Memory], None]], tables: Memory) -> None:
+        waits = [self.gpu.aside(partial(x, tables), number % SIDE_STREAMS) for number, x in enumerate(queues)]
+        for wait in waits:
+            wait()

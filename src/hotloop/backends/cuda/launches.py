@@ -63,6 +63,14 @@ class Buffer:
         return (self.pitch * self.item_bytes if self.home == "table" else self.offset) % 16 == 0
 
     @property
+    def has_tiles(self) -> bool:
+        """Whether the copy engine can move its tiles: its rows start and end on 16 bytes, and their number is known."""
+        is_aligned = all(
+            x % 16 == 0 for x in (self.offset, self.pitch * self.item_bytes, self.columns * self.item_bytes)
+        )
+        return is_aligned and self.home != "table" and self.dtype in ("bf16", "fp32")
+
+    @property
     def needs_long_offsets(self) -> bool:
         return self.home == "table" or self.rows * self.pitch >= 2**30
 
@@ -76,6 +84,18 @@ class Stride:
 
     buffer: Buffer
     unit: int
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """An argument: a buffer for `read_tile` or `write_tile`. Beyond its edges they read zeros, and write nothing."""
+
+    buffer: Buffer
+    rows: int
+    columns: int
+
+
+Argument: TypeAlias = Buffer | Tiled | int
 
 
 @cache
@@ -122,7 +142,7 @@ class KernelLaunch:
     runs_in: ClassVar[str] = "triton"
     kernel: Kernel
     grid: tuple[int, ...]
-    arguments: tuple[Buffer | Stride | int, ...]
+    arguments: tuple[Argument | Stride, ...]
     writes: tuple[Buffer, ...]
     summary: str
     operations: int = 0  # in its products
@@ -131,14 +151,14 @@ class KernelLaunch:
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [x for x in self.arguments if isinstance(x, Buffer)]
+        return [x.buffer if isinstance(x, Tiled) else x for x in self.arguments if isinstance(x, Buffer | Tiled)]
 
 
 def kernel_launch(
     source: str,
     name: str,
     grid: tuple[int, ...],
-    arguments: Mapping[str, Buffer | int],
+    arguments: Mapping[str, Argument],
     *,
     writes: tuple[Buffer, ...],
     overlaps: bool,
@@ -149,12 +169,15 @@ def kernel_launch(
     operations: int = 0,
 ) -> KernelLaunch:
     """A launch of the function `name` in `source`. Its run-time arguments come first, in this order."""
-    typed = tuple(
-        (key, f"*{x.dtype}", x.aligned) if isinstance(x, Buffer) else (key, "i32", False)
-        for key, x in arguments.items()
-    )
+    typed = tuple((key, _type_of(x), isinstance(x, Buffer) and x.aligned) for key, x in arguments.items())
     kernel = Kernel(source, name, typed, tuple((constants or {}).items()), warps, stages, overlaps)
     return KernelLaunch(kernel, grid, tuple(arguments.values()), writes, summary or name, operations)
+
+
+def _type_of(argument: Argument) -> str:
+    if isinstance(argument, Tiled):
+        return f"tensordesc<{argument.buffer.dtype}[1, {argument.rows}, {argument.columns}]>"
+    return f"*{argument.dtype}" if isinstance(argument, Buffer) else "i32"
 
 
 def written_launch(

@@ -27,6 +27,11 @@ class Card:
         """
         return self.architecture >= 90 and self.driver >= 12030 and self.hopper_features
 
+    @property
+    def copies_tiles(self) -> bool:
+        """Whether kernels use the copy engine (TMA). Later cards have one too, on which nothing has been timed."""
+        return self.architecture == 90 and self.hopper_features
+
 
 @dataclass(frozen=True)
 class Target:

@@ -75,8 +75,9 @@ class Step:
             adding = backend.compile([root for x in self._sparse for root in x.sum_for_owners()], network.buffers)
             self._summing += [choosing, adding]
             sums = {self.gradient: [x.ids_array for x in self._sparse], adding: [x.summed_array for x in self._sparse]}
-        updating = update.parts(self._sparse, self.gradient.overwritten)
-        self.programs = [*self._summing, *(part.compile(network) for part in updating)]
+        updating = {part.compile(network): part for part in update.parts(self._sparse, self.gradient.overwritten)}
+        self.programs = [*self._summing, *updating]
+        self._apart = [program for program, part in updating.items() if part.apart]
         self._counting: list[Program] = []  # what follows the gradient in a batch with no update
         if self._accumulate > 1:
             self._counting.append(backend.compile([BATCHES.advance(), TARGETS.advance()], network.buffers))
@@ -113,7 +114,7 @@ class Step:
         The epoch's last batch always updates. Ranks add up their gradients only for an update.
         """
         backend, accumulate = self._network.backend, self._accumulate
-        updating = backend.record(self.programs, tables, self._total)
+        updating = backend.record(self.programs, tables, self._total, self._apart)
         if accumulate == 1:
             return lambda start, stop, steps: updating(stop - start)
         adding = backend.record([self.gradient, *self._counting], tables)

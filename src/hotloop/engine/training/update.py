@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import groupby
+from itertools import chain, groupby
 from operator import add
 from typing import Any, NamedTuple
 
@@ -30,13 +30,18 @@ from hotloop.optim import Optimizer
 
 # The elements of a stack, which bound its temporaries. A GPU's launch on one small matrix would leave most of it idle.
 _LARGEST_STACK = {"cpu": 0, "cuda": 1 << 23}
+_MOST_AT_ONCE = {"cpu": 1, "cuda": 4}  # graphs for the matrices that are in no stack. Each has its own temporaries
 
 
 class Part(NamedTuple):
-    """A graph of the update. With a `stack` of matrices, it is that of the first, and runs for each as for a member."""
+    """A graph of the update. With a `stack` of matrices, it is that of the first, and runs for each as for a member.
+
+    apart: it touches only matrices of its own, so it may run beside others that do.
+    """
 
     roots: list[Tensor]
     stack: Sequence[str] = ()
+    apart: bool = False
 
     @property
     def graph(self) -> Graph:
@@ -127,12 +132,12 @@ class Update:
         """They update the parameters and all that goes with them, and clear the gradients that are not `overwritten`.
 
         Rules that work element by element run on flat segments, in the first graph. The others have products, which
-        would make a backend keep flat values in bf16, so they get a second one, and so does each stack. Sparse tables
-        get the last, where the gradient's norm is known, so that one kernel reads their rows, updates and writes them.
+        would make a backend keep flat values in bf16, so they get others, one for each stack. Sparse tables get the
+        last, where the gradient's norm is known, so that one kernel reads their rows, updates and writes them.
         """
         scale = self._gradient_scale(sparse)
         flat: list[Tensor] = []
-        whole: list[Tensor] = []
+        singles: list[list[Tensor]] = []
         stacks: list[Part] = []
         for segment, rule in self._rules():
             if segment.sparse:
@@ -145,19 +150,21 @@ class Update:
             for names in self._stacks(segment, overwritten):
                 roots = self._apply_to_matrix(segment, rule, names[0], overwritten)
                 if len(names) > 1:
-                    stacks.append(Part(roots, names))
+                    stacks.append(Part(roots, names, apart=True))
                 else:
-                    whole += roots
+                    singles.append(roots)
         touched = [root for gradient in sparse for root in self._apply_to_touched_rows(gradient)]
         flat += [root for gradient in sparse for root in self.weights.before_update(gradient, self.counter.next)]
-        if whole or stacks or touched:
+        if singles or stacks or touched:
             flat.append(assign(buffer("gradient_scale"), scale))
         flat.append(BATCHES.advance())
         if self.cadence.accumulate > 1:
             flat += [UPDATES.advance(), assign(TARGETS.now, constant(0, DType.INT))]
         elif sparse:  # predictions read it, and they have a count of batches of their own
             flat.append(assign(UPDATES.now, BATCHES.next))
-        return [part for part in (Part(flat), Part(whole), *stacks, Part(touched)) if part.roots]
+        most = _MOST_AT_ONCE[self._network.backend.device]
+        whole = [Part(list(chain(*singles[first::most])), apart=True) for first in range(most)]
+        return [part for part in (Part(flat), *stacks, *whole, Part(touched)) if part.roots]
 
     def _stacks(self, segment: Segment, overwritten: Container[str]) -> Iterator[list[str]]:
         """Runs of neighbours that have the same update. A pack's matrices are stacks already."""

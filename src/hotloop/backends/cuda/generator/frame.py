@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hotloop.backends.cuda.generator.tilings import Outline, Tiling, covering
-from hotloop.backends.cuda.launches import Buffer
+from hotloop.backends.cuda.launches import Argument, Buffer, Tiled
 from hotloop.backends.cuda.target import padded
 from hotloop.sizes import ceil_div
 
@@ -48,7 +48,7 @@ class Frame:
     def __init__(self, shape: Outline, tiling: Tiling) -> None:
         self.shape, self.tiling = shape, tiling
         self.program, self.round, self.piece = Block(), Block(), Block()
-        self.arguments: dict[str, Buffer | int] = {}
+        self.arguments: dict[str, Argument] = {}
         self._count = 0
         self.sees_whole_rows = False
         pieces = ceil_div(padded(shape.width), tiling.columns) if shape.is_wide else 1
@@ -65,7 +65,8 @@ class Frame:
         if shape.is_wide and not self.in_pieces:
             self.program.lines.append(f"column = strip * {tiling.columns} + tl.arange(0, {tiling.columns})")
         first = "row_program" if tiling.rounds == 1 else f"(row_program * {tiling.rounds} + turn)"
-        self.round.lines.append(f"row = {first} * {tiling.rows} + tl.arange(0, {tiling.rows})")
+        self.corner = f"{first} * {tiling.rows}", f"strip * {tiling.columns}"  # the tile's first row and column
+        self.round.lines.append(f"row = {self.corner[0]} + tl.arange(0, {tiling.rows})")
 
     def is_wide(self, width: int) -> bool:
         return self.shape.is_wide and width == self.shape.width and not self.sees_whole_rows
@@ -103,12 +104,18 @@ class Frame:
         block.lines.append(f"{word}_{self._count} = {expression}")
         return f"{word}_{self._count}"
 
-    def argument(self, given: Buffer | int) -> str:
+    def argument(self, given: Argument) -> str:
         """Arguments are named by position, so that equal regions of different layers give equal source."""
-        known = [name for name, x in self.arguments.items() if x is given and isinstance(x, Buffer)]
-        name = known[0] if known else f"{'matrix' if isinstance(given, Buffer) else 'number'}_{len(self.arguments)}"
+        known = [name for name, x in self.arguments.items() if x == given and not isinstance(x, int)]
+        name = known[0] if known else f"{'number' if isinstance(given, int) else 'matrix'}_{len(self.arguments)}"
         self.arguments[name] = given
         return name
+
+    def copied_tile(self, buffer: Buffer, width: int) -> str:
+        """The arguments with which the copy engine finds this program's tile of a matrix, or nothing if it may not."""
+        if self.tiling.copied != "all" or not self.is_wide(width) or self.in_pieces or not buffer.has_tiles:
+            return ""
+        return ", ".join([self.argument(Tiled(buffer, self.tiling.rows, self.tiling.columns)), *self.corner])
 
     def address(self, buffer: Buffer, *steps: tuple[Axis | None, str, bool]) -> tuple[str, list[str]]:
         """Pointers into a buffer, and the conditions that keep them inside it.

@@ -98,7 +98,11 @@ class _Writer:
         frame = self._frame
         buffer = self._destination(sink)
         rows = frame.row if sink.rows != ONE else None
+        has_padding = buffer.home != "table" and buffer.rows * buffer.columns > sink.rows.size * sink.width
+        value = self._values.clean(source, rows=not sink.rows.name) if has_padding else self._values.name(source)
         by_rows = sink.op != "column_major"
+        if sink is source and rows and by_rows and (tile := frame.copied_tile(buffer, sink.width)):
+            return f"write_tile({tile}, tl.broadcast_to({value}, ({frame.tiling.rows}, {frame.tiling.columns})))"
         steps = (rows, DOWN, by_rows), (frame.columns(sink.width), ACROSS, not by_rows)
         pointer, conditions = frame.address(buffer, *steps)
         if sink.is_scalar:
@@ -107,8 +111,6 @@ class _Writer:
             conditions += self._once_per_row(sink.width)
         if sink.op == "assign":
             conditions += map(self._values.name, sink.inputs[1:])
-        has_padding = buffer.home != "table" and buffer.rows * buffer.columns > sink.rows.size * sink.width
-        value = self._values.clean(source, rows=not sink.rows.name) if has_padding else self._values.name(source)
         if sink.op == "add_to":  # one program adds to each element, so the order is fixed
             return f'tl.atomic_add({pointer}, {value}{mask(conditions)}, sem="relaxed")'
         return f"tl.store({pointer}, {value}{mask(conditions)})"

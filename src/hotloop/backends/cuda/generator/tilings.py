@@ -6,6 +6,7 @@ registers, and the card is idle unless every multiprocessor has a program.
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from hotloop.backends.cuda.layout import stored_rows
 from hotloop.backends.cuda.target import Target, padded
@@ -24,6 +25,8 @@ class Tiling:
     depth: the step along a large product's summed axis.
     stages: how many steps, or else rounds, have their loads in flight at once.
     flipped: the large product is computed transposed, which leaves it in registers as a following product needs it.
+    copied: what the copy engine moves, which frees the threads and their registers. "all" adds the wide matrices that
+        are read and written after the product.
     """
 
     rows: int
@@ -33,11 +36,13 @@ class Tiling:
     stages: int = 1
     depth: int = 0
     flipped: bool = False
+    copied: Literal["", "operands", "all"] = ""
 
     def __str__(self) -> str:
         depth = f"x{self.depth}" if self.depth else ""
         prime = "'" if self.flipped else ""
         work = f"{self.warps} warps, {self.rounds} rounds, {self.stages} stages"
+        work += f", {self.copied} by TMA" if self.copied else ""
         return f"{self.rows}x{self.columns}{depth}{prime}, {work}"
 
 
@@ -132,7 +137,7 @@ def _in_rounds(shape: Outline, target: Target, wish: _Wish) -> Tiling:
     if wish.programs is None:
         return Tiling(rows, wish.columns, wish.warps)
     strips = 1 if shape.whole_rows else ceil_div(padded(shape.width), wish.columns)
-    programs_per_strip = max(1, wish.programs * target.multiprocessors // strips)
+    programs_per_strip = max(1, wish.programs * target.card.multiprocessors // (strips * target.members))
     rounds = ceil_div(ceil_div(shape.rows, rows), programs_per_strip)
     return Tiling(rows, wish.columns, wish.warps, rounds, wish.stages if rounds > 1 else 1)
 
@@ -170,7 +175,14 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
         columns = whole_row if shape.whole_rows else _columns(shape, wish.columns)
         tiling = Tiling(_rows(shape, wish.rows), columns, wish.warps, stages=wish.stages, depth=depth)
         found.append(replace(tiling, flipped=shape.has_dots and wish.warps == 8))
-    return found
+    if not target.card.copies_tiles or not target.precision.halves:
+        return found
+    return [
+        replace(found[0], copied="all"),
+        replace(found[1], copied="all"),
+        replace(found[0], copied="operands"),
+        *found,
+    ]
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:

@@ -11,7 +11,7 @@ import numpy as np
 from hotloop.backends.cuda.generator.companions import rounded_copy
 from hotloop.backends.cuda.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
-from hotloop.backends.cuda.launches import Buffer, Launch
+from hotloop.backends.cuda.launches import Buffer, Launch, Tiled
 from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
 from hotloop.ir import ONE, DType, Value
@@ -105,6 +105,8 @@ class TileValues:
             return columns.index + ACROSS if columns else "tl.program_id(0) * 0"
         buffer = self._layout.buffer(value)
         rows = frame.row if value.rows != ONE else None
+        if rows and (tile := frame.copied_tile(buffer, value.width)):
+            return _widened(f"read_tile({tile})", buffer)
         if rows and columns:
             return _widened(load(*frame.address(buffer, (rows, DOWN, True), (columns, ACROSS, False))), buffer)
         # Loaded as a matrix, a single row would impose its own spread over the threads on all that is computed from it.
@@ -204,12 +206,15 @@ class TileValues:
         columns = frame.columns(value.width)
         assert columns is not None
         depth = Axis("depth", tiling.depth, round_up(a.columns, tiling.depth))
-        # Rows past the end read the last one, which keeps masks out of the loop.
-        rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
-        first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
-        activations = load(*frame.address(a, (rows, first, True), (depth, second, False)))
         memory, is_rounded = self._large_weights(value.inputs[1])
-        weights = self._weights(value, memory, depth, first, second)
+        if tiling.copied and a.has_tiles and memory.has_tiles:
+            activations, weights = self._copied_operands(value, a, memory)
+        else:
+            # Rows past the end read the last one, which keeps masks out of the loop.
+            rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
+            first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
+            activations = load(*frame.address(a, (rows, first, True), (depth, second, False)))
+            weights = self._weights(value, memory, depth, first, second)
         operands = [self.operand(activations), weights if is_rounded else self.operand(weights)]
         tile = (columns.tile, tiling.rows) if tiling.flipped else (tiling.rows, columns.tile)
         total = frame.variable(frame.round, f"tl.zeros({tile}, tl.float32)", "total")
@@ -219,6 +224,17 @@ class TileValues:
         reach = depth.reach if depth.reach <= _MOST_STEPS_UNROLLED * tiling.depth else frame.argument(depth.reach)
         frame.round.close(f"for start in range(0, {reach}, {tiling.depth}):", Block(step))
         return f"tl.trans({total})" if tiling.flipped else total
+
+    def _copied_operands(self, product: Value, a: Buffer, b: Buffer) -> tuple[str, str]:
+        """One step's tiles of a large product's operands, each the way round in which it is multiplied."""
+        frame, tiling = self._frame, self._frame.tiling
+        (row, column), transposed = frame.corner, is_transposed(product, 1)
+        left = f"read_tile({frame.argument(Tiled(a, tiling.rows, tiling.depth))}, {row}, start)"
+        if transposed:
+            right = f"read_tile({frame.argument(Tiled(b, tiling.columns, tiling.depth))}, {column}, start)"
+        else:
+            right = f"read_tile({frame.argument(Tiled(b, tiling.depth, tiling.columns))}, start, {column})"
+        return left + ".T" * tiling.flipped, right + ".T" * (tiling.flipped != transposed)
 
 
 def _along_row(value: Value, terms: str) -> str:

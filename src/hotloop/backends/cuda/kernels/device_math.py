@@ -110,3 +110,16 @@ def mix(key: tl.tensor, counter: tl.tensor) -> tl.tensor:
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
     return (bits ^ (bits >> 16)).to(tl.int32)
+
+
+@triton.jit
+def read_tile(matrices: tl.tensor_descriptor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    """Through the copy engine, from this program's member's matrix, or from the one that all members share."""
+    tile = matrices.load([tl.minimum(tl.program_id(1), matrices.shape[0] - 1), row, column])
+    return tl.reshape(tile, (tile.shape[1], tile.shape[2]))
+
+
+@triton.jit
+def write_tile(matrices: tl.tensor_descriptor, row: tl.tensor, column: tl.tensor, tile: tl.tensor) -> None:
+    tile = tl.reshape(tile.to(matrices.dtype), (1, tile.shape[0], tile.shape[1]))
+    matrices.store([tl.program_id(1), row, column], tile)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from hotloop.backends.cuda.lowering.casts import with_casts
+from hotloop.backends.cuda.lowering.casts import with_casts, with_rounding_before_scaling
 from hotloop.backends.cuda.lowering.maxima import with_comparable_maxima
 from hotloop.backends.cuda.lowering.rotations import with_rotations_in_passing
 from hotloop.backends.cuda.lowering.views import reaches
@@ -30,7 +30,7 @@ def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list
     if target.precision.uses_tensor_cores and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
     if target.precision.halves:
-        roots = with_comparable_maxima(roots)
+        roots = with_rounding_before_scaling(with_comparable_maxima(roots), rules)
     roots = with_casts(roots, target.precision, rules)
     if target.precision.rounds_to_tf32 and target.card.architecture == 90:
         roots = _with_contiguous_sums(roots, rules)

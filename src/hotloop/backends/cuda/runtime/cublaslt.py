@@ -27,7 +27,15 @@ class Library:
     def __init__(self) -> None:
         self.handle = lt.create()
         self.version = lt.get_version()
-        self.workspaces = list(cupy.empty((2, _WORKSPACE_BYTES), np.uint8))  # one for each branch of a program
+        self._workspaces: dict[int | None, Any] = {}
+        self.workspace(None)
+
+    def workspace(self, side_stream: int | None) -> Any:
+        """Calls that may run at once each have their own. It is made on first use, which may be inside a capture."""
+        if side_stream not in self._workspaces:
+            with cupy.cuda.Stream.null:
+                self._workspaces[side_stream] = cupy.empty(_WORKSPACE_BYTES, np.uint8)
+        return self._workspaces[side_stream]
 
 
 class Product:
@@ -43,7 +51,7 @@ class Product:
             name = "RELU_BIAS" if shape.bias and shape.relu else "BIAS" if shape.bias else "RELU"
             self._describe(lt.MatmulDescAttribute.EPILOGUE, lt.Epilogue[name])
         if shape.bias:  # the suggestions depend on the pointer's alignment
-            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspaces[0].data.ptr, "uint64")
+            self._describe(lt.MatmulDescAttribute.BIAS_POINTER, library.workspace(None).data.ptr, "uint64")
         operand = shape.precision.operand_type
         matrices = [*shape.matrices, shape.matrices[2]]
         self._layouts = self._a, self._b, self._out, self._addend = [

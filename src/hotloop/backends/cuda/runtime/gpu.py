@@ -1,5 +1,6 @@
 """The GPU itself: memory through CuPy, launches through the driver, and graphs. Work goes to CuPy's current stream."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,10 +14,12 @@ from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
+from hotloop.backends.cuda.runtime.branches import SIDE_STREAMS
 from hotloop.backends.cuda.runtime.collective import Collective
 from hotloop.backends.cuda.runtime.cublaslt import Library, Product
 from hotloop.backends.cuda.runtime.cudnn import AttentionPlan, installed_versions
 from hotloop.backends.cuda.runtime.staging import PinnedStaging
+from hotloop.backends.cuda.runtime.tensor_maps import Matrices, parameters_of
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain.triton_compiler import ASSEMBLER_VARIABLES, Binary, compile_kernels, triton_version
 from hotloop.backends.protocol import Memory
@@ -46,7 +49,7 @@ class Gpu:
             driver=cupy.cuda.runtime.driverGetVersion(),
         )
         self._library = Library()
-        self._side = cupy.cuda.Stream(non_blocking=True)
+        self._sides = [cupy.cuda.Stream(non_blocking=True) for _ in range(SIDE_STREAMS)]
         self.versions = {
             "CUDA driver": str(self.card.driver),
             "CuPy": cupy.__version__,
@@ -144,7 +147,7 @@ class Gpu:
     ) -> None:
         """Those of a, b, out, the bias and the addend. The strides are in elements, and only a pack has any."""
         stream = self._stream()
-        workspace = self._library.workspaces[int(stream == self._side.ptr)]
+        workspace = self._library.workspace(stream if any(stream == x.ptr for x in self._sides) else None)
         with self._library_turn:
             self.product(shape).launch(algorithm, pointers, strides, stream, workspace)
 
@@ -162,8 +165,8 @@ class Gpu:
         with self._library_turn:
             self._attentions[shape].launch(pointers, self._stream())
 
-    def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int]) -> None:
-        """`arguments` are addresses and 32-bit integers."""
+    def launch_kernel(self, kernel: Kernel, grid: tuple[int, ...], arguments: Sequence[int | Matrices]) -> None:
+        """`arguments` are addresses, 32-bit integers, and matrices that are moved in tiles."""
         config = driver.CUlaunchConfig()
         config.hStream = driver.CUstream(self._stream())
         binary = self._binaries[kernel]
@@ -175,9 +178,15 @@ class Gpu:
             attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [attribute], 1
-        values = np.array([*arguments, 0, 0], np.int64)  # Triton appends two scratch pointers, which nothing here uses
-        places = values.ctypes.data + 8 * np.arange(len(values))
-        _checked(driver.cuLaunchKernelEx(config, self.function(kernel), places.ctypes.data, 0))
+        boxes = iter(binary.boxes)
+        parameters: list[Any] = []
+        for x in (*arguments, 0, 0):  # Triton appends two scratch pointers, which nothing here uses
+            if isinstance(x, Matrices):
+                parameters += parameters_of(x, *next(boxes), self.card.driver)
+            else:
+                parameters.append(ctypes.c_int64(x))
+        places = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
+        _checked(driver.cuLaunchKernelEx(config, self.function(kernel), ctypes.addressof(places), 0))
 
     def function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
@@ -191,13 +200,13 @@ class Gpu:
             self._functions[kernel] = function
         return self._functions[kernel]
 
-    def aside(self, launch: Callable[[], None]) -> Callable[[], None]:
-        """Queues `launch` on the side stream, after all that is queued so far. The result queues a wait for it."""
-        main = cupy.cuda.get_current_stream()
-        self._side.wait_event(main.record(cupy.cuda.Event(disable_timing=True)))
-        with self._side:
+    def aside(self, launch: Callable[[], None], lane: int = 0) -> Callable[[], None]:
+        """Queues `launch` on a side stream, after all that is queued so far. The result queues a wait for it."""
+        main, side = cupy.cuda.get_current_stream(), self._sides[lane]
+        side.wait_event(main.record(cupy.cuda.Event(disable_timing=True)))
+        with side:
             launch()
-        return partial(main.wait_event, self._side.record(cupy.cuda.Event(disable_timing=True)))
+        return partial(main.wait_event, side.record(cupy.cuda.Event(disable_timing=True)))
 
     def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
         """Records what `launch` queues, without running it, and returns a function that queues it as one graph."""

@@ -1,5 +1,6 @@
 """A list of launches, given memory."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, Stride
+from hotloop.backends.cuda.launches import AttentionLaunch, Buffer, KernelLaunch, Launch, Stride, Tiled
 from hotloop.backends.cuda.runtime.branches import side_branches
+from hotloop.backends.cuda.runtime.tensor_maps import Matrices
 from hotloop.backends.protocol import Array, Memory, PlanTooLargeError, Timing
 from hotloop.compiler.memory_plan import MemoryPlan, Usage, plan_memory
 
@@ -53,9 +55,16 @@ def queue(gpu: "Gpu", launches: Sequence[Launch], locate_owner: Callable[[Buffer
             return units
         return address(argument) if isinstance(argument, Buffer) else argument
 
+    def matrices(buffer: Buffer, members: int) -> Matrices:
+        if members > 1 and (stride := locate_owner(buffer.owner).stride):
+            return Matrices(buffer, address(buffer), members, stride)
+        return Matrices(buffer, address(buffer), 1, buffer.rows * buffer.pitch * buffer.item_bytes)
+
     for launch in launches:
         if isinstance(launch, KernelLaunch):
-            gpu.launch_kernel(launch.kernel, launch.grid, list(map(number, launch.arguments)))
+            members = math.prod(launch.grid[1:])
+            given = [matrices(x.buffer, members) if isinstance(x, Tiled) else number(x) for x in launch.arguments]
+            gpu.launch_kernel(launch.kernel, launch.grid, given)
         elif isinstance(launch, AttentionLaunch):
             gpu.launch_attention(launch.shape, {name: address(x) for name, x in launch.arguments.items()})
         else:

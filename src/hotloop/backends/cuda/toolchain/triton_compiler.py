@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache, partial
@@ -26,6 +26,7 @@ class Binary:
     threads: int = 0
     shared: int = 0  # bytes
     tensor_memory: int = 0  # columns
+    boxes: Sequence[tuple[list[int], int]] = ()  # for each tiled argument, what one copy moves, and its swizzle
     error: str = ""
 
     def obstacle(self, card: Card) -> str:

@@ -40,6 +40,7 @@ def compile_kernel(request: dict[str, Any]) -> dict[str, Any]:
         "threads": 32 * built.metadata.num_warps,
         "shared": built.metadata.shared,
         "tensor_memory": getattr(built.metadata, "tmem_size", None) or 0,
+        "boxes": [(x["block_size"], x["swizzle"]) for x in built.metadata.tensordesc_meta or ()],
     }
 
 
