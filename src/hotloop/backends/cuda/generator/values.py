@@ -208,7 +208,7 @@ class TileValues:
         depth = Axis("depth", tiling.depth, round_up(a.columns, tiling.depth))
         memory, is_rounded = self._large_weights(value.inputs[1])
         if tiling.copied and a.has_tiles and memory.has_tiles:
-            activations, weights = self._copied_operands(value, a, memory)
+            activations, weights = self._copied_operands(value, a, memory, columns.tile)
         else:
             # Rows past the end read the last one, which keeps masks out of the loop.
             rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
@@ -225,15 +225,15 @@ class TileValues:
         frame.round.close(f"for start in range(0, {reach}, {tiling.depth}):", Block(step))
         return f"tl.trans({total})" if tiling.flipped else total
 
-    def _copied_operands(self, product: Value, a: Buffer, b: Buffer) -> tuple[str, str]:
+    def _copied_operands(self, product: Value, a: Buffer, b: Buffer, columns: int) -> tuple[str, str]:
         """One step's tiles of a large product's operands, each the way round in which it is multiplied."""
         frame, tiling = self._frame, self._frame.tiling
         (row, column), transposed = frame.corner, is_transposed(product, 1)
         left = f"read_tile({frame.argument(Tiled(a, tiling.rows, tiling.depth))}, {row}, start)"
         if transposed:
-            right = f"read_tile({frame.argument(Tiled(b, tiling.columns, tiling.depth))}, {column}, start)"
+            right = f"read_tile({frame.argument(Tiled(b, columns, tiling.depth))}, {column}, start)"
         else:
-            right = f"read_tile({frame.argument(Tiled(b, tiling.depth, tiling.columns))}, start, {column})"
+            right = f"read_tile({frame.argument(Tiled(b, tiling.depth, columns))}, start, {column})"
         return left + ".T" * tiling.flipped, right + ".T" * (tiling.flipped != transposed)
 
 
