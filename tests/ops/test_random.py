@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from hotloop.compiler.differentiate import differentiate
 from hotloop.ir import DType, Rows
+from hotloop.ops import relu, row_sum
 from hotloop.ops.memory import buffer
 from hotloop.ops.oracle import evaluate
 from hotloop.ops.random import dropout, mix_bits, normal_noise, permutation
+from hotloop.ops.reductions import column_sum
 from hotloop.ops.tensor import constant
 
 UNLIKELY = 1e-4  # the p-value below which a seeded sample does not pass for random
@@ -72,3 +75,15 @@ def test_noise_is_standard_normal_with_no_pattern_along_rows_or_columns():
     assert stats.kstest(noise.ravel(), "norm").pvalue > UNLIKELY
     for a, b in ((noise[1:], noise[:-1]), (noise[:, 1:], noise[:, :-1])):
         assert abs(np.mean(a * b)) < 4 / np.sqrt(a.size)
+
+
+def test_dropout_after_relu_has_the_same_mask_and_gradient_as_after_anything():
+    x, key = buffer("x", Rows(30, "rows"), 40), buffer("key", dtype=DType.INT)
+    numbers = {"x": np.random.default_rng(0).standard_normal((30, 40)), "key": [[3]]}
+
+    def with_gradient(activated):
+        y = dropout(activated, 0.3, key)
+        ((_, gradient),) = differentiate(column_sum(row_sum(y * y + y)), [x])
+        return evaluate([y, gradient], numbers)
+
+    np.testing.assert_allclose(with_gradient(relu(x)), with_gradient(1 * relu(x)), rtol=1e-12)

@@ -227,7 +227,8 @@ def attend(
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
-        query, own = first + tl.arange(0, QUERY_TILE), (query_start, count, head, first)
+        query = first + tl.arange(0, QUERY_TILE)
+        own = query_start, count, head, first
         q = _read(queries, QUERIES_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
         # A window may hide the whole first tile of keys from a query, whose top must then stay finite.
         top = tl.full((QUERY_TILE,), -1e30 if WINDOW else float("-inf"), tl.float32)
@@ -236,7 +237,8 @@ def attend(
         plain, visible = _key_stops(first, key_count)
         for masked in tl.static_range(0 if PLAIN_LOOP else 1, 2 if MASKS else 1):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
-                key, other = start + tl.arange(0, KEY_TILE), (key_start, key_count, head // GROUP, start)
+                key = start + tl.arange(0, KEY_TILE)
+                other = key_start, key_count, head // GROUP, start
                 k = _read(keys, KEYS_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
                 v = _read(values, VALUES_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
                 scores = _dot(q, tl.trans(k))
@@ -281,7 +283,8 @@ def query_gradients(
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
-        query, own = first + tl.arange(0, QUERY_TILE), (query_start, count, head, first)
+        query = first + tl.arange(0, QUERY_TILE)
+        own = query_start, count, head, first
         q = _read(queries, QUERIES_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
         g = _read(gradient, GRADIENT_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
         y = _read(result, RESULT_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
@@ -294,7 +297,8 @@ def query_gradients(
         plain, visible = _key_stops(first, key_count)
         for masked in tl.static_range(0 if PLAIN_LOOP else 1, 2 if MASKS else 1):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
-                key, other = start + tl.arange(0, KEY_TILE), (key_start, key_count, head // GROUP, start)
+                key = start + tl.arange(0, KEY_TILE)
+                other = key_start, key_count, head // GROUP, start
                 k = _read(keys, KEYS_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
                 v = _read(values, VALUES_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
                 scores = _dot(q, tl.trans(k))
@@ -338,7 +342,8 @@ def key_gradients(
     query_start, count = _span(query_offsets, sequence, EVEN_QUERIES, QUERY_LENGTH)
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if (first < key_count) | alone:
-        key, own = first + tl.arange(0, KEY_TILE), (key_start, key_count, key_head, first)
+        key = first + tl.arange(0, KEY_TILE)
+        own = key_start, key_count, key_head, first
         k = _read(keys, KEYS_PITCH, own, KEY_TILE, WHOLE_KEYS)
         v = _read(values, VALUES_PITCH, own, KEY_TILE, WHOLE_KEYS)
         of_k = tl.zeros((KEY_TILE, HEAD_TILE), tl.float32)
@@ -349,7 +354,8 @@ def key_gradients(
             sums_corner = _sums_corner(query_start, head, count)
             # Queries past the end are zeros with no gradient, and so need no mask.
             for start in range(earliest, latest, QUERY_TILE):
-                query, other = start + tl.arange(0, QUERY_TILE), (query_start, count, head, start)
+                query = start + tl.arange(0, QUERY_TILE)
+                other = query_start, count, head, start
                 q = _read(queries, QUERIES_PITCH, other, QUERY_TILE, WHOLE_QUERIES)
                 g = _read(gradient, GRADIENT_PITCH, other, QUERY_TILE, WHOLE_QUERIES)
                 if alone:
