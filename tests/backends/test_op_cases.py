@@ -17,6 +17,7 @@ from tests.support.settings import Setting
 
 CPU = Setting("cpu", "fp32")
 STORAGE_OPS = {"copy", "in_bf16", "in_fp32", "column_major"}  # added by a backend, and tested in cuda/lowering/
+OF_UPDATES = {"newton_schulz"}  # tested in optim/ and cuda/lowering/
 PLACEHOLDERS = {"live_rows"}  # replaced when a model is traced, and tested in ops/test_batch.py
 
 
@@ -65,7 +66,7 @@ if not gpu_is_present():  # a GPU runs every case in fp32
 
 
 def test_the_cases_hold_every_op():
-    expected = set(OPS) - SEQUENCE_OPS - STORAGE_OPS - PLACEHOLDERS
+    expected = set(OPS) - SEQUENCE_OPS - STORAGE_OPS - PLACEHOLDERS - OF_UPDATES
     graphs = [check(case, CPU)._loop.step.graph for case in CASES]
     assert {value.op for graph in graphs for value in ordered(graph)} == expected
     compiled = {value.op for graph in graphs for value in ordered(simplify(graph))}

@@ -134,8 +134,9 @@ def test_matrices_of_one_shape_are_updated_as_a_stack_and_as_they_are_alone(opti
         trainer = setting.trainer(model, optimizer=replace(MUON, iterations=2), batch_size=8, **options).build(9)
         start = trainer.parameters()
         trainer.fit(X, X, epochs=2, shuffle=False)
-        return {name: x - start[name] for name, x in trainer.parameters().items()}, len(trainer._loop.step.programs)
+        stacks = sum(bool(part.stack) for part in trainer._loop.update.parts([], ()))
+        return {name: x - start[name] for name, x in trainer.parameters().items()}, stacks
 
-    (alone, programs), (stacked, more) = moved(0), moved(2 * 17 * 9)
+    (alone, none), (stacked, stacks) = moved(0), moved(2 * 17 * 9)
     assert_close(stacked, alone, bound(setting, "model"))
-    assert more - programs == (2 if setting.device == "cuda" else 0)
+    assert (none, stacks) == (0, 2 if setting.device == "cuda" else 0)

@@ -142,7 +142,7 @@ class PinnedGraph:
     def _must_pin(self, value: Value, anchors: int) -> bool:
         if kind_of(value) is not Kind.POINTWISE:
             return kind_of(value) is not Kind.LEAF
-        if value.op in ("in_fp32", "in_bf16"):
+        if value.op == "in_fp32":
             return True
         users = self.consumers[value]
         others = (x for x in users if not self._is_vector_of(x, value))

@@ -8,7 +8,7 @@ import numpy as np
 from hotloop.ir import ONE, DType, Value, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.oracle import evaluate
-from hotloop.ops.registry import OPS, Kind, kind_of
+from hotloop.ops.registry import OPS, Kind, kind_of, settings_of
 from hotloop.ops.tensor import columns, constant
 from hotloop.ops.views import joined
 
@@ -30,6 +30,18 @@ def rebuild(roots: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor]) -
         copy = replace(value, inputs=tuple(rebuilt[x] for x in value.inputs)) if value.inputs else value
         rebuilt[value] = rule(value, copy)
     return [rebuilt[root] for root in roots]
+
+
+def expanded(roots: Sequence[Tensor], has_kernel: Callable[[Tensor], bool] = lambda value: False) -> list[Tensor]:
+    """Spells out in other ops those that have an expansion, and no kernel."""
+
+    def rule(value: Tensor) -> Tensor:
+        expansion = OPS[value.op].expansion
+        assert expansion is not None
+        return expansion(*value.inputs, **settings_of(value))
+
+    wanted = {x for x in ordered(roots) if OPS[x.op].expansion and not has_kernel(x)}
+    return rewrite(roots, rule, only=wanted) if wanted else list(roots)
 
 
 def simplify(roots: Sequence[Tensor]) -> list[Tensor]:

@@ -131,4 +131,5 @@ NOT_IN_PREDICTIONS = {
     **dict.fromkeys(("table", "assign", "add_to"), "the engine's own reading and writing of memory"),
     **dict.fromkeys(("copy", "in_bf16", "in_fp32", "column_major"), "a backend's choice of storage"),
     **dict.fromkeys(("cached_attention", "best", "cutoff"), "the engine's own decoding"),
+    "newton_schulz": "Muon's update",
 }

@@ -34,6 +34,7 @@ class Op:
     neutral: the number that, as either of its two inputs, leaves the other unchanged.
     multiplied: the places of the inputs that enter matrix products, and so may be rounded as the precision allows.
     exact: its inputs must not be rounded for storage.
+    expansion: `(*inputs, **attributes)` to the same result from other ops, for a backend that has no kernel for it.
 
     How each target writes an op is in that target's table: `backends/cuda/generator/expressions.py` and
     `backends/cuda/lowering/own_kernels.py` for a GPU, and `export/forms.py` for ONNX.
@@ -46,6 +47,7 @@ class Op:
     neutral: float | None = None
     multiplied: tuple[int, ...] = ()
     exact: bool = False
+    expansion: Callable[..., Any] | None = None
 
 
 OPS: dict[str, Op] = {}

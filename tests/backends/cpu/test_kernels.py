@@ -33,7 +33,7 @@ from tests.support.settings import Setting
 
 def test_every_op_has_a_native_form():
     def of_kind(kind):
-        return {name for name, op in OPS.items() if op.kind is kind}
+        return {name for name, op in OPS.items() if op.kind is kind and not op.expansion}
 
     assert set(POINTWISE) == of_kind(Kind.POINTWISE)
     assert set(REDUCTIONS) == of_kind(Kind.ROW_REDUCTION) | of_kind(Kind.PRODUCT)

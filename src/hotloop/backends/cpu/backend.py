@@ -18,6 +18,7 @@ from hotloop.backends.cpu.shuffle import shuffled
 from hotloop.backends.cpu.staging import DirectStaging
 from hotloop.backends.protocol import GradientSum, Graphs, Memory, Program, Staging
 from hotloop.compiler.regions import FusionRules
+from hotloop.compiler.simplify import expanded
 from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
@@ -85,6 +86,7 @@ class CpuBackend:
         self, roots: Sequence[Tensor], buffers: Memory, trial: Memory | None = None, later: Graphs = (), runs: int = 1
     ) -> Program:
         _warm_up_once()
+        roots = expanded(roots)
         program = CpuProgram(roots, self.rules, {**buffers, **constants_of(roots)}, self.empty, *self.member_axis)
         if self._choice != "auto" or trial is not None or choice.repays_compiling(roots, _RUNS_EXPECTED):
             self._make_native([program])

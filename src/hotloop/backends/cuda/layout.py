@@ -42,7 +42,7 @@ def is_data(value: Value) -> bool:
 
 
 def _is_rounded(value: Value) -> bool:
-    return value.op == "in_bf16" or (value.op == "concat" and all(map(_is_rounded, value.inputs)))
+    return value.op in ("in_bf16", "newton_schulz") or (value.op == "concat" and all(map(_is_rounded, value.inputs)))
 
 
 def _needed_exactly(graph: PinnedGraph) -> set[Value]:

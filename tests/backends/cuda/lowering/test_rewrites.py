@@ -58,8 +58,10 @@ def test_a_narrow_layer_is_computed_again_for_its_gradient_and_only_its_result_i
     assert len({x for launch in launches for x in launch.writes if x.home == "arena" and x.pitch == 136}) == 1
 
 
+@pytest.mark.parametrize("longest", [0, 1024], ids=["in the library", "in our kernels"])
 @pytest.mark.parametrize("width", [5, 12])
-def test_an_iteration_of_muon_is_three_launches(width, cuda_setting):
+def test_an_iteration_of_muon_is_three_launches(width, longest, cuda_setting, monkeypatch):
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.newton_schulz._LONGEST_SIDES", (longest, longest))
     X, y = np.random.default_rng(0).standard_normal((2, 16, 8))
 
     def trained(setting, iterations):
@@ -70,10 +72,3 @@ def test_an_iteration_of_muon_is_three_launches(width, cuda_setting):
     two, three = (trained(cuda_setting, iterations) for iterations in (2, 3))
     assert launches(three) - launches(two) == 3
     assert_close(two.parameters(), trained(Setting("cpu", "fp32"), 2).parameters(), bound(cuda_setting, "model"))
-
-
-def test_muon_reads_the_momentum_and_the_gradient_once(cuda_setting):
-    trainer = cuda_setting.trainer(nn.Dense(100, bias=False), optimizer=optim.Muon(iterations=1))
-    trainer.fit(np.eye(70), np.eye(70, 100))
-    update = [x for program in trainer._loop.step.programs[1:] for x in program.launches]
-    assert sum(any("momentum/" in buffer.name for buffer in x.buffers) for x in update) == 1

@@ -113,7 +113,7 @@ class Frame:
 
     def copied_tile(self, buffer: Buffer, width: int) -> str:
         """The arguments with which the copy engine finds this program's tile of a matrix, or nothing if it may not."""
-        if self.tiling.copied != "all" or not self.is_wide(width) or self.in_pieces or not buffer.has_tiles:
+        if not self.tiling.copied or not self.is_wide(width) or self.in_pieces or not buffer.has_tiles:
             return ""
         return ", ".join([self.argument(Tiled(buffer, self.tiling.rows, self.tiling.columns)), *self.corner])
 

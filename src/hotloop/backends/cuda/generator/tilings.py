@@ -6,7 +6,6 @@ registers, and the card is idle unless every multiprocessor has a program.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from hotloop.backends.cuda.layout import stored_rows
 from hotloop.backends.cuda.target import Target, padded
@@ -25,8 +24,7 @@ class Tiling:
     depth: the step along a large product's summed axis.
     stages: how many steps, or else rounds, have their loads in flight at once.
     flipped: the large product is computed transposed, which leaves it in registers as a following product needs it.
-    copied: what the copy engine moves, which frees the threads and their registers. "all" adds the wide matrices that
-        are read and written after the product.
+    copied: the copy engine moves the product's operands and the wide matrices, which frees threads and registers.
     """
 
     rows: int
@@ -36,13 +34,12 @@ class Tiling:
     stages: int = 1
     depth: int = 0
     flipped: bool = False
-    copied: Literal["", "operands", "all"] = ""
+    copied: bool = False
 
     def __str__(self) -> str:
         depth = f"x{self.depth}" if self.depth else ""
         prime = "'" if self.flipped else ""
-        work = f"{self.warps} warps, {self.rounds} rounds, {self.stages} stages"
-        work += f", {self.copied} by TMA" if self.copied else ""
+        work = f"{self.warps} warps, {self.rounds} rounds, {self.stages} stages" + ", TMA" * self.copied
         return f"{self.rows}x{self.columns}{depth}{prime}, {work}"
 
 
@@ -165,7 +162,8 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
     else:
         wishes = [
             _Wish(128, 128, 4, stages=3),  # two fit a multiprocessor, so one's epilogue overlaps the other's loop
-            _Wish(128, 128, 8, stages=3),  # half the sums for each thread, which leaves registers to a long epilogue
+            _Wish(128, 64, 4, stages=3),  # half the sums for each thread, which leaves registers to a long epilogue
+            _Wish(128, 128, 8, stages=3),  # as does this
             _Wish(128, 256, 8, stages=4),
             _Wish(64, 128, 4, stages=3),
         ]
@@ -175,14 +173,7 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
         columns = whole_row if shape.whole_rows else _columns(shape, wish.columns)
         tiling = Tiling(_rows(shape, wish.rows), columns, wish.warps, stages=wish.stages, depth=depth)
         found.append(replace(tiling, flipped=shape.has_dots and wish.warps == 8))
-    if not target.card.copies_tiles or not target.precision.halves:
-        return found
-    return [
-        replace(found[0], copied="all"),
-        replace(found[1], copied="all"),
-        replace(found[0], copied="operands"),
-        *found,
-    ]
+    return [replace(x, copied=target.card.copies_tiles and target.precision.halves) for x in found]
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:

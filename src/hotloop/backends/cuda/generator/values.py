@@ -40,8 +40,11 @@ class TileValues:
         block = self._block(value)
         key = (value, "whole") if self._frame.sees_whole_rows else value
         if key not in block.names:
-            expression = self._compute(value) if value in self._inside else self._read(value)
-            block.names[key] = self._frame.variable(block, expression, value.op)
+            # What made an input is no part of the source, so that more regions have the same kernel.
+            word, expression = (
+                (value.op, self._compute(value)) if value in self._inside else ("given", self._read(value))
+            )
+            block.names[key] = self._frame.variable(block, expression, word)
         return block.names[key]
 
     def clean(self, value: Value, *, rows: bool, fill: str = "0.0") -> str:

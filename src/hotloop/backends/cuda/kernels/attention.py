@@ -12,7 +12,7 @@ the work on each score costs more than the products do, so in long sequences the
 import triton
 import triton.language as tl
 
-from hotloop.backends.cuda.kernels.device_math import await_previous_kernel, mix, read_tile, rotate, write_tile
+from hotloop.backends.cuda.kernels.device_math import await_previous_kernel, mix, rotate
 
 # Each is replaced when the kernel is specialized.
 HEADS = tl.constexpr(0)
@@ -25,7 +25,6 @@ COUNT = tl.constexpr(0)
 CAUSAL = tl.constexpr(False)
 WINDOW = tl.constexpr(0)
 ROTATES = tl.constexpr(False)  # the gradients of queries and keys, as they are written
-COPIED = tl.constexpr(False)  # by the copy engine, for which the matrices are descriptors. All tiles are whole
 IEEE = tl.constexpr(False)
 KEEP_FROM = tl.constexpr(0)
 KEEP_SCALE = tl.constexpr(1.0)
@@ -84,32 +83,22 @@ def _span(offsets: tl.tensor, sequence: tl.tensor, even: tl.constexpr, length: t
 
 
 @triton.jit
-def _read(matrix: tl.tensor, pitch: tl.constexpr, at: tl.tuple, size: tl.constexpr, whole: tl.constexpr) -> tl.tensor:
-    """at: the sequence's first row and its length, the head, and the tile's first place."""
-    start, count, head, first = at
-    if COPIED:
-        tile = read_tile(matrix, start.to(tl.int32) + first, head * HEAD)
+def _read(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.tensor, whole: tl.constexpr) -> tl.tensor:
+    column = tl.arange(0, HEAD_TILE)[None, :]
+    pointers = corner + place[:, None] * pitch + column
+    if HEAD < HEAD_TILE:
+        tile = tl.load(pointers, (place < count)[:, None] & (column < HEAD), 0)
+    elif whole:
+        tile = tl.load(pointers)
     else:
-        place, column = first + tl.arange(0, size), tl.arange(0, HEAD_TILE)[None, :]
-        pointers = matrix + start * pitch + head * HEAD + place[:, None] * pitch + column
-        if HEAD < HEAD_TILE:
-            tile = tl.load(pointers, (place < count)[:, None] & (column < HEAD), 0)
-        elif whole:
-            tile = tl.load(pointers)
-        else:
-            tile = tl.load(pointers, (place < count)[:, None], 0)
+        tile = tl.load(pointers, (place < count)[:, None], 0)
     return _operand(tile)
 
 
 @triton.jit
-def _write(matrix: tl.tensor, pitch: tl.constexpr, at: tl.tuple, tile: tl.tensor) -> None:
-    start, count, head, first = at
-    if COPIED:
-        write_tile(matrix, start.to(tl.int32) + first, head * HEAD, tile)
-    else:
-        place, column = first + tl.arange(0, tile.shape[0]), tl.arange(0, HEAD_TILE)[None, :]
-        pointers = matrix + start * pitch + head * HEAD + place[:, None] * pitch + column
-        tl.store(pointers, tile, (place < count)[:, None] & (column < HEAD))
+def _write(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.tensor, tile: tl.tensor) -> None:
+    column = tl.arange(0, HEAD_TILE)[None, :]
+    tl.store(corner + place[:, None] * pitch + column, tile, (place < count)[:, None] & (column < HEAD))
 
 
 @triton.jit
@@ -228,8 +217,9 @@ def attend(
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
         query = first + tl.arange(0, QUERY_TILE)
-        own = query_start, count, head, first
-        q = _read(queries, QUERIES_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
+        q = _read(queries + query_start * QUERIES_PITCH + head * HEAD, QUERIES_PITCH, query, count, WHOLE_QUERIES)
+        keys += key_start * KEYS_PITCH + head // GROUP * HEAD
+        values += key_start * VALUES_PITCH + head // GROUP * HEAD
         # A window may hide the whole first tile of keys from a query, whose top must then stay finite.
         top = tl.full((QUERY_TILE,), -1e30 if WINDOW else float("-inf"), tl.float32)
         total = tl.zeros((QUERY_TILE,), tl.float32)
@@ -238,9 +228,8 @@ def attend(
         for masked in tl.static_range(0 if PLAIN_LOOP else 1, 2 if MASKS else 1):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
                 key = start + tl.arange(0, KEY_TILE)
-                other = key_start, key_count, head // GROUP, start
-                k = _read(keys, KEYS_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
-                v = _read(values, VALUES_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
+                k = _read(keys, KEYS_PITCH, key, key_count, WHOLE_KEYS or not masked)
+                v = _read(values, VALUES_PITCH, key, key_count, WHOLE_KEYS or not masked)
                 scores = _dot(q, tl.trans(k))
                 if masked:
                     scores = _hidden(scores, query[:, None], key[None, :], key_count)
@@ -252,7 +241,7 @@ def attend(
                 mixed = _dot(_operand(weights), v, mixed * fading[:, None])
                 top = higher
         mixed *= tl.where(key_count > 0, 1 / total, 0)[:, None]
-        _write(result, RESULT_PITCH, own, mixed)
+        _write(result + query_start * RESULT_PITCH + head * HEAD, RESULT_PITCH, query, count, mixed)
         if keeps_sums:
             log_sum = (top + tl.log2(total)) * (1 / LOG2_E)
             tl.store(log_sums + _sums_corner(query_start, head, count) + query, log_sum, query < count)
@@ -284,23 +273,23 @@ def query_gradients(
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if first < count:
         query = first + tl.arange(0, QUERY_TILE)
-        own = query_start, count, head, first
-        q = _read(queries, QUERIES_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
-        g = _read(gradient, GRADIENT_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
-        y = _read(result, RESULT_PITCH, own, QUERY_TILE, WHOLE_QUERIES)
+        q = _read(queries + query_start * QUERIES_PITCH + head * HEAD, QUERIES_PITCH, query, count, WHOLE_QUERIES)
+        g = _read(gradient + query_start * GRADIENT_PITCH + head * HEAD, GRADIENT_PITCH, query, count, WHOLE_QUERIES)
+        y = _read(result + query_start * RESULT_PITCH + head * HEAD, RESULT_PITCH, query, count, WHOLE_QUERIES)
         sums_corner = _sums_corner(query_start, head, count)
         log_sum = _each_query(log_sums + sums_corner, query, count) * LOG2_E
         delta = tl.sum(g.to(tl.float32) * y.to(tl.float32), 1)
         tl.store(row_terms + sums_corner + query, delta, query < count)
         tl.store(row_terms + SUMS_PITCH + sums_corner + query, log_sum, query < count)
+        keys += key_start * KEYS_PITCH + head // GROUP * HEAD
+        values += key_start * VALUES_PITCH + head // GROUP * HEAD
         of_q = tl.zeros((QUERY_TILE, HEAD_TILE), tl.float32)
         plain, visible = _key_stops(first, key_count)
         for masked in tl.static_range(0 if PLAIN_LOOP else 1, 2 if MASKS else 1):
             for start in range(plain if masked else 0, visible if masked else plain, KEY_TILE):
                 key = start + tl.arange(0, KEY_TILE)
-                other = key_start, key_count, head // GROUP, start
-                k = _read(keys, KEYS_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
-                v = _read(values, VALUES_PITCH, other, KEY_TILE, WHOLE_KEYS or not masked)
+                k = _read(keys, KEYS_PITCH, key, key_count, WHOLE_KEYS or not masked)
+                v = _read(values, VALUES_PITCH, key, key_count, WHOLE_KEYS or not masked)
                 scores = _dot(q, tl.trans(k))
                 of_weights = _dot(g, tl.trans(v))
                 if masked:
@@ -309,7 +298,7 @@ def query_gradients(
                 of_weights = _dropped(of_weights, seed, (query_start + query)[:, None], head, key[None, :])
                 of_q = _dot(_operand(weights * (of_weights - delta[:, None])), k, of_q)
         of_q = _turned(of_q * SCALE, query_positions + query_start, query_turns + head * HEAD, query, count)
-        _write(of_queries, OF_QUERIES_PITCH, own, of_q)
+        _write(of_queries + query_start * OF_QUERIES_PITCH + head * HEAD, OF_QUERIES_PITCH, query, count, of_q)
 
 
 @triton.jit
@@ -343,24 +332,26 @@ def key_gradients(
     key_start, key_count = _span(key_offsets, sequence, EVEN_KEYS, KEY_LENGTH)
     if (first < key_count) | alone:
         key = first + tl.arange(0, KEY_TILE)
-        own = key_start, key_count, key_head, first
-        k = _read(keys, KEYS_PITCH, own, KEY_TILE, WHOLE_KEYS)
-        v = _read(values, VALUES_PITCH, own, KEY_TILE, WHOLE_KEYS)
+        k = _read(keys + key_start * KEYS_PITCH + key_head * HEAD, KEYS_PITCH, key, key_count, WHOLE_KEYS)
+        v = _read(values + key_start * VALUES_PITCH + key_head * HEAD, VALUES_PITCH, key, key_count, WHOLE_KEYS)
         of_k = tl.zeros((KEY_TILE, HEAD_TILE), tl.float32)
         of_v = tl.zeros((KEY_TILE, HEAD_TILE), tl.float32)
         earliest, latest = _query_stops(first, count)
         for member in range(GROUP):
             head = key_head * GROUP + member
+            query_corner = queries + query_start * QUERIES_PITCH + head * HEAD
+            gradient_corner = gradient + query_start * GRADIENT_PITCH + head * HEAD
+            result_corner = result + query_start * RESULT_PITCH + head * HEAD
+            of_query_corner = of_queries + query_start * OF_QUERIES_PITCH + head * HEAD
             sums_corner = _sums_corner(query_start, head, count)
             # Queries past the end are zeros with no gradient, and so need no mask.
             for start in range(earliest, latest, QUERY_TILE):
                 query = start + tl.arange(0, QUERY_TILE)
-                other = query_start, count, head, start
-                q = _read(queries, QUERIES_PITCH, other, QUERY_TILE, WHOLE_QUERIES)
-                g = _read(gradient, GRADIENT_PITCH, other, QUERY_TILE, WHOLE_QUERIES)
+                q = _read(query_corner, QUERIES_PITCH, query, count, WHOLE_QUERIES)
+                g = _read(gradient_corner, GRADIENT_PITCH, query, count, WHOLE_QUERIES)
                 if alone:
                     log_sum = _each_query(log_sums + sums_corner, query, count) * LOG2_E
-                    y = _read(result, RESULT_PITCH, other, QUERY_TILE, WHOLE_QUERIES)
+                    y = _read(result_corner, RESULT_PITCH, query, count, WHOLE_QUERIES)
                     delta = tl.sum(g.to(tl.float32) * y.to(tl.float32), 1)
                 else:
                     log_sum = _each_query(row_terms + SUMS_PITCH + sums_corner, query, count)
@@ -377,10 +368,10 @@ def key_gradients(
                 if alone:
                     of_q = _dot(tl.trans(of_scores), k) * SCALE
                     of_q = _turned(of_q, query_positions + query_start, query_turns + head * HEAD, query, count)
-                    _write(of_queries, OF_QUERIES_PITCH, other, of_q)
+                    _write(of_query_corner, OF_QUERIES_PITCH, query, count, of_q)
         of_k = _turned(of_k * SCALE, key_positions + key_start, key_turns + key_head * HEAD, key, key_count)
-        _write(of_keys, OF_KEYS_PITCH, own, of_k)
-        _write(of_values, OF_VALUES_PITCH, own, of_v)
+        _write(of_keys + key_start * OF_KEYS_PITCH + key_head * HEAD, OF_KEYS_PITCH, key, key_count, of_k)
+        _write(of_values + key_start * OF_VALUES_PITCH + key_head * HEAD, OF_VALUES_PITCH, key, key_count, of_v)
     _clear_rest(of_queries, QUERY_ROWS, HEADS, OF_QUERIES_COLUMNS, OF_QUERIES_PITCH, query_offsets, EVEN_QUERIES)
     _clear_rest(of_keys, KEY_ROWS, KEY_HEADS, OF_KEYS_COLUMNS, OF_KEYS_PITCH, key_offsets, EVEN_KEYS)
     _clear_rest(of_values, KEY_ROWS, KEY_HEADS, OF_VALUES_COLUMNS, OF_VALUES_PITCH, key_offsets, EVEN_KEYS)

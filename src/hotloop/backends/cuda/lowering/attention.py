@@ -4,15 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from hotloop.backends.cuda.launches import (
-    AttentionLaunch,
-    AttentionShape,
-    Buffer,
-    Launch,
-    Tiled,
-    kernel_launch,
-    specialized,
-)
+from hotloop.backends.cuda.launches import AttentionLaunch, AttentionShape, Buffer, Launch, kernel_launch, specialized
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
@@ -26,8 +18,6 @@ _MOST_RESIDENT = 64  # keys, up to which one launch that holds them all may beat
 _PRODUCTS = {"attend": 2, "query_gradients": 1, "key_gradients": 4}  # the backward pass needs five in all
 _MOST_KEYS_IN_ONE_LOOP = 256  # filling a second loop's pipeline would cost more than their masks
 _READ, _WRITTEN = ("queries", "keys", "values", "gradient"), ("result", "of_queries", "of_keys", "of_values")
-_OF_THE_KEYS = ("keys", "values", "of_keys", "of_values")
-_LEAST_HEAD_COPIED = 32
 _ROTATIONS = ("query_positions", "query_turns", "key_positions", "key_turns")
 _SHORT = 128  # packed sequences of at most this length are mostly far shorter
 _SHORTEST_FOR_CUDNN = 512  # in shorter sequences it does not repay the plan that it builds in each process
@@ -40,11 +30,9 @@ class Tiles:
     keys: int
     warps: int
     stages: int
-    copied: bool = False  # by the copy engine
 
     def __str__(self) -> str:
-        engine = ", by TMA" * self.copied
-        return f"{self.queries} queries, {self.keys} keys, {self.warps} warps, {self.stages} stages{engine}"
+        return f"{self.queries} queries, {self.keys} keys, {self.warps} warps, {self.stages} stages"
 
 
 # For each kernel, the default first. A program keeps a tile of one side and streams the other past it, so the kept
@@ -178,7 +166,7 @@ class Attention:
                 specialized("attention", self._settings(tiles, buffers) | {"ROTATES": rotates}),
                 name,
                 (pattern.count * programs,),
-                buffers | self._in_tiles(buffers, tiles) if tiles.copied else buffers,
+                buffers,
                 writes=writes,
                 overlaps=self._layout.target.card.overlaps_launches,
                 summary=f"causal {name} ({tiles})" if pattern.causal else f"{name} ({tiles})",
@@ -189,33 +177,7 @@ class Attention:
             )
             return [launch]
 
-        copied = [replace(x, copied=True) for x in choices[:1] if self._can_copy(buffers, x)]
-        return {str(tiles): partial(launches, tiles) for tiles in copied + choices}
-
-    def _can_copy(self, buffers: dict[str, Buffer], tiles: Tiles) -> bool:
-        """The copy engine knows only a matrix's edges, and not those of a sequence or a head."""
-        pattern, target = self._pattern, self._layout.target
-        is_whole = all(self._is_even) and not (pattern.query_length % tiles.queries or pattern.key_length % tiles.keys)
-        widths = [heads * pattern.head_size for heads in (pattern.heads, pattern.key_heads)]
-        return (
-            target.card.copies_tiles
-            and is_whole
-            and pattern.head_size == self._head_tile >= _LEAST_HEAD_COPIED
-            and all(
-                x.has_tiles and x.dtype == "bf16" and x.columns == widths[name in _OF_THE_KEYS]
-                for name, x in self._matrices(buffers).items()
-            )
-        )
-
-    def _in_tiles(self, buffers: dict[str, Buffer], tiles: Tiles) -> dict[str, Tiled]:
-        return {
-            name: Tiled(x, tiles.keys if name in _OF_THE_KEYS else tiles.queries, self._head_tile)
-            for name, x in self._matrices(buffers).items()
-        }
-
-    @staticmethod
-    def _matrices(buffers: dict[str, Buffer]) -> dict[str, Buffer]:
-        return {name: x for name, x in buffers.items() if name in _READ + _WRITTEN}
+        return {str(tiles): partial(launches, tiles) for tiles in choices}
 
     def _operations_of_a_product(self) -> int:
         """As if all sequences had the mean length."""
@@ -243,7 +205,6 @@ class Attention:
             "SCALE": pattern.scale,
             "COUNT": pattern.count,
             "CAUSAL": pattern.causal,
-            "COPIED": tiles.copied,
             "IEEE": self._is_ieee,
             "KEEP_FROM": keep_from(pattern.dropout),
             "KEEP_SCALE": 1 / (1 - pattern.dropout),

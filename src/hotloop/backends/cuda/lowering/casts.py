@@ -1,4 +1,4 @@
-"""The passes that round operands to bf16, where their storage does not see to that."""
+"""The one pass that rounds operands to bf16, where their storage does not see to that."""
 
 from dataclasses import replace
 from functools import cache
@@ -7,7 +7,7 @@ from hotloop.backends.cuda.layout import has_mirror
 from hotloop.backends.precision import Precision
 from hotloop.compiler.regions import FusionRules, PinnedGraph
 from hotloop.compiler.simplify import rewrite
-from hotloop.ir import DType, Value, ordered
+from hotloop.ir import DType, Value
 from hotloop.ops import Tensor
 from hotloop.ops.registry import OPS, Kind, kind_of
 from hotloop.ops.storage import in_bf16
@@ -41,25 +41,3 @@ def with_casts(roots: list[Tensor], precision: Precision, rules: FusionRules) ->
 
     users = set(filter(places, graph.values))
     return rewrite(roots, rule, only=users) if users else roots
-
-
-def with_rounding_before_scaling(roots: list[Tensor], rules: FusionRules) -> list[Tensor]:
-    """A product's operand that is scaled by its own norm, as in Muon, takes a pass for the norm and another to scale.
-
-    The first stores it in bf16, so that the second need not compute it again from several matrices in fp32.
-    """
-    graph = PinnedGraph(roots, rules)
-
-    def is_scaled_operand(value: Value) -> bool:
-        if (
-            value.op != "multiply"
-            or value.rows.name
-            or all(kind_of(x) is not Kind.PRODUCT for x in graph.consumers[value])
-        ):
-            return False
-        matrix, scale = value.inputs
-        sources = [x for x in graph.reads(value) if x.shaped_like(value)]
-        return scale.is_scalar and matrix not in graph.pinned and len(sources) > 1 and matrix in ordered([scale])
-
-    scaled = set(filter(is_scaled_operand, graph.pinned))
-    return rewrite(roots, lambda x: in_bf16(x.inputs[0]) * x.inputs[1], only=scaled) if scaled else roots

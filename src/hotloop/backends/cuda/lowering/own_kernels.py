@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hotloop.backends.cuda.launches import KernelLaunch, written_launch
 from hotloop.backends.cuda.layout import Layout
+from hotloop.backends.cuda.lowering import newton_schulz
 from hotloop.backends.cuda.lowering.attention import Attention
 from hotloop.backends.cuda.lowering.options import Plan
 from hotloop.compiler.regions import Region
@@ -85,4 +86,5 @@ PLANS: dict[str, Callable[[Layout, Region], dict[str, Plan]]] = {
     "sum_by_sequence": _sum_by_sequence,
     "best": _best,
     "cutoff": _cutoff,
+    "newton_schulz": newton_schulz.plans,
 }

@@ -11,7 +11,6 @@ from hotloop.backends.cuda.lowering.attention import keeps_log_sums
 from hotloop.backends.cuda.lowering.library_products import Epilogue, library_stage, longest_epilogue
 from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.lowering.own_kernels import PLANS
-from hotloop.backends.cuda.lowering.parameter_products import is_symmetric, own_stage
 from hotloop.backends.cuda.lowering.rewrites import WIDEST_ROW_TRANSPOSED_IN_PASSING
 from hotloop.compiler.regions import Region, Role, sums_rows
 from hotloop.ir import Value
@@ -34,8 +33,6 @@ def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
 
     epilogue = longest_epilogue(layout, region)
     plans = {"library": [library_stage(layout, epilogue), *_generated(layout, after(epilogue.members))]}
-    if not after(epilogue.members) and (own := own_stage(layout, epilogue)):
-        plans = {"own": [own]} | plans
     if epilogue.addend is not None and after(epilogue.members):  # the kernel that follows may add it for less
         shorter = longest_epilogue(layout, region, may_add=False)
         plans["library, sum later"] = [library_stage(layout, shorter), *_generated(layout, after(shorter.members))]
@@ -89,7 +86,6 @@ def signature(layout: Layout, region: Region) -> str:
     """Equal for regions that have the same implementations at the same speeds, whatever their buffers are named."""
     numbers = {value: number for number, value in enumerate((*region.inputs, *region.values))}
     parts: list[object] = [layout.target, layout.graph.rules, keeps_log_sums(layout, region.members[0])]
-    parts.append(is_symmetric(region.members[-1]))
     for value in numbers:
         is_read = value in region.inputs and (value.inputs or "name" in value.attributes)
         buffer = layout.buffer(value) if is_read or value in (*region.outputs, *region.stores) else None

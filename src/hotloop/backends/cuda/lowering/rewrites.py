@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
-from hotloop.backends.cuda.lowering.casts import with_casts, with_rounding_before_scaling
+from hotloop.backends.cuda.lowering.casts import with_casts
 from hotloop.backends.cuda.lowering.maxima import with_comparable_maxima
+from hotloop.backends.cuda.lowering.newton_schulz import has_kernels, with_rounded_starts
 from hotloop.backends.cuda.lowering.rotations import with_rotations_in_passing
 from hotloop.backends.cuda.lowering.views import reaches
 from hotloop.backends.cuda.target import Target
 from hotloop.compiler.copies import with_copies
 from hotloop.compiler.regions import FusionRules, PinnedGraph, Role, sums_rows
-from hotloop.compiler.simplify import rewrite, simplify
+from hotloop.compiler.simplify import expanded, rewrite, simplify
 from hotloop.ir import Value, consumers, ordered
 from hotloop.ops import Tensor
 from hotloop.ops.pointwise import equal
@@ -25,12 +26,13 @@ _PRODUCTS_PER_ELEMENT_MOVED = 400  # multiply-adds whose slower form loses the t
 
 
 def prepare(roots: Sequence[Tensor], target: Target, rules: FusionRules) -> list[Tensor]:
+    roots = with_rounded_starts(expanded(roots, partial(has_kernels, target)))
     roots = _without_scatters(simplify(roots), target.deterministic)
     roots = with_rotations_in_passing(roots)
     if target.precision.uses_tensor_cores and rules.enabled:
         roots = _with_narrow_layers_recomputed(roots, rules)
     if target.precision.halves:
-        roots = with_rounding_before_scaling(with_comparable_maxima(roots), rules)
+        roots = with_comparable_maxima(roots)
     roots = with_casts(roots, target.precision, rules)
     if target.precision.rounds_to_tf32 and target.card.architecture == 90:
         roots = _with_contiguous_sums(roots, rules)

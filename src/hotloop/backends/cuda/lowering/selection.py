@@ -155,7 +155,7 @@ class Selector:
             run()  # allocates, which a capture must not
             time = self._gpu.microseconds(run)
             for buffer in {x for launch in launches for x in launch.writes if x.scratch}:
-                del temporaries[buffer]
+                temporaries.pop(buffer.owner, None)
             return time
 
         last_use = {x: site for site in self._sites for x in site.memory}
@@ -167,7 +167,9 @@ class Selector:
                 self._choices[site.signature] = _fastest_choice(site, microseconds) or self._choices[site.signature]
                 self._gpu.release()
                 cache.keep(json.dumps(self._choices[site.signature]).encode(), *self._key(site))
-            queue(self._gpu, site.launches(self._choices[site.signature]), locate)
+            launches = site.launches(self._choices[site.signature])
+            self._compile(launches)  # regions of one signature may still differ in the order of their lines
+            queue(self._gpu, launches, locate)
             for buffer in site.memory:
                 if last_use[buffer] is site:
                     temporaries.pop(buffer, None)
