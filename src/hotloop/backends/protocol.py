@@ -118,6 +118,9 @@ class Backend(Protocol):
     def room_for_data(self) -> float:
         """The bytes of host arrays that it can adopt, and still have room to train."""
 
+    def room_for_caches(self, weights: int) -> float:
+        """The bytes that decoding may keep for one batch, beside so many bytes of weights."""
+
     def staging(self, tables: Memory) -> Staging: ...
 
     def read(self, array: Array) -> NDArray[Any]:

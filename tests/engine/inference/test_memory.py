@@ -48,9 +48,18 @@ def test_sequences(lengths, cap):
 @pytest.mark.parametrize("search", [{"beam": 2}, {"temperature": 1.0, "seed": 0}], ids=str)
 def test_generation_leaves_room_beside_its_caches(search, monkeypatch):
     free, capped = twins(small_transformer())
-    monkeypatch.setattr(capped._backend, "room_for_data", lambda: 400_000)
+    monkeypatch.setattr(capped._backend, "room_for_caches", lambda weights: 400_000)
     sources = random_sequences(range(1, 17))
     expected, actual = (x.generate(sources, start_id=1, end_id=0, max_length=5, **search) for x in (free, capped))
     assert list(map(list, actual)) == list(map(list, expected))
     (decoder,) = capped._generator._decoders._kept.values()
     assert decoder.shape.source.count == 4  # of the 16
+
+
+def test_on_the_cpu_the_caches_take_no_more_than_the_weights(monkeypatch):
+    monkeypatch.setattr("hotloop.backends.cpu.backend._LEAST_ROOM_FOR_CACHES", 0)
+    trainer, _ = twins(small_transformer(feed_forward=1024))
+    trainer.generate(random_sequences([9] * 64), start_id=1, end_id=0, max_length=5)
+    (decoder,) = trainer._generator._decoders._kept.values()
+    kept = sum(x.nbytes for name, x in decoder.buffers.items() if name not in trainer._network.buffers)
+    assert 1 < decoder.shape.source.count < 64 and kept <= 1.1 * sum(x.nbytes for x in trainer.parameters().values())

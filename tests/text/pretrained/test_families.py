@@ -75,6 +75,31 @@ def test_on_a_gpu_it_is_as_near_to_float64_as_transformers_in_bf16(kind, tmp_pat
     assert own <= theirs
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp32-strict"])
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_on_a_gpu_it_is_as_near_to_float64_as_transformers_in_fp32(kind, precision, tmp_path, monkeypatch):
+    """In `fp32`, Transformers gets that precision's TF32 operands and its attention in bf16."""
+    functional = torch.nn.functional
+    attend, linear, addmm = functional.scaled_dot_product_attention, functional.linear, torch.addmm
+
+    def in_tf32(x):
+        return ((x.view(torch.int32) + (1 << 12)) & -(1 << 13)).view(x.dtype) if x.dtype == torch.float32 else x
+
+    def attend_in_bf16(*operands, attn_mask=None, **options):
+        if operands[0].dtype == torch.float64:
+            return attend(*operands, attn_mask=attn_mask, **options)
+        return attend(*(x.bfloat16() for x in operands), attn_mask=attn_mask, **options).float()
+
+    if precision == "fp32":
+        monkeypatch.setattr(functional, "scaled_dot_product_attention", attend_in_bf16)
+        monkeypatch.setattr(functional, "linear", lambda x, w, b=None: linear(in_tf32(x), in_tf32(w), b))
+        monkeypatch.setattr(torch, "addmm", lambda b, x, w: addmm(b, in_tf32(x), in_tf32(w)))
+    setting = Setting("gpu", precision).activate(monkeypatch)
+    own, theirs = errors_beside_transformers(make_checkpoint(tmp_path, kind), setting, torch.float32)
+    assert own <= theirs + 4 * np.finfo(np.float32).eps  # which the order of the sums alone can make
+
+
 @pytest.mark.parametrize(
     ("kind", "task"), [(x, task) for task in (BODY, CLASSIFIER) for x in CONFIGS] + [(x, LANGUAGE) for x in DECODERS]
 )

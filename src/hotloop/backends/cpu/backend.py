@@ -23,6 +23,7 @@ from hotloop.ir import DType
 from hotloop.ops import Tensor
 from hotloop.ops.constants import constants_of
 
+_LEAST_ROOM_FOR_CACHES = 1 << 28
 _RUNS_EXPECTED = 300  # of a program whose use is not known
 _warm_up_once = cache(blas.warm_up)
 
@@ -58,6 +59,10 @@ class CpuBackend:
 
     def room_for_data(self) -> float:
         return math.inf
+
+    def room_for_caches(self, weights: int) -> float:
+        """Once a step reads as much of them as of the weights, a larger batch saves little."""
+        return max(weights, _LEAST_ROOM_FOR_CACHES)
 
     def staging(self, tables: Memory) -> Staging:
         return DirectStaging(tables)

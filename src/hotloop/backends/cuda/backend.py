@@ -73,6 +73,9 @@ class CudaBackend:
     def room_for_data(self) -> float:
         return _SHARE_FOR_DATA * self.gpu.free_bytes()
 
+    def room_for_caches(self, weights: int) -> float:
+        return self.room_for_data()
+
     def staging(self, tables: Memory) -> Staging:
         return self.gpu.staging(tables)
 

@@ -51,7 +51,8 @@ class Decoder:
         used = buffers_of([*graphs.encode, *graphs.choose, *graphs.commit])
         state = {name: x for name, x in used.items() if name not in {*network.weight_buffers, ANCESTRY_AS_COLUMN}}
         needed = sum(x.rows.size * x.width * np.dtype(_TYPES[x.dtype]).itemsize for x in state.values())
-        if shape.source.count > 1 and needed > backend.room_for_data():  # the caches stay, so they must leave room
+        room = backend.room_for_caches(sum(network.buffers[name].nbytes for name in network.weight_buffers))
+        if shape.source.count > 1 and needed > room:
             raise OutOfMemoryError(f"The caches of {shape.rows.size:,} beams would crowd the device.")
         for name, value in state.items():
             self.buffers[name] = backend.zeros((value.rows.size, backend.padded(value.width)), _TYPES[value.dtype])
