@@ -15,7 +15,6 @@ from hotloop.compiler.regions import Region, sums_rows
 from hotloop.ir import ONE, Value
 from hotloop.ops.registry import Kind, kind_of
 
-SUMS_BY_PRODUCT = False
 _ELEMENTS_PER_WARP = WARP * 8  # side by side in a row, at 16 bytes of bf16 a thread
 
 
@@ -171,8 +170,6 @@ class _Writer:
         finish = "tl.sum({}, 0)"
         if frame.shape.has_product or frame.shape.has_dots:
             kept = tiling.rows
-            if SUMS_BY_PRODUCT and tiling.copied and width >= 64 and not frame.shape.whole_rows:
-                finish = "column_sums_by_product({})"
         else:  # each thread adds up its own rows, and threads meet only once, at the end
             kept = max(1, min(tiling.rows, tiling.warps * _ELEMENTS_PER_WARP // width))
             term = f"folded(tl.broadcast_to({term}, ({tiling.rows}, {width})), {kept})"

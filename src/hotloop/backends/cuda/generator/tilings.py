@@ -173,7 +173,7 @@ def _for_product(shape: Outline, target: Target) -> list[Tiling]:
         columns = whole_row if shape.whole_rows else _columns(shape, wish.columns)
         tiling = Tiling(_rows(shape, wish.rows), columns, wish.warps, stages=wish.stages, depth=depth)
         found.append(replace(tiling, flipped=shape.has_dots and wish.warps == 8))
-    return [replace(x, copied=target.card.copies_tiles and target.precision.halves) for x in found]
+    return [replace(x, copied=target.card.copies_tiles) for x in found]
 
 
 def _for_whole_rows(shape: Outline, target: Target, resident: int) -> list[Tiling]:

@@ -94,13 +94,6 @@ def column_sums(tile: tl.tensor, halvings: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def column_sums_by_product(tile: tl.tensor) -> tl.tensor:
-    """`tl.sum(tile, 0)` of a tile rounded to bf16. Tensor cores do it with no exchange among threads."""
-    sums = tl.dot(tl.trans(tile.to(tl.bfloat16)), tl.full((tile.shape[0], 16), 1, tl.bfloat16))
-    return tl.sum(sums, 1) * (1 / 16)
-
-
-@triton.jit
 def search(offsets: tl.tensor, row: tl.tensor, count: tl.constexpr, bits: tl.constexpr) -> tl.tensor:
     """`ops.sequences.search` in offsets[count], one bit of the answer at a time."""
     place = row * 0
