@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,9 +13,8 @@ from hotloop.backends.cuda.lowering.arrangements import arranged, extra_kernels
 from hotloop.backends.cuda.lowering.members import on_a_second_axis
 from hotloop.backends.cuda.lowering.rewrites import prepare
 from hotloop.backends.cuda.lowering.selection import Selector
-from hotloop.backends.cuda.runtime.branches import SIDE_STREAMS
-from hotloop.backends.cuda.runtime.buckets import with_sums
 from hotloop.backends.cuda.runtime.program import CudaProgram, location_of, queue
+from hotloop.backends.cuda.runtime.recording import recorded
 from hotloop.backends.cuda.target import Target, padded
 from hotloop.backends.precision import PRECISION_BY_NAME
 from hotloop.backends.protocol import Array, GradientSum, Graph, Graphs, Memory, Program, Staging
@@ -37,7 +34,6 @@ _OPERATIONS_WORTH_TUNING = 1e13  # tens of milliseconds of products, which is fa
 _OPERATIONS_WORTH_ARRANGING = 2e15  # seconds of them, since the kernels for that take seconds to compile
 _OPERATIONS_PER_ELEMENT = 400  # what a card could compute in the time that it moves an element
 _SHARE_FOR_DATA = 0.6  # of the free memory; the rest is for the step's temporaries and for validation
-_LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
 
 
 class CudaBackend:
@@ -151,27 +147,4 @@ class CudaBackend:
         apart: Container[Program] = (),
     ) -> Callable[[int], None]:
         own = [program for program in programs if isinstance(program, CudaProgram)]
-        parts: list[Callable[[Memory], None]] = []
-        for are_apart, run in groupby(own, apart.__contains__):
-            queues = [with_sums(self.gpu, x, total, x is own[0]) if total else x.queue for x in run]
-            parts += [partial(self._side_by_side, queues)] if are_apart and len(queues) > 1 else queues
-
-        def steps(times: int) -> None:
-            for part in parts * times:
-                part(tables)
-
-        if not self._capture:
-            return steps
-        many = max(1, _LAUNCHES_PER_GRAPH // sum(len(program.launches) for program in own))
-        graphs = {times: self.gpu.capture(partial(steps, times)) for times in {1, many}}
-
-        def replay(times: int) -> None:
-            for size in [many] * (times // many) + [1] * (times % many):
-                graphs[size]()
-
-        return replay
-
-    def _side_by_side(self, queues: Sequence[Callable[[Memory], None]], tables: Memory) -> None:
-        waits = [self.gpu.aside(partial(x, tables), number % SIDE_STREAMS) for number, x in enumerate(queues)]
-        for wait in waits:
-            wait()
+        return recorded(self.gpu, own, tables, total, apart, self._capture)

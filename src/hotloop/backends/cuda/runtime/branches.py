@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from hotloop.backends.cuda.launches import Buffer, Launch
 
-SIDE_STREAMS = 4  # the first takes these launches, and all take programs that run side by side
 _LEAST_LAG = 3  # main launches that must be able to pass a side launch
 _MOST_LAG = 6  # and that may, if it reads temporaries, which stay in memory for that long
 

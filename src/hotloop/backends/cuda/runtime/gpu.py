@@ -14,10 +14,10 @@ from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
 from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
-from hotloop.backends.cuda.runtime.branches import SIDE_STREAMS
 from hotloop.backends.cuda.runtime.collective import Collective
 from hotloop.backends.cuda.runtime.cublaslt import Library, Product
 from hotloop.backends.cuda.runtime.cudnn import AttentionPlan, installed_versions
+from hotloop.backends.cuda.runtime.lanes import LANES
 from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.runtime.tensor_maps import Matrices, parameters_of
 from hotloop.backends.cuda.target import Card
@@ -49,7 +49,7 @@ class Gpu:
             driver=cupy.cuda.runtime.driverGetVersion(),
         )
         self._library = Library()
-        self._sides = [cupy.cuda.Stream(non_blocking=True) for _ in range(SIDE_STREAMS)]
+        self._sides = [cupy.cuda.Stream(non_blocking=True) for _ in range(LANES)]
         self.versions = {
             "CUDA driver": str(self.card.driver),
             "CuPy": cupy.__version__,

@@ -1,0 +1,56 @@
+"""A step's programs as CUDA graphs that are replayed."""
+
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, TypeAlias
+
+from hotloop.backends.cuda.runtime.buckets import with_sums
+from hotloop.backends.cuda.runtime.lanes import side_by_side
+from hotloop.backends.cuda.runtime.program import CudaProgram, location_of
+from hotloop.backends.protocol import GradientSum, Memory, Program
+
+if TYPE_CHECKING:
+    from hotloop.backends.cuda.runtime.gpu import Gpu
+
+Replay: TypeAlias = Callable[[int], None]  # queues so many steps
+
+_LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
+
+
+def recorded(
+    gpu: "Gpu",
+    programs: Sequence[CudaProgram],
+    tables: Memory,
+    total: GradientSum | None,
+    apart: Container[Program],
+    capture: bool,
+) -> Replay:
+    """As `Backend.record`. Graphs hold only addresses, so the last ones serve again for tables in the same places."""
+    first, places = programs[0], {name: location_of(gpu, table) for name, table in tables.items()}
+    key = tuple(map(id, programs))  # the programs themselves would make a cycle, and so outlive their last use
+    if total is None and (known := first.recordings.get(key)) and known[0] == places:
+        return known[1]
+    parts: list[Callable[[Memory], None]] = []
+    for are_apart, neighbours in groupby(programs, apart.__contains__):
+        if are_apart:
+            parts.append(partial(side_by_side, gpu, list(neighbours)))
+        else:
+            parts += [with_sums(gpu, x, total, x is first) if total else x.queue for x in neighbours]
+
+    def steps(times: int) -> None:
+        for part in parts * times:
+            part(tables)
+
+    if not capture:
+        return steps
+    many = max(1, _LAUNCHES_PER_GRAPH // sum(len(program.launches) for program in programs))
+    graphs = {times: gpu.capture(partial(steps, times)) for times in {1, many}}
+
+    def replay(times: int) -> None:
+        for size in [many] * (times // many) + [1] * (times % many):
+            graphs[size]()
+
+    if total is None:
+        first.recordings[key] = places, replay
+    return replay
