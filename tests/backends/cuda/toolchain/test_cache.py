@@ -107,7 +107,7 @@ def test_later_kernels_are_compiled_once_and_only_if_there_is_a_wait(monkeypatch
     now, soon, never = (kernel(f"tl.store(place, {number})") for number in (4, 5, 6))
     assert triton_compiler.compile_kernels([now], A100, [soon]).keys() == {now}
     assert triton_compiler.compile_kernels([soon], A100)[soon].image
-    assert len(asked) == 2
+    assert sum(b'"name": "mark"' in x for x in asked) == 2  # another test's may still be compiling
     later = iter([never])
     assert triton_compiler.compile_kernels([now, soon], A100, later).keys() == {now, soon}
     assert list(later) == [never]

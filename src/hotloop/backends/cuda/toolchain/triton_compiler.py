@@ -75,6 +75,8 @@ def compile_kernels(kernels: Iterable[Kernel], card: Card, later: Iterable[Kerne
     toolchain = card.architecture, triton_version(), assembler, *map(os.environ.get, ASSEMBLER_VARIABLES)
 
     def compile_one(kernel: Kernel) -> bytes:
+        if answer := disk.fetch(kernel.key, toolchain):  # made while this one waited
+            return answer
         answer = workers.ask(_request(kernel, card.architecture))
         if "image" in json.loads(answer):
             disk.keep(answer, kernel.key, toolchain)
