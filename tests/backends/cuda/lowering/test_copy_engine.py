@@ -70,13 +70,11 @@ def test_newton_schulz_leaves_zeros_and_keeps_a_matrix_of_rank_one_within_bounds
     assert not zeros.any() and 0.6 < np.linalg.norm(one, 2) < 1.25
 
 
-@pytest.mark.parametrize(("members", "most_bytes"), [(2, 1 << 30), (5, 0)], ids=["whole", "in shares"])
-def test_muon_in_a_pack_updates_its_matrices_side_by_side(members, most_bytes, setting, monkeypatch):
-    monkeypatch.setattr("hotloop.backends.cuda.runtime.lanes._MOST_BYTES_WHOLE", most_bytes)
+def test_muon_in_a_pack_updates_its_matrices_side_by_side(setting):
     model = nn.Sequential(*(nn.Dense(width, "tanh") for width in (100, 100, 90)), nn.Dense(1))
 
     def changes(place):
-        pack = place.trainer(model, optimizer=optim.Muon(0.01, iterations=2), members=members, batch_size=150).build(72)
+        pack = place.trainer(model, optimizer=optim.Muon(0.01, iterations=2), members=2, batch_size=150).build(72)
         first = pack.parameters()
         pack.fit(X, X[:, 0] + X[:, 1] * X[:, 2])
         return pack, {name: x - first[name] for name, x in pack.parameters().items() if x.ndim == 3 and x.shape[2] > 1}

@@ -17,7 +17,7 @@ from hotloop.backends.cuda.launches import AttentionShape, Kernel, ProductShape
 from hotloop.backends.cuda.runtime.collective import Collective
 from hotloop.backends.cuda.runtime.cublaslt import Library, Product
 from hotloop.backends.cuda.runtime.cudnn import AttentionPlan, installed_versions
-from hotloop.backends.cuda.runtime.lanes import LANES
+from hotloop.backends.cuda.runtime.recording import LANES
 from hotloop.backends.cuda.runtime.staging import PinnedStaging
 from hotloop.backends.cuda.runtime.tensor_maps import Matrices, parameters_of
 from hotloop.backends.cuda.target import Card

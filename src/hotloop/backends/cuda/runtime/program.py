@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -91,8 +90,6 @@ class CudaProgram:
         start = gpu.address(self._arena)
         self._locations |= {x: Location(start + offset, self._plan.size) for x, offset in self._plan.offsets.items()}
         self.overwritten = {x.name for launch in launches for x in launch.sets}
-        self.arena_bytes = members * self._plan.size
-        self.is_divisible = members > 1 and all(isinstance(x, KernelLaunch) for x in launches)
         self.recordings: dict[Hashable, tuple[dict[str, Location], Callable[[int], None]]] = {}  # that start with it
         self._segments: list[Callable[[Memory], None]] = []
 
@@ -107,18 +104,6 @@ class CudaProgram:
             after(position)
             for wait in waits.pop(position + 1, []):
                 wait()
-
-    def queue_share(self, share: int, shares: int, tables: Memory) -> None:
-        """Queues a divisible program for one of so many runs of its members."""
-        first, stop = (self._members * x // shares for x in (share, share + 1))
-        of_all = _locator(self._gpu, self._locations, tables)
-
-        def locate(buffer: Buffer) -> Location:
-            address, stride = of_all(buffer)
-            return Location(address + first * stride, stride)
-
-        own = [replace(x, grid=(x.grid[0], stop - first)) for x in self.launches if isinstance(x, KernelLaunch)]
-        queue(self._gpu, own if stop > first else [], locate)
 
     def _launcher(self, launch: Launch, tables: Memory) -> Callable[[], None]:
         return partial(queue, self._gpu, [launch], _locator(self._gpu, self._locations, tables))

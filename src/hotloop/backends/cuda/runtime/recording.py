@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import TYPE_CHECKING, TypeAlias
 
 from hotloop.backends.cuda.runtime.buckets import with_sums
-from hotloop.backends.cuda.runtime.lanes import side_by_side
 from hotloop.backends.cuda.runtime.program import CudaProgram, location_of
 from hotloop.backends.protocol import GradientSum, Memory, Program
 
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
 
 Replay: TypeAlias = Callable[[int], None]  # queues so many steps
 
+LANES = 4  # streams beside the main one
 _LAUNCHES_PER_GRAPH = 128  # short steps are recorded several times over, to hide the gap between graphs
 
 
@@ -34,7 +34,7 @@ def recorded(
     parts: list[Callable[[Memory], None]] = []
     for are_apart, neighbours in groupby(programs, apart.__contains__):
         if are_apart:
-            parts.append(partial(side_by_side, gpu, list(neighbours)))
+            parts.append(partial(_side_by_side, gpu, list(neighbours)))
         else:
             parts += [with_sums(gpu, x, total, x is first) if total else x.queue for x in neighbours]
 
@@ -54,3 +54,10 @@ def recorded(
     if total is None:
         first.recordings[key] = places, replay
     return replay
+
+
+def _side_by_side(gpu: "Gpu", programs: Sequence[CudaProgram], tables: Memory) -> None:
+    """Each fills the gaps that the others leave, between their launches and in their last few tiles."""
+    waits = [gpu.aside(partial(x.queue, tables), number % LANES) for number, x in enumerate(programs)]
+    for wait in waits:
+        wait()
