@@ -215,6 +215,7 @@ class InterpretedGpu:
         from triton.runtime.interpreter import TensorHandle, interpreter_semantic
 
         assert all(grid), "the driver refuses an empty grid"
+        assert kernel in self.compiled
         assert all(x % 16 == 0 for (_, _, aligned), x in zip(kernel.arguments, arguments, strict=True) if aligned)
 
         def typed(kind, number):

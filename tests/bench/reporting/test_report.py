@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import statistics
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -154,3 +155,13 @@ def test_the_readmes_ratios_are_those_of_the_committed_runs():
     for workload in STANDARD:
         ratios = (f"{tables.lead(rows[workload, precision])[0]:.2f}x" for precision in ("bf16", "fp32"))
         assert re.search(rf"`{workload}`.*\| {' [|] '.join(ratios)} \|", readme)
+
+
+def test_so_are_those_of_its_whole_jobs():
+    results = map(report.load, sorted(ROOT.glob("benchmarks/results/*.json")))
+    contests = [x["contest"] for x in results if "contest" in x and x["driver"]]
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert len(contests) == 4
+    for contest in contests:
+        own, *peers = (statistics.median(row["times_s"]) for row in contest["rows"])
+        assert re.search(rf"`{contest['name']}.*\| {min(peers) / own:.2f}x \|", readme)

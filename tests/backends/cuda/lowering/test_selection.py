@@ -10,10 +10,12 @@ from hotloop import nn, optim
 from hotloop.backends.cuda import discovery
 from hotloop.backends.cuda.backend import CudaBackend
 from hotloop.backends.cuda.discovery import gpu_is_present
+from hotloop.backends.cuda.lowering.selection import _fastest_choice as fastest
 from tests.compile_kernels import CARDS, CompilingGpu
 from tests.support.bounds import assert_close, bound
 from tests.support.graphs import choose_candidate
 from tests.support.interpreted_gpu import InterpretedGpu
+from tests.support.models import Traced
 from tests.support.reference import assert_matches_oracle
 from tests.support.settings import Setting
 from tests.support.text import TINY
@@ -96,3 +98,22 @@ def test_a_translator_offers_those_of_validating_and_translating_with_its_step(m
     with_the_step, gpu.launched = set(offered), set()
     translator.translate(pairs[0])
     assert len(gpu.launched) > 10 and gpu.launched <= with_the_step
+
+
+@pytest.mark.skipif(gpu_is_present(), reason="needs the interpreter, whose clock the test sets")
+def test_a_choice_serves_an_equal_region_whose_input_another_op_made(monkeypatch, tmp_path):
+    setting = Setting("interpreted", "bf16").activate(monkeypatch)
+    monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path))
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.selection._SMALL_BYTES", 0)
+    monkeypatch.setattr(CudaBackend, "wants_tuning", lambda *_, **__: True)
+    second_tiling = "x64, 4 warps, 1 rounds, 4 stages"  # the default has 3
+    monkeypatch.setattr(
+        "hotloop.backends.cuda.lowering.selection._fastest_choice",
+        lambda site, time: fastest(
+            site, lambda launches: time(launches) / (1 + 9 * (second_tiling in launches[0].summary))
+        ),
+    )
+    gated = [Traced(lambda scope, x: x * scope.apply("gate", nn.Dense(70, "tanh"), x)) for _ in range(2)]
+    trainer = setting.trainer(nn.Sequential(nn.Dense(70, "tanh"), *gated, nn.Dense(70, "tanh"), nn.Dense(70)))
+    assert_matches_oracle(trainer, X, X[:, :1].repeat(70, 1), bound(setting, "model"), predict=False)
+    assert trainer.describe().count(second_tiling) >= 2

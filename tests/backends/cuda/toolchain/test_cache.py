@@ -1,12 +1,14 @@
 """The disk cache never fails a run, and never returns a wrong entry."""
 
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from hotloop.backends import cache
-from hotloop.backends.cuda.launches import Buffer, kernel_launch
+from hotloop.backends.cuda.launches import Buffer, Tiled, kernel_launch
 from hotloop.backends.cuda.target import Card
 from hotloop.backends.cuda.toolchain import triton_compiler, worker_pool
 
@@ -111,3 +113,17 @@ def test_later_kernels_are_compiled_once_and_only_if_there_is_a_wait(monkeypatch
     later = iter([never])
     assert triton_compiler.compile_kernels([now, soon], A100, later).keys() == {now, soon}
     assert list(later) == [never]
+
+
+def test_a_tiled_argument_becomes_the_parameters_that_a_launch_passes(tmp_path):
+    """A map of 128 bytes, three sizes and three strides. Triton promises none of that, and a mismatch is no error."""
+    triton = pytest.importorskip("triton")
+    source = "@triton.jit\ndef copy(tiles, row):\n    write_tile(tiles, row, 0, read_tile(tiles, 0, 0))"
+    arguments = {"tiles": Tiled(Buffer("x", 64, 128, "bf16"), 32, 128), "row": 0}
+    copy = kernel_launch(source, "copy", (1,), arguments, writes=(), overlaps=False).kernel
+    binary = triton_compiler.compile_kernels([copy], replace(A100, architecture=90))[copy]
+    (tmp_path / "copy.cubin").write_bytes(binary.image)
+    dump = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-elf", tmp_path / "copy.cubin"], text=True)
+    sizes = dict(re.findall(r"Ordinal : 0x(\w+)\s+Offset\s+: \w+\s+Size\s+: 0x(\w+)", dump))
+    assert [int(sizes[x], 16) for x in sorted(sizes)] == [128, 4, 4, 4, 8, 8, 8, 4, 8, 8]
+    assert [tuple(x) for x in binary.boxes] == [([1, 32, 64], 3)]  # rows of 128 bytes, swizzled over as many
