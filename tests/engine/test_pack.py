@@ -126,18 +126,37 @@ def scaled_by(factor):
     return Traced(lambda scope, x: x * scope.parameter("gain", (x.width,), 1.0) * factor(x))
 
 
-def test_a_later_graph_traces_only_a_few_members():
-    traced = []
-    models = [scaled_by(lambda _, number=number: traced.append(number) or number // 2) for number in range(8)]
-    pack = hl.Trainer(models, members=8, device="cpu").build(5)
-    traced.clear()
-    assert_identical(pack.predict(X), np.stack([X * (number // 2) for number in range(8)]))
-    assert traced == [0, 2]
+def test_a_later_graph_of_built_in_layers_traces_only_the_first_member(monkeypatch):
+    models = [nn.Sequential(nn.Dense(3), nn.LayerNorm(epsilon)) for epsilon in (0.1, 0.5, 2.0)]
+    pack = hl.Trainer(models, members=3, seed=0, device="cpu").build(5)
+    expected = np.stack([pack.member(number).predict(X) for number in range(3)])
+    traced, forward = [], nn.LayerNorm.forward
+    monkeypatch.setattr(nn.LayerNorm, "forward", lambda self, *rest: traced.append(self) or forward(self, *rest))
+    assert_close(pack.predict(X), expected, 1e-6)
+    assert traced == [nn.LayerNorm(0.1)]
 
 
-@pytest.mark.parametrize("factors", [(1, 2, 3), (0, 0, 2)])
-def test_numbers_that_follow_from_the_size_of_the_batch_stay_each_members_own(factors):
-    models = [scaled_by(lambda x, factor=factor: factor / x.rows.size) for factor in factors]
+def test_a_build_that_failed_leaves_nothing_of_its_width():
+    models = [nn.Sequential(nn.Dropout(rate), nn.Dense(2)) for rate in (0.1, 0.5)]
+    pack, fresh = (hl.Trainer(models, members=2, seed=0, device="cpu") for _ in range(2))
+    expected = fresh.build(5).parameters()
+    pack.set_parameters({"1.weight": expected["1.weight"]})
+    with pytest.raises(InputError, match="has shape"):
+        pack.build(3)
+    assert_identical(pack.build(5).parameters(), expected)
+
+
+def test_members_whose_ops_differ_only_for_a_large_batch_are_refused():
+    def model(most):
+        return Traced(lambda scope, x: (ops.tanh if x.rows.size > most else ops.sigmoid)(scope.linear(x, 2, 1.0, 0.0)))
+
+    with pytest.raises(InputError, match="member 1 has other layers"):
+        hl.Trainer([model(1000), model(8)], members=2, device="cpu").predict(X)
+
+
+@pytest.mark.parametrize("terms", [((1, -1), (2, -1), (3, -1)), ((0, 0), (0, 0), (2, -1)), ((1, 0), (2, 0), (1, -1))])
+def test_numbers_that_follow_from_the_size_of_the_batch_stay_each_members_own(terms):
+    models = [scaled_by(lambda x, gain=gain, power=power: float(gain * x.rows.size**power)) for gain, power in terms]
     pack = hl.Trainer(models, members=3, device="cpu")
     for rows in (X[:5], X):
         assert_identical(pack.predict(rows), np.stack([hl.Trainer(x, device="cpu").predict(rows) for x in models]))

@@ -8,11 +8,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop import nn
 from hotloop.data.threads import in_threads
 from hotloop.engine.signature import Returned, tensors_of
 from hotloop.errors import InputError
 from hotloop.ir import ordered
 from hotloop.nn import Layer, Scope
+from hotloop.nn.description import NotBuiltInError, describe
 from hotloop.nn.scope import Parameter
 from hotloop.ops import Tensor
 from hotloop.ops.constants import Fixed, for_each_member
@@ -73,8 +75,8 @@ class _Trace:
             settings = value.attributes if _number_of(value) is None else None
             return value.op, value.rows, value.width, value.dtype, list(map(places.get, value.inputs)), settings
 
-        parameters = [(x.name, x.shape, x.frozen) for x in self.parameters.values()]
-        return [parameters, [(name, places[x]) for name, x in self._roots.items()], *map(of, self._graph)]
+        roots = [(name, places[x]) for name, x in self._roots.items()]
+        return [_kinds_of(self.parameters), roots, *map(of, self._graph)]
 
     def for_members(self, parameters: Mapping[str, Parameter], numbers: Sequence[Sequence[Number]]) -> Returned:
         """What the model returned, from these parameters and with each member's own numbers."""
@@ -111,30 +113,31 @@ class _Differences:
         parameters, numbers = zip(*(found[id(model)] for model in models), strict=True)
         return cls(idle_dropout, parameters, numbers)
 
-    def still_hold(self, models: Sequence[Layer], first: _Trace, trace: Tracer) -> bool:
-        """For another batch, since a number may follow from its size.
-
-        That would show in the first member, or in the first that differs from it in this number.
-        """
-        if first.numbers != self.numbers[0] or first.parameters.keys() != self.parameters[0].keys():
-            return False
-        unlike = {
-            next((at for at, x in enumerate(each) if x != each[0]), 0) for each in zip(*self.numbers, strict=True)
-        }
-        return all(trace(models[at], self.idle_dropout).numbers == self.numbers[at] for at in sorted(unlike - {0}))
+    def still_hold(self, first: _Trace) -> bool:
+        """Whether the first member is as it was. After a build that failed, the inputs may have other widths."""
+        return first.numbers == self.numbers[0] and _kinds_of(first.parameters) == _kinds_of(self.parameters[0])
 
 
 @dataclass(frozen=True)
 class MemberModels(Layer):
     """A model and an offset of the seed for each member. It is only ever the outermost layer.
 
-    All models are traced once for training and once for prediction. Later graphs take a few traces, however many
-    members there are.
+    Models of built-in layers are all traced once for training and once for prediction, and later graphs take only the
+    first. The user's own code may make anything of a batch's size, so then all are traced for each graph.
     """
 
     models: tuple[Layer, ...]
     seed_offsets: tuple[int, ...]
-    _differences: dict[bool, _Differences] = field(default_factory=dict, init=False, compare=False)  # by `training`
+    # By `training`.
+    _differences: dict[bool, _Differences] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def _are_built_in(self) -> bool:
+        try:
+            describe(self.models, nn)
+        except NotBuiltInError:
+            return False
+        return True
 
     @property
     def forward(self) -> Callable[..., Any]:  # type: ignore[override]
@@ -151,7 +154,7 @@ class MemberModels(Layer):
         first = trace(self.models[0], known is not None and known.idle_dropout)
         if not first.returns_tensors:
             return first.returned  # for the signature to refuse
-        if known is None or not known.still_hold(self.models, first, trace):
+        if known is None or not self._are_built_in or not known.still_hold(first):
             first, known = self._compared(trace)
             self._differences[scope.training] = known
         for name, parameter in first.parameters.items():
@@ -174,6 +177,10 @@ class MemberModels(Layer):
             f"The model of member {place} has other layers or sizes than that of member 0. Members may "
             "differ only in numbers, such as rates of dropout, constants and initial weights."
         )
+
+
+def _kinds_of(parameters: Mapping[str, Parameter]) -> list[object]:
+    return [(x.name, x.shape, x.frozen) for x in parameters.values()]
 
 
 def _number_of(value: Tensor) -> Number | None:
