@@ -6,11 +6,9 @@ import sys
 import threading
 
 import numpy as np
-import pytest
 
 import hotloop as hl
 from hotloop import nn
-from hotloop.engine import parameters
 from tests.support.bounds import assert_identical
 
 
@@ -61,24 +59,3 @@ atexit.register(hl.Trainer(hl.nn.Dense(600), seed=0).build(1000).save, sys.argv[
     assert_identical(
         hl.load(tmp_path / "model").parameters(), hl.Trainer(nn.Dense(600), seed=0).build(1000).parameters()
     )
-
-
-@pytest.mark.parametrize("rows", [1, 700, 1 << 16])
-def test_reading_in_runs_of_any_length_gives_the_same_arrays(default_setting, rows, monkeypatch):
-    monkeypatch.setattr(parameters, "_ROWS_READ_AT_ONCE", rows)
-    trainer = default_setting.trainer(Wide(nn.normal(1.0)), frozen="weight 2", seed=3).build(400)
-    expected = {name: x.draw(3) for name, x in trainer._network.store.parameters.items()}
-    found = trainer.parameters()
-    assert_identical(found, expected)
-    assert list(found) == list(expected) and all(x.flags.c_contiguous for x in found.values())
-
-
-def test_weights_pass_between_trainers_in_the_callers_thread(default_setting, monkeypatch):
-    source, target = (default_setting.trainer(Wide(nn.normal(1.0)), seed=seed) for seed in (0, 1))
-    threads, read = set(), source.build(400)._backend.read
-    monkeypatch.setattr(source._backend, "read", lambda x: threads.add(threading.current_thread()) or read(x))
-    target.set_parameters(source._deferred_parameters())
-    assert_identical(target.build(400).parameters(), source.parameters())
-    assert threads == {threading.current_thread()}
-    for name, flat in source._network.store.families.items():  # with the padding, and any mirror
-        assert np.array_equal(target._backend.read(target._network.store.families[name]), read(flat))

@@ -1,21 +1,13 @@
 """What the three models that start from a pretrained one all do. These need neither Transformers nor PyTorch."""
 
-import json
 import pickle
-import shutil
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 import hotloop as hl
-from hotloop.engine import parameters
 from hotloop.errors import InputError
-from hotloop.storage.model_file import read_model
-from hotloop.text.pretrained.model import Pretrained, open_pretrained
-from tests.support.bounds import assert_identical
 
 FIXTURES = Path(__file__).parents[1] / "storage" / "fixtures"
 TEXTS = [f"the {word} {letter}" for word in ("cat", "dog", "mat") for letter in "abcd"]
@@ -71,60 +63,3 @@ def test_a_max_length_beyond_the_positions(case):
     new, data, _ = case
     with pytest.raises(InputError, match=r"max_length must be from \d to 64 tokens for tiny, got 65"):
         new(max_length=65).fit(*data)
-
-
-def test_the_merged_weights_are_those_of_the_trainer_and_need_no_pretrained_files(case):
-    new, data, _ = case
-    model = new(epochs=1)
-
-    def save_and_remove(_):
-        model.save("during")
-        shutil.rmtree("tiny")
-
-    model.fit(*data, on_epoch=save_and_remove).save("after")
-    assert_identical(read_model("after").group("parameter"), read_model("during").group("parameter"))
-
-
-def test_a_fit_that_is_interrupted_while_it_merges_leaves_the_earlier_model(case, monkeypatch):
-    new, data, outputs = case
-    model = new(warm_start=True).fit(*data)
-    before, summary = outputs(model), model.summary_
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(hl.nn.LoRA, "merged", interrupt)
-        model.fit(*data)
-    assert np.array_equal(outputs(model), before) and model.summary_ is summary
-
-
-def enlarge(folder):
-    """Gives it wide feed-forward layers of random weights, and returns the bytes of all its weights."""
-    model, _ = open_pretrained(folder)
-    sizes = {"intermediate_size": 100_000 // model.architecture.width, "num_hidden_layers": 8}
-    config = json.dumps({**model.config.settings, **sizes})
-    architecture = Pretrained(folder, model.documents | {"config.json": config}).architecture
-    links = [*architecture.links(), *(architecture.language_links() if architecture.decoder else ())]
-    random = np.random.default_rng(0)
-    tensors = {x.name: random.standard_normal(x.shape, np.float32) / 50 for link in links for x in link.parts}
-    safetensors.numpy.save_file(tensors, Path(folder, "model.safetensors"))
-    Path(folder, "config.json").write_text(config)
-    return sum(x.nbytes for x in tensors.values())
-
-
-def test_ending_a_fit_with_lora_and_saving_each_take_one_more_copy_of_the_weights(case, monkeypatch):
-    """The pieces in which the weights are read are scaled down with the model."""
-    new, data, _ = case
-    monkeypatch.setattr(parameters, "_ROWS_READ_AT_ONCE", 256)
-    monkeypatch.setattr("hotloop.data.threads._MOST_THREADS", 1)
-    weights, model = enlarge("tiny"), new(epochs=1, lora=1)
-    try:
-        model.fit(*(x[::6] for x in data), on_epoch=lambda _: tracemalloc.start())
-        assert weights <= tracemalloc.get_traced_memory()[1] < 1.4 * weights
-        for save in (model.save, model.save_pretrained):
-            tracemalloc.clear_traces()
-            save(save.__name__)
-            assert tracemalloc.get_traced_memory()[1] < 1.4 * weights
-    finally:
-        tracemalloc.stop()

@@ -9,11 +9,8 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Deferred:
-    """on_device: `read` calls a backend, so it must not be handed to a pool of threads."""
-
     shape: tuple[int, ...]
     read: Callable[[], NDArray[Any]]
-    on_device: bool = False
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Deferred":

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -25,8 +24,7 @@ from hotloop.sizes import ceil_div
 
 FLAT_WIDTH = 256  # the flat buffers are matrices of this width, and each parameter starts a new row
 _ELEMENTS_IN_A_PIECE = 1 << 22  # of a large matrix, on its way to or from the device
-_ROWS_AT_ONCE = (1 << 26) // FLAT_WIDTH  # of smaller ones, on their way to it: 256 MiB
-_ROWS_READ_AT_ONCE = (1 << 24) // FLAT_WIDTH  # and from it: 64 MiB
+_ROWS_AT_ONCE = (1 << 26) // FLAT_WIDTH  # of smaller ones: 256 MiB
 
 
 def rows_in_a_piece(width: int) -> int:
@@ -54,12 +52,6 @@ class Segment:
 
     def flat(self, family: str, dtype: DType = DType.REAL) -> Tensor:
         return buffer(self.own(family), self.rows, FLAT_WIDTH, dtype)
-
-    def places(self, neighbours: Sequence[str]) -> tuple[slice, dict[str, slice]]:
-        """The flat rows that they take together, and the part of those that each one takes."""
-        spans = _side_by_side(self.heights)
-        rows = slice(spans[neighbours[0]].start, spans[neighbours[-1]].stop)
-        return rows, _side_by_side({name: self.heights[name] for name in neighbours})
 
     def row_flags(self, chosen: Callable[[str], bool]) -> NDArray[np.float32]:
         """One column: 1 in the flat rows of the chosen parameters, 0 in the others."""
@@ -175,46 +167,22 @@ class ParameterStore:
         return rewrite(roots, rule)
 
     def read(self, family: str = "parameter", without: Collection[str] = ()) -> dict[str, NDArray[np.float32]]:
-        """A copy of each parameter of a family, but for those in `without`."""
-        wanted = set(self.names(family)).difference(without)
-        views: dict[str, NDArray[np.float32]] = {}
-        alone = set()
-        for segment in self._segments[family]:
-            for run in _runs(segment.heights, wanted, _ROWS_READ_AT_ONCE):
-                views |= self._read_together(family, segment, run)
-                if len(run) == 1:
-                    alone.add(run[0])
-
-        def own_array(name: str) -> NDArray[np.float32]:
-            view = views.pop(name)  # so that a run's rows are freed with the last of its views
-            return np.ascontiguousarray(view) if name in alone else view.copy()
-
-        names = list(views)
-        arrays = dict(zip(names, in_threads(own_array, names, sum(x.size for x in views.values())), strict=True))
-        return {name: arrays[name] for name in self.parameters if name in arrays}
-
-    def deferred(self) -> dict[str, Deferred]:
-        """Each parameter, as it is when it is read. It then comes with the strides that it is stored in."""
-        segments = {name: segment for segment in self._segments["parameter"] for name in segment.heights}
-
-        def read(name: str) -> NDArray[np.float32]:
-            with self._backend.current():
-                return self._read_together("parameter", segments[name], [name])[name]
-
-        shapes = self.shapes("parameter")
-        return {name: Deferred(shape, partial(read, name), on_device=True) for name, shape in shapes.items()}
+        """without: sparse tables to leave out."""
+        segments = [x for x in self._segments[family] if x.heights.keys().isdisjoint(without)]
+        arrays = {name: x for segment in segments for name, x in self._read(segment, family).items()}
+        return {name: arrays[name] for name in self.names(family) if name in arrays}
 
     def initialize(self, seed: int, given: Mapping[str, Deferred]) -> None:
         """given: from `checked`. The other parameters are drawn."""
         drawn = {name: x for name, x in self.parameters.items() if name not in given}
         in_order = {name: x.draw(seed) for name, x in drawn.items() if not x.draws_independently}
 
-        def draw(name: str) -> NDArray[Any]:
+        def values_of(name: str) -> NDArray[Any]:
+            if name in given:
+                return given[name].read()
             return in_order.pop(name) if name in in_order else drawn[name].draw(seed)
 
-        self._replace(
-            "parameter", {name: Deferred(x.shape, partial(draw, name)) for name, x in drawn.items()} | {**given}
-        )
+        self._replace("parameter", self.parameters, values_of)
 
     def checked(self, values: Mapping[str, Any]) -> dict[str, Deferred]:
         """Requires that each names a parameter and has its shape."""
@@ -233,49 +201,51 @@ class ParameterStore:
 
     def write(self, values: Mapping[str, Any], family: str = "parameter") -> None:
         """Sets the named parameters, and none of them if any is wrong. Those that the family lacks are passed over."""
-        self._replace(family, self.checked(values))
+        arrays = self.checked(values)
+        self._replace(family, arrays, lambda name: arrays[name].read())
 
-    def _read_together(self, family: str, segment: Segment, names: list[str]) -> dict[str, NDArray[np.float32]]:
-        """Neighbours in a segment, as views of one host copy of their rows."""
-        if segment.sparse:
-            (name,) = names
-            return {name: self._backend.read(self._table_rows(name, family))[:, : self.stored[name].width]}
-        rows, spans = segment.places(names)
-        flat = self._backend.read(self.buffers[segment.own(family)][..., rows, :])
-        return {name: self._plain_view(flat[..., span, :], name) for name, span in spans.items()}
+    def _read(self, segment: Segment, family: str) -> dict[str, NDArray[np.float32]]:
+        if segment.sparse:  # it may take much of the memory, so it is copied only once if it has no padding
+            (name,) = segment.heights
+            padded = self._backend.read(self._table_rows(name, family))
+            return {name: np.ascontiguousarray(padded[:, : self.stored[name].width])}
+        flat = self._backend.read(self.buffers[segment.own(family)])
+        views = {
+            name: self._plain_view(flat[..., span, :], name) for name, span in _side_by_side(segment.heights).items()
+        }
+        return dict(zip(views, in_threads(np.ndarray.copy, list(views.values()), flat.size), strict=True))
 
-    def _replace(self, family: str, values: Mapping[str, Deferred]) -> None:
+    def _replace(self, family: str, names: Collection[str], values_of: Callable[[str], NDArray[Any]]) -> None:
         """Padding starts from zeros again, since a run that diverged leaves NaN there too."""
         for segment in self._segments[family]:
             has_mirror = family == "parameter" and "mirror" in self.families and not segment.sparse
             families = [family, "mirror"] if has_mirror else [family]
-            for run in _runs(segment.heights, values, _ROWS_AT_ONCE):
-                is_large = segment.sparse or segment.heights[run[0]] > _ROWS_AT_ONCE
-                if is_large or any(values[name].on_device for name in run):
-                    for name in run:
-                        self._replace_in_pieces(families, name, values[name].read())
+            for run in _runs(segment.heights, names):
+                if segment.sparse or segment.heights[run[0]] > _ROWS_AT_ONCE:
+                    self._replace_in_pieces(families, run[0], values_of(run[0]))
                 else:
-                    self._replace_together(families, segment, run, values)
+                    self._replace_together(families, segment, run, values_of)
 
     def _replace_together(
-        self, families: list[str], segment: Segment, names: list[str], values: Mapping[str, Deferred]
+        self, families: list[str], segment: Segment, names: list[str], values_of: Callable[[str], NDArray[Any]]
     ) -> None:
         """Neighbours in a segment, which are made on several threads and sent in one piece."""
-        rows, spans = segment.places(names)
+        in_segment, spans = _side_by_side(segment.heights), _side_by_side({x: segment.heights[x] for x in names})
+        rows = slice(in_segment[names[0]].start, in_segment[names[-1]].stop)
         targets = [self.buffers[segment.own(x)][..., rows, :] for x in families]
         flat, *mirrors = (np.zeros(x.shape, x.dtype) for x in targets)
 
         def place(name: str) -> None:
-            self._plain_view(flat[..., spans[name], :], name)[...] = values[name].read()
+            self._plain_view(flat[..., spans[name], :], name)[...] = values_of(name)
             for mirror in mirrors:
                 mirror[..., spans[name], :] = flat[..., spans[name], :]
 
         in_threads(place, names, flat.size)
-        for target, filled in zip(targets, (flat, *mirrors), strict=True):
-            self._backend.write(target, filled)
+        for target, values in zip(targets, (flat, *mirrors), strict=True):
+            self._backend.write(target, values)
 
     def _replace_in_pieces(self, families: list[str], name: str, values: NDArray[Any]) -> None:
-        """One matrix, of which the host then needs no second copy."""
+        """A large matrix, of which the host then needs no second copy."""
         matrices = values[..., None, :] if len(self.parameters[name].shape) == 1 else values
         stored = matrices.swapaxes(-1, -2) if name in self._transposed else matrices
         for target in (self.buffers[f"{family}/{name}"] for family in families):
@@ -313,8 +283,8 @@ class ParameterStore:
         return matrix.swapaxes(-1, -2) if name in self._transposed else matrix
 
 
-def _runs(heights: Mapping[str, int], wanted: Collection[str], most_rows: int) -> list[list[str]]:
-    """The wanted names in runs of neighbours, each of at most `most_rows` unless it is a single one."""
+def _runs(heights: Mapping[str, int], wanted: Collection[str]) -> list[list[str]]:
+    """The wanted names in runs of neighbours, each of at most `_ROWS_AT_ONCE` unless it is a single one."""
     runs: list[list[str]] = []
     room = 0
     for name, height in heights.items():
@@ -323,7 +293,7 @@ def _runs(heights: Mapping[str, int], wanted: Collection[str], most_rows: int) -
             continue
         if height > room:
             runs.append([])
-            room = most_rows
+            room = _ROWS_AT_ONCE
         runs[-1].append(name)
         room -= height
     return runs

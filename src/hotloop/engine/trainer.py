@@ -498,18 +498,6 @@ class Trainer:
     def _weights(self) -> Weights | ParameterStore:
         return self._loop.update.weights if self._loop else self._built().store
 
-    def _deferred_parameters(self) -> dict[str, Deferred]:
-        """As `parameters`, with no copy of them all. Each is read when it is asked for, so train no further first."""
-        return self._weights().deferred()
-
-    @_on_own_device
-    def _free_programs(self) -> None:
-        """Gives up their working memory. Any that is needed later is compiled again."""
-        with self._turn:
-            self._predictors = self._generator = self._mean_loss = None
-            if self._loop is not None:
-                self._loop.step = None
-
     def _read(self, X: Any, output: str | None = None) -> list[Any]:
         """An item for each of the model's inputs. The first X decides what those are."""
         if self._network is None:

@@ -1,6 +1,6 @@
 """The layers of dense networks."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeAlias
@@ -85,8 +85,10 @@ class LoRA(Layer):
     def merged(self, parameters: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.float32]]:
         """From the parameters of a model that has this layer, those with which the plain layer does the same."""
         merged = dict(parameters)
-        for name, (down, up) in factors_by_weight(parameters).items():
-            merged[name] = merged[name] + merged.pop(down) @ merged.pop(up) * self._scale
+        for name in parameters:
+            path = name.removesuffix("weight")
+            if name.endswith("weight") and f"{path}down" in parameters and f"{path}up" in parameters:
+                merged[name] = merged[name] + merged.pop(f"{path}down") @ merged.pop(f"{path}up") * self._scale
         return merged
 
     @property
@@ -179,9 +181,3 @@ class Residual(Sequential):
         if y.width != x.width:
             raise InputError(f"The layers in Residual must keep their input's width of {x.width}, got {y.width}.")
         return x + y
-
-
-def factors_by_weight(names: Collection[str]) -> dict[str, tuple[str, str]]:
-    """Among the names of a model's parameters, each weight that `LoRA` adapts, with its `down` and its `up`."""
-    paths = [name.removesuffix("weight") for name in names if name.endswith("weight")]
-    return {f"{x}weight": (f"{x}down", f"{x}up") for x in paths if f"{x}down" in names and f"{x}up" in names}

@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 import safetensors
+import safetensors.numpy
 from numpy.typing import NDArray
 
 import hotloop
 from hotloop.errors import FileError, InputError, require_integer
 from hotloop.storage.atomic import PathLike, replacing
-from hotloop.storage.tensor_file import LENGTH_BYTES, write_tensors
 
 FORMAT = 2
 _KEY = "hotloop"
+_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ def write_model(path: PathLike, kind: str, header: Mapping[str, Any], tensors: M
     envelope = json.loads(json.dumps(envelope, default=_plain))  # both as a reader will find them
     stored = {name: np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for name, array in tensors.items()}
     envelope["checksum"] = _checksum(envelope, stored)
+    contents = safetensors.numpy.save(stored, {_KEY: json.dumps(envelope)})
     with replacing(path) as draft:
-        write_tensors(draft, stored, {_KEY: json.dumps(envelope)})
+        draft.write_bytes(contents)
 
 
 def _checksum(envelope: Mapping[str, Any], tensors: Mapping[str, NDArray[Any]]) -> int:
@@ -83,8 +85,8 @@ def read_model(path: PathLike) -> ModelFile:
     path = os.fspath(path)
     try:
         with open(path, "rb") as stream:
-            start = stream.read(LENGTH_BYTES + 2)
-        if not b'{"'.startswith(start[LENGTH_BYTES:]):
+            start = stream.read(_LENGTH_BYTES + 2)
+        if not b'{"'.startswith(start[_LENGTH_BYTES:]):
             raise FileError(f"{path} is not a hotloop model: it is not a safetensors file.")
         with safetensors.safe_open(path, "numpy") as file, interpreting(path):
             envelope = _envelope(path, file.metadata() or {})

@@ -25,7 +25,7 @@ def train(trainer: Trainer, fit: Callable[[], list[Epoch]]) -> dict[str, Any]:
     finite = list(filter(math.isfinite, losses))
     if losses and not finite:
         raise DivergedError(f"The validation loss became {losses[-1]}. {_ADVICE}")
-    if not all(np.isfinite(x.read()).all() for x in trainer._deferred_parameters().values()):
+    if not all(np.isfinite(array).all() for array in trainer.parameters().values()):
         raise DivergedError(f"The weights stopped being finite in the last step. {_ADVICE}")
     return {
         "loss": [epoch.loss for epoch in history],

@@ -8,7 +8,6 @@ import pytest
 import hotloop as hl
 from hotloop.cli.demo_translator import synthetic_dates
 from hotloop.errors import DivergedError, InputError
-from hotloop.storage.model_file import read_model
 from tests.support.bounds import assert_close, assert_identical, bound
 from tests.support.models import small_data, small_network
 from tests.support.runs import outcome, transformer
@@ -135,23 +134,3 @@ def test_a_translator_translates_with_the_current_weights_and_outlasts_a_failure
     with pytest.raises(ZeroDivisionError):
         model.fit(*pairs[::-1], on_epoch=fail)
     assert model.translate(pairs[0][:2], temperature=1, seed=0) == translations[model.summary_["kept_epoch"] - 1]
-
-
-def test_a_frozen_weight_that_a_callback_sets_goes_back_to_that_of_the_best_epoch():
-    frozen = next(iter(trainer_of().build(X.shape[1]).parameters()))
-    trainer, seen = hl.Trainer(small_network(), frozen=frozen, seed=0), []
-
-    def spoil(_):
-        seen.append(trainer.parameters())
-        trainer.set_parameters({frozen: seen[-1][frozen] + 100})
-
-    losses = [epoch.validation_loss for epoch in trainer.fit(X, y, 3, validation=(X, y), on_epoch=spoil)]
-    assert np.argmin(losses) < 2
-    assert_identical(trainer.parameters(), seen[np.argmin(losses)])
-
-
-def test_the_best_epoch_keeps_no_copy_of_frozen_weights(tmp_path):
-    trainer = hl.Trainer(hl.nn.LoRA(small_network(), 2), seed=0)
-    trainer.fit(X, y, 2, validation=(X, y), checkpoint=tmp_path / "run")
-    kept = read_model(tmp_path / "run").header["callback"]["weights"]
-    assert kept.keys() == {name for name in trainer.parameters() if name.endswith(("down", "up"))}

@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 
 from hotloop.backends.protocol import Program
 from hotloop.compiler.simplify import rewrite
-from hotloop.data.deferred import Deferred
 from hotloop.engine.network import Network
 from hotloop.engine.parameters import Segment, rows_in_a_piece
 from hotloop.engine.training.average import SPARE, Average
@@ -33,7 +32,6 @@ from hotloop.ops.memory import assign, assign_at, buffer, name_of, take
 from hotloop.ops.tensor import row_index
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-Readers: TypeAlias = Mapping[str, Callable[[], NDArray[Any]]]
 
 _KEPT = "snapshot"
 _KEPT_AT = buffer("snapshot_at", dtype=DType.INT)  # the update after which the snapshot was taken
@@ -90,17 +88,6 @@ class Weights:
         arrays |= {name: self._read_table(table, table.now) for name, table in averaged.items()}
         return {name: arrays[name] for name in self._network.store.parameters}
 
-    def deferred(self) -> dict[str, Deferred]:
-        """As `read`, for one parameter at a time."""
-
-        def averaged(table: _Table) -> NDArray[np.float32]:
-            with self._network.backend.current():
-                return self._read_table(table, table.now)
-
-        tables = self._tables if self._average else {}
-        averages = {name: Deferred(x.trained.shape, partial(averaged, x), on_device=True) for name, x in tables.items()}
-        return self._network.store.deferred() | averages
-
     def write(self, values: Mapping[str, Any]) -> None:
         """Sets the named parameters. Training goes on from them too."""
         if self._snapshot is not None:
@@ -111,16 +98,13 @@ class Weights:
 
     @contextmanager
     def snapshots(self) -> Iterator[Callable[[], Mapping[str, NDArray[Any]]]]:
-        """A function that gives what `write` needs to come back to the present weights.
-
-        Its result holds only until its next call, and until this context ends.
-        """
+        """A function like `read`, whose result holds only until its next call, and until this context ends."""
         if self._tables and not self.keeps_rows:
             self._network.store.allocate(_KEPT, self._sparse)
             self._network.set(name_of(_KEPT_AT), _NO_SNAPSHOT)
             self.keeps_rows = True
         try:
-            yield self._take_snapshot
+            yield self._take_snapshot if self._tables else self.read
         finally:
             self._snapshot = None
             self._network.set(name_of(_KEPT_AT), _NO_SNAPSHOT)
@@ -184,12 +168,9 @@ class Weights:
 
     def _take_snapshot(self) -> "_Snapshot":
         network = self._network
-        if self._tables:
-            network.set(name_of(_KEPT_AT), int(network.backend.read(network.buffers[UPDATES.name])[0, 0]))
+        network.set(name_of(_KEPT_AT), int(network.backend.read(network.buffers[UPDATES.name])[0, 0]))
         tables = {name: partial(self._read_table, table, table.in_snapshot) for name, table in self._tables.items()}
-        trained = {name for segment in network.store.trained for name in segment.heights}
-        frozen = {name: x.read for name, x in network.store.deferred().items() if name not in trained}
-        self._snapshot = _Snapshot(network.store.read(without=[*tables, *frozen]), tables, frozen)
+        self._snapshot = _Snapshot(network.store.read(without=tables), tables)
         return self._snapshot
 
     def _read_table(self, table: _Table, rows_at: Callable[[Tensor], Tensor]) -> NDArray[np.float32]:
@@ -212,22 +193,17 @@ class Weights:
 
 
 class _Snapshot(Mapping[str, NDArray[Any]]):
-    """The parameters that may have changed since, by name.
+    """The parameters by name. A sparse table comes from the device when it is first asked for."""
 
-    A sparse table comes from the device when it is first asked for. A frozen parameter joins only when it is fetched,
-    which is before a caller sets it.
-    """
-
-    def __init__(self, arrays: Arrays, tables: Readers, frozen: Readers) -> None:
-        self._arrays, self._on_device = arrays, {**tables, **frozen}
-        self._names = dict.fromkeys([*arrays, *tables])
+    def __init__(self, arrays: Arrays, tables: Mapping[str, Callable[[], NDArray[Any]]]) -> None:
+        self._arrays, self._tables = arrays, tables
+        self._names = [*arrays, *tables]
 
     def fetch(self, names: Iterable[str]) -> None:
         """Brings to the host those of these parameters that are still on the device."""
         for name in names:
-            if name in self._on_device and name not in self._arrays:
-                self._arrays[name] = self._on_device[name]()
-                self._names[name] = None
+            if name in self._tables and name not in self._arrays:
+                self._arrays[name] = self._tables[name]()
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         self.fetch([name])

@@ -21,7 +21,7 @@ from hotloop.text.pretrained.folder import write_classifier
 from hotloop.text.pretrained.links import Link, require_parameters
 from hotloop.text.pretrained.model import Pretrained
 from hotloop.text.pretrained.tokenizer import warn_of_cuts
-from hotloop.text.pretrained.tuning import merged, merged_when_read
+from hotloop.text.pretrained.tuning import merged
 
 _TEXTS_AT_ONCE = 1 << 14
 
@@ -62,17 +62,13 @@ class Fitted:
 
     def placed(self, placement: Mapping[str, Any]) -> Self:
         """The plain model, with nothing of a training: neither LoRA's additions nor an optimizer's state."""
-        plain = self.place(self.pretrained, self.classes, self.max_length, self.deferred_parameters(), placement)
+        plain = self.place(self.pretrained, self.classes, self.max_length, deferred(self.parameters()), placement)
         return replace(plain, columns=self.columns)
 
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """Those of the plain model."""
         assert isinstance(self.trainer.model, Classifier)
         return merged(self.trainer.model.body, self.trainer.parameters())
-
-    def deferred_parameters(self) -> dict[str, Deferred]:
-        assert isinstance(self.trainer.model, Classifier)
-        return merged_when_read(self.trainer.model.body, self.trainer._deferred_parameters())
 
     def outputs(self, parts: Iterable[list[str]]) -> Iterator[NDArray[Any]]:
         """As `Classes` takes them, for one run of texts after another. Texts that were cut get one warning."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.backends import expect_device
+from hotloop.data.deferred import deferred
 from hotloop.distributed import world
 from hotloop.engine.trainer import Trainer
 from hotloop.engine.training.best_epoch import unchanged_by_failure
@@ -109,7 +110,6 @@ class ClassifierModel(TextModel):
             self.summary_: dict[str, Any] = {**counts, "settings": chosen}
             self.summary_ |= train(trainer, fit)
             if self.lora:
-                trainer._free_programs()
                 self._fitted = self._fitted.placed(self._where())
         self._published = None
         return self
@@ -184,7 +184,7 @@ class ClassifierModel(TextModel):
     def _start(self, labels: NDArray[Any]) -> tuple[Start, int]:
         """Also the most tokens in a text."""
         if self.warm_start and (earlier := self._fitted):
-            start = Start(earlier.pretrained, earlier.classes, earlier.deferred_parameters())
+            start = Start(earlier.pretrained, earlier.classes, deferred(earlier.parameters()))
         else:
             start = for_classes(self.pretrained, Classes.learn(labels))
         return start, start.pretrained.length_limit(self.max_length)

@@ -92,7 +92,7 @@ class Embedder(TextModel):
             self.warm_start = bool(given.pop("warm_start"))
             self._settings = Settings(**given)
             if self._settings.pipeline(self._model) != self._encoder.pipeline:
-                self._encoder = self._new_encoder(self._deferred_parameters())
+                self._encoder = self._new_encoder(self._parameters())
         return self
 
     def embed(
@@ -153,8 +153,7 @@ class Embedder(TextModel):
             self._encoder = replace(self._encoder, trainer=trainer)
             self.summary_: dict[str, Any] = {**counts, "settings": chosen}
             self.summary_ |= train(trainer, partial(trainer.fit, X, None, epochs, **options))
-            trainer._free_programs()
-            self._encoder = self._new_encoder(self._deferred_parameters())  # which frees the optimizer's state
+            self._encoder = self._new_encoder(self._parameters())  # which frees the optimizer's state
         return self
 
     def evaluate(self, queries: Iterable[str], documents: Iterable[str]) -> dict[str, float]:
@@ -243,7 +242,7 @@ class Embedder(TextModel):
 
     def _first_weights(self) -> Mapping[str, Any]:
         if self.warm_start or not hasattr(self, "summary_"):
-            return self._deferred_parameters()
+            return self._parameters()
         if self._published is not None:
             return self._published
         try:
@@ -257,10 +256,6 @@ class Embedder(TextModel):
     def _parameters(self) -> dict[str, NDArray[np.float32]]:
         trainer = self._encoder.trainer
         return tuning.merged(trainer.model, trainer.parameters())
-
-    def _deferred_parameters(self) -> dict[str, Deferred]:
-        trainer = self._encoder.trainer
-        return tuning.merged_when_read(trainer.model, trainer._deferred_parameters())
 
     def _has_weights(self) -> bool:
         return True

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop import nn
-from hotloop.data.deferred import Deferred
 from hotloop.engine.inference.generation import LONGEST_OUTPUT
 from hotloop.engine.trainer import Trainer
 from hotloop.errors import InputError, require_integer
@@ -65,9 +64,6 @@ class Fitted:
 
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         return tuning.merged(self.trainer.model, self.trainer.parameters())
-
-    def deferred_parameters(self) -> dict[str, Deferred]:
-        return tuning.merged_when_read(self.trainer.model, self.trainer._deferred_parameters())
 
     def evaluate(self, examples: Sequence[Example], window: int) -> dict[str, float]:
         corpus = corpus_of(examples, self.tokens, self.chat)

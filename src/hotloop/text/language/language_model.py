@@ -138,7 +138,6 @@ class LanguageModel(TextModel):
             self.summary_ = run.facts
             self.summary_ = run.facts | train(fitted.trainer, fit)
             if settings.lora is not None:
-                fitted.trainer._free_programs()
                 self._adopt(_start_from(fitted))
         return self
 
@@ -280,7 +279,7 @@ class LanguageModel(TextModel):
 
 
 def _start_from(fitted: Fitted) -> Start:
-    return Start(fitted.model, fitted.deferred_parameters(), fitted.has_own_vocabulary)
+    return Start(fitted.model, deferred(fitted.parameters()), fitted.has_own_vocabulary)
 
 
 def _as_they_come(generate: Callable[[Callable[[str], bool]], object]) -> Iterator[str]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from hotloop.distributed import world
 from hotloop.errors import FileError
 from hotloop.storage.atomic import PathLike, replacing
-from hotloop.storage.tensor_file import write_tensors
 from hotloop.text.pretrained.hub import DOCUMENTS
 from hotloop.text.pretrained.links import Link
 from hotloop.text.pretrained.model import Pretrained
@@ -77,8 +77,8 @@ def _write(
                 raise OSError(f"the model has a document outside its folder, {path}")
             (root / path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(root / WEIGHTS) as draft:
-            stored = {name: np.asarray(array, np.float32) for name, array in tensors.items()}
-            write_tensors(draft, stored, {"format": "pt"})
+            stored = {name: np.ascontiguousarray(array, np.float32) for name, array in tensors.items()}
+            draft.write_bytes(safetensors.numpy.save(stored, {"format": "pt"}))
         for path, text in texts.items():
             with replacing(root / path) as draft:
                 draft.write_text(text, "utf-8")

@@ -2,16 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotloop import nn, optim
-from hotloop.data.deferred import Deferred
 from hotloop.errors import require_integer, require_number
-from hotloop.nn.layers import factors_by_weight
 from hotloop.text.pretrained.architecture import Architecture
 
 _RATE_OF_TEN_MILLION, _LARGEST_RATE = 2e-4, 2e-3
@@ -41,23 +37,6 @@ def adapted(layer: nn.Layer, lora: int | None) -> nn.Layer:
 def merged(trained: nn.Layer, parameters: Mapping[str, NDArray[np.float32]]) -> dict[str, NDArray[np.float32]]:
     """A model's plain parameters. `trained` is what `adapted` gave, and may be a part of the model."""
     return trained.merged(parameters) if isinstance(trained, nn.LoRA) else dict(parameters)
-
-
-def merged_when_read(trained: nn.Layer, parameters: Mapping[str, Deferred]) -> dict[str, Deferred]:
-    """As `merged`, for one weight at a time."""
-    plain = dict(parameters)
-    if not isinstance(trained, nn.LoRA):
-        return plain
-
-    def read(name: str, factors: tuple[str, str]) -> NDArray[np.float32]:
-        arrays = {x: np.ascontiguousarray(parameters[x].read()) for x in factors}  # BLAS rounds by their layout
-        return trained.merged({name: parameters[name].read(), **arrays})[name]
-
-    for name, factors in factors_by_weight(parameters).items():
-        plain[name] = replace(parameters[name], read=partial(read, name, factors))
-        for factor in factors:
-            del plain[factor]
-    return plain
 
 
 def block_parameters(architecture: Architecture) -> int:
