@@ -13,6 +13,7 @@ from hotloop.backends.cuda.backend import CudaBackend
 from hotloop.backends.cuda.discovery import gpu_is_present
 from hotloop.backends.cuda.lowering.selection import _fastest_choice as fastest
 from hotloop.engine.training.step import Step
+from hotloop.errors import OutOfMemoryError
 from tests.compile_kernels import CARDS, CompilingGpu
 from tests.support.bounds import assert_close, bound
 from tests.support.graphs import choose_candidate
@@ -53,6 +54,26 @@ def test_the_fastest_is_kept_and_recalled_without_timing(monkeypatch, tmp_path):
     assert_close(actual, expected, bound(setting, "model"))
     monkeypatch.delattr(InterpretedGpu, "microseconds")
     assert run(tunes=True)[1] == run(tunes=False)[1] == tuned
+
+
+def test_a_step_that_fits_still_runs_when_its_timing_does_not(cuda_setting, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path))
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.selection._SMALL_BYTES", 0)
+    monkeypatch.setattr(CudaBackend, "wants_tuning", lambda *_, **__: True)
+    trainer = cuda_setting.trainer(
+        nn.Sequential(nn.Dense(70, "tanh"), nn.Dense(70, "tanh"), nn.Dense(3)), "cross_entropy"
+    )
+    timed = []
+
+    def microseconds(gpu, launch):
+        timed.append(launch)
+        if len(timed) > 3:
+            raise OutOfMemoryError("The card is full.")
+        return 1.0
+
+    monkeypatch.setattr(type(trainer._backend.gpu), "microseconds", microseconds)
+    assert_matches_oracle(trainer, X, Y, bound(cuda_setting, "model"), predict=False)
+    assert len(timed) > 3
 
 
 def test_a_candidate_that_the_card_cannot_hold_is_passed_over(cuda_setting, monkeypatch):

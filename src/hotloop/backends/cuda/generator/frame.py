@@ -127,6 +127,14 @@ class Frame:
         whole = f"tl.broadcast_to({value}, ({self.tiling.rows}, {self.tiling.columns}))"
         return f"write_tile({tile}, {whole})" if (tile := self._copied_tile(buffer, width)) else ""
 
+    def product(self, a: Buffer, b: Buffer, transposed: bool) -> str:
+        """This program's tile of a large product, or nothing if the kernel must compute it in a loop of its own."""
+        return ""
+
+    def add_column_sums(self, sums: Buffer, tile: str) -> str:
+        """A line that adds one tile's sums to memory, or nothing if they must be kept until the last round."""
+        return ""
+
     def reshaped(self, tile: str) -> str:
         """A tile that was taken apart and put together again, in a form that mixes with the others."""
         return tile

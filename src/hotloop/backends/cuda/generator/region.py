@@ -45,11 +45,11 @@ class _Writer:
                 stores.append((sink, self._assign_at(sink)))
             elif source in region.members and kind_of(source) is Kind.SCATTER:
                 stores.append((sink, self._scatter(sink, source)))
-            elif source in region.members and sums_rows(source) and isinstance(frame, RelayFrame):
-                terms = self._values.clean(source.inputs[0], rows=True)
-                stores.append((sink, frame.add_column_sums(self._destination(sink), terms)))
             elif source in region.members and sums_rows(source):
-                sums.append((sink, source, self._sum_over_rows(source)))
+                if line := self._sum_of_tile(sink, source):
+                    stores.append((sink, line))
+                else:
+                    sums.append((sink, source, self._sum_over_rows(source)))
             else:
                 stores.append((sink, self._store(sink, source)))
         stores += [(x, line) for x in region.outputs if (line := self._clear_beyond_tile(x))]
@@ -154,6 +154,13 @@ class _Writer:
         if index.rows != ONE:
             conditions += frame.row.below(index.rows.size, DOWN)
         return pointer, conditions + self._once_per_row(store.width)
+
+    def _sum_of_tile(self, sink: Value, source: Value) -> str:
+        """The line with which the frame adds each tile's sums to memory, if it has one."""
+        buffer = self._layout.buffer(sink)
+        if line := self._frame.add_column_sums(buffer, self._values.clean(source.inputs[0], rows=True)):
+            self._writes.append(buffer)
+        return line
 
     def _sum_over_rows(self, value: Value) -> str:
         """Adds up a column sum or a narrow weight gradient over the program's rounds, and returns the total."""

@@ -11,7 +11,6 @@ import numpy as np
 from hotloop.backends.cuda.generator.companions import rounded_copy
 from hotloop.backends.cuda.generator.expressions import POINTWISE, REDUCTIONS
 from hotloop.backends.cuda.generator.frame import ACROSS, DOWN, Axis, Block, Frame, load
-from hotloop.backends.cuda.generator.relay_frame import RelayFrame
 from hotloop.backends.cuda.launches import Buffer, Launch, Tiled
 from hotloop.backends.cuda.layout import Layout, is_transposed
 from hotloop.compiler.regions import Region, Role
@@ -212,8 +211,8 @@ class TileValues:
         assert columns is not None
         depth = Axis("depth", tiling.depth, round_up(a.columns, tiling.depth))
         memory, is_rounded = self._large_weights(value.inputs[1])
-        if isinstance(frame, RelayFrame):
-            return frame.product(a, memory, is_transposed(value, 1))
+        if given := frame.product(a, memory, is_transposed(value, 1)):
+            return given
         if tiling.copied and a.has_tiles and memory.has_tiles:
             activations, weights = self._copied_operands(value, a, memory, columns.tile)
         else:

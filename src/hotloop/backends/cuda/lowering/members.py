@@ -42,7 +42,7 @@ def on_a_second_axis(launch: KernelLaunch, members: int) -> KernelLaunch:
     lines = [
         kernel.source,
         "",
-        "@gluon.jit" if "@gluon.jit" in kernel.source else "@triton.jit",
+        f"@type({kernel.name})",  # in the same language, Triton or Gluon
         f"def {name}({', '.join([*(x[0] for x in typed), *(f'{x}: tl.constexpr' for x in constants)])}):",
         "    member = tl.program_id(1).to(tl.int64)",
         f"    {kernel.name}({', '.join([*passed, *(f'{x}={x}' for x in constants)])})",

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -20,7 +21,7 @@ from hotloop.backends.cuda.runtime.program import Location, location_of, plan_ar
 from hotloop.backends.protocol import Array, Memory
 from hotloop.compiler.memory_plan import ALIGNMENT
 from hotloop.compiler.regions import Region
-from hotloop.errors import DeviceError
+from hotloop.errors import DeviceError, OutOfMemoryError
 from hotloop.sizes import round_up
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ class Selector:
         self._choices |= {site.signature: self._default(site) for site in untuned + lost}
         if tuning and trial is not None:
             plan_arena(self._gpu, self._chosen(), self._members)
-            self._tune({site.signature for site in tuning}, {**buffers, **trial})
+            with suppress(OutOfMemoryError):  # timing takes more memory than running. The rest keep their defaults
+                self._tune({site.signature for site in tuning}, {**buffers, **trial})
         return self._chosen()
 
     def _chosen(self) -> list[Launch]:
