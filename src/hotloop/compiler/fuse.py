@@ -7,7 +7,7 @@ they were opened, and no value joins one that runs before its inputs are ready, 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hotloop.compiler.regions import PinnedGraph, Region, Role, parts_of, rows_walked, sums_rows
+from hotloop.compiler.regions import PinnedGraph, Region, Role, rows_walked, sums_rows
 from hotloop.ir import ONE, Rows, Value
 from hotloop.ops.memory import name_of
 from hotloop.ops.registry import Kind, kind_of, settings_of
@@ -90,26 +90,13 @@ def fuse(graph: PinnedGraph) -> list[Region]:
 
 
 def _results_of_one_call_stay_together(placement: _Placement, value: Value) -> int | None:
-    """An op with a kernel of its own writes all of its results in one launch."""
+    """An op with a kernel of its own writes all of its results in one launch, and nothing else."""
     if placement.graph.role(value) is not Role.OPAQUE:
         return None
     for other in placement.graph.consumers[value.inputs[0]]:
         if other in placement.home and _same_call(other, value):
             return placement.home[other]
     return placement.new_region
-
-
-def _sum_of_columns_goes_with_the_call_that_makes_them(placement: _Placement, value: Value) -> int | None:
-    """The gradient of the bias before attention would otherwise take a pass of its own. A result has one such sum."""
-    graph = placement.graph
-    if value.op != "column_sum" or graph.only_store_of(value) is None or not graph.rules.enabled:
-        return None
-    parts = parts_of(value.inputs[0])
-    if not all(x.op in graph.rules.summing and _same_call(x, parts[0]) for x in parts):
-        return None
-    position = placement.home[parts[0]]
-    summed = {x for other in placement.drafts[position].members if sums_rows(other) for x in parts_of(other.inputs[0])}
-    return position if summed.isdisjoint(parts) else None
 
 
 def _sum_goes_straight_to_its_buffer(placement: _Placement, value: Value) -> int | None:
@@ -208,7 +195,6 @@ def _value_joins_its_data(placement: _Placement, value: Value) -> int:
 # Each gives the position of a value's region, or None if it does not apply to that value.
 _RULES: list[Callable[[_Placement, Value], int | None]] = [
     _results_of_one_call_stay_together,
-    _sum_of_columns_goes_with_the_call_that_makes_them,
     _sum_goes_straight_to_its_buffer,
     _scaled_sum_goes_with_its_product,
     _products_of_the_same_rows_stay_together,

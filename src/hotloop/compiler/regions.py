@@ -23,7 +23,6 @@ class FusionRules:
     recompute: whether a pointwise chain is cheaper to compute again than to store.
     few: a large product of at most so many rows may be a vector product. See `PinnedGraph.is_vector_product`.
     paired_from: two large products with so many elements in all may be a pair, or with 0 none. See `are_a_pair`.
-    summing: the ops whose own kernels can add the sums of their results' columns to a buffer.
     """
 
     narrow: int
@@ -34,7 +33,6 @@ class FusionRules:
     enabled: bool = True
     few: int = 0
     paired_from: int = 0
-    summing: tuple[str, ...] = ()
 
 
 class Role(Enum):
@@ -100,11 +98,6 @@ def sums_rows(value: Value) -> bool:
 def rows_walked(value: Value) -> Rows:
     """The rows that a kernel goes through to compute a value."""
     return value.inputs[0].rows if sums_rows(value) else value.rows
-
-
-def parts_of(value: Value) -> tuple[Value, ...]:
-    """What lies side by side in it."""
-    return value.inputs if value.op == "concat" else (value,)
 
 
 def places_by(value: Value) -> list[tuple[Value, Place]]:

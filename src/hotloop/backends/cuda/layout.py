@@ -98,7 +98,7 @@ class Layout:
 
     def result(self, region: Region, place: int, like: Value) -> Buffer:
         """The memory of one result of an op that has several. Its kernel writes even those that nothing reads."""
-        found = (self.buffer(x) for x in region.members if x.attributes.get("result") == place)
+        found = (self.buffer(x) for x in region.members if x.attributes["result"] == place)
         unused = Buffer(f"unused {place}", stored_rows(like), padded(like.width), self.buffer(like).dtype)
         return next(found, None) or self.auxiliary(region.members[0], unused)
 

@@ -57,16 +57,8 @@ class Target:
         weights = next((x for x in (16384, 8192) if 4 * x * size <= self.card.shared_memory), 4096)
         if not self.precision.uses_tensor_cores:
             weights = 0
-        return FusionRules(
-            narrow=64,
-            contracted=16,
-            resident=16384,
-            weights=weights,
-            recompute=True,
-            few=4,
-            paired_from=self.relays_from,
-            summing=() if self.deterministic else ("attention_gradient",),  # by atomics
-        )
+        sizes = {"narrow": 64, "contracted": 16, "resident": 16384, "few": 4}
+        return FusionRules(**sizes, weights=weights, paired_from=self.relays_from, recompute=True, enabled=True)
 
 
 def padded(size: int) -> int:

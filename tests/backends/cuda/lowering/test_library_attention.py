@@ -31,9 +31,8 @@ def prefer_cudnn(monkeypatch, *passes):
     def chosen(self, site):
         if site.region.members[0].op not in passes or "library" not in site.plans:
             return default(self, site)
-        choice = "library", [next(iter(stage)) for stage in site.plans["library"]]
-        assert self._can_run(site.launches(choice)), self._obstacles
-        return choice
+        assert self._can_run(site.launches(("library", ["cudnn"]))), self._obstacles
+        return "library", ["cudnn"]
 
     monkeypatch.setattr(Selector, "_default", chosen)
 

@@ -5,9 +5,8 @@
     log_sums[sequence, head, query]    the log of each query's softmax denominator, just as cuDNN keeps it
     row_terms[2, SUMS_PITCH]           in that order: each query's `sum(gradient * result)`, and its log sum in base 2
 
-A program takes one tile of one head of one sequence and walks the other side, so only a bias's gradient needs atomics.
-With small heads the work on each score costs more than the products do, so in long sequences the tiles that need no
-mask skip it.
+A program takes one tile of one head of one sequence and walks the other side, so no sum needs atomics. With small heads
+the work on each score costs more than the products do, so in long sequences the tiles that need no mask skip it.
 """
 
 import triton
@@ -26,9 +25,6 @@ COUNT = tl.constexpr(0)
 CAUSAL = tl.constexpr(False)
 WINDOW = tl.constexpr(0)
 ROTATES = tl.constexpr(False)  # the gradients of queries and keys, as they are written
-OF_QUERIES_SUMS = tl.constexpr(False)  # that matrix's columns are summed, for a bias's gradient
-OF_KEYS_SUMS = tl.constexpr(False)
-OF_VALUES_SUMS = tl.constexpr(False)
 IEEE = tl.constexpr(False)
 KEEP_FROM = tl.constexpr(0)
 KEEP_SCALE = tl.constexpr(1.0)
@@ -103,12 +99,6 @@ def _read(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.te
 def _write(corner: tl.tensor, pitch: tl.constexpr, place: tl.tensor, count: tl.tensor, tile: tl.tensor) -> None:
     column = tl.arange(0, HEAD_TILE)[None, :]
     tl.store(corner + place[:, None] * pitch + column, tile, (place < count)[:, None] & (column < HEAD))
-
-
-@triton.jit
-def _add_columns(sums: tl.tensor, place: tl.tensor, count: tl.tensor, tile: tl.tensor) -> None:
-    column = tl.arange(0, HEAD_TILE)
-    tl.atomic_add(sums + column, tl.sum(tl.where((place < count)[:, None], tile, 0), 0), column < HEAD, sem="relaxed")
 
 
 @triton.jit
@@ -275,7 +265,6 @@ def query_gradients(
     key_positions: tl.tensor,
     key_turns: tl.tensor,
     of_queries: tl.tensor,
-    of_queries_sums: tl.tensor,
 ) -> None:
     """Also writes the row terms, for `key_gradients`."""
     await_previous_kernel()
@@ -310,8 +299,6 @@ def query_gradients(
                 of_q = _dot(_operand(weights * (of_weights - delta[:, None])), k, of_q)
         of_q = _turned(of_q * SCALE, query_positions + query_start, query_turns + head * HEAD, query, count)
         _write(of_queries + query_start * OF_QUERIES_PITCH + head * HEAD, OF_QUERIES_PITCH, query, count, of_q)
-        if OF_QUERIES_SUMS:
-            _add_columns(of_queries_sums + head * HEAD, query, count, of_q)
 
 
 @triton.jit
@@ -333,9 +320,6 @@ def key_gradients(
     of_queries: tl.tensor,
     of_keys: tl.tensor,
     of_values: tl.tensor,
-    of_queries_sums: tl.tensor,
-    of_keys_sums: tl.tensor,
-    of_values_sums: tl.tensor,
     alone: tl.constexpr,
 ) -> None:
     """The gradients of keys and values. Scores are transposed here, so that they feed each sum from registers.
@@ -385,15 +369,9 @@ def key_gradients(
                     of_q = _dot(tl.trans(of_scores), k) * SCALE
                     of_q = _turned(of_q, query_positions + query_start, query_turns + head * HEAD, query, count)
                     _write(of_query_corner, OF_QUERIES_PITCH, query, count, of_q)
-                    if OF_QUERIES_SUMS:
-                        _add_columns(of_queries_sums + head * HEAD, query, count, of_q)
         of_k = _turned(of_k * SCALE, key_positions + key_start, key_turns + key_head * HEAD, key, key_count)
         _write(of_keys + key_start * OF_KEYS_PITCH + key_head * HEAD, OF_KEYS_PITCH, key, key_count, of_k)
         _write(of_values + key_start * OF_VALUES_PITCH + key_head * HEAD, OF_VALUES_PITCH, key, key_count, of_v)
-        if OF_KEYS_SUMS:
-            _add_columns(of_keys_sums + key_head * HEAD, key, key_count, of_k)
-        if OF_VALUES_SUMS:
-            _add_columns(of_values_sums + key_head * HEAD, key, key_count, of_v)
     _clear_rest(of_queries, QUERY_ROWS, HEADS, OF_QUERIES_COLUMNS, OF_QUERIES_PITCH, query_offsets, EVEN_QUERIES)
     _clear_rest(of_keys, KEY_ROWS, KEY_HEADS, OF_KEYS_COLUMNS, OF_KEYS_PITCH, key_offsets, EVEN_KEYS)
     _clear_rest(of_values, KEY_ROWS, KEY_HEADS, OF_VALUES_COLUMNS, OF_VALUES_PITCH, key_offsets, EVEN_KEYS)

@@ -1,6 +1,5 @@
 """The ways to run attention and its gradient."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from hotloop.backends.cuda.launches import AttentionLaunch, AttentionShape, Buff
 from hotloop.backends.cuda.layout import Layout
 from hotloop.backends.cuda.lowering.options import Plan, Stage
 from hotloop.backends.cuda.target import padded
-from hotloop.compiler.regions import Region, parts_of
+from hotloop.compiler.regions import Region
 from hotloop.ir import Value
 from hotloop.ops.random import keep_from
 from hotloop.ops.tokens.pattern import Pattern
@@ -52,17 +51,6 @@ def keeps_log_sums(layout: Layout, value: Value) -> bool:
     return value.op == "attention" and any(x.op == "attention_gradient" for x in layout.graph.consumers[value])
 
 
-def _column_sums(layout: Layout, region: Region) -> dict[int, Buffer]:
-    """For the place of each result whose columns are summed, what the sums are added to."""
-    found = {}
-    for store in region.stores:
-        start = 0
-        for part in parts_of(store.inputs[0].inputs[0]):
-            found[part.attributes["result"]] = layout.buffer(store).view(range(start, start + part.width))
-            start += part.width
-    return found
-
-
 class Attention:
     """One attention of a graph, as its forward and its backward kernels both see it."""
 
@@ -98,15 +86,9 @@ class Attention:
         rotations = list(map(layout.buffer, first.inputs[2 + len(self._forward.inputs) :]))
         reads = given | self._inputs | {"log_sums": self._log_sums, "row_terms": row_terms}
         reads |= dict(zip(_ROTATIONS, rotations or [self._log_sums] * len(_ROTATIONS), strict=True))
-        sums = {names[place]: x for place, x in _column_sums(layout, region).items()}
 
         def stage(name: str, tiles: list[Tiles], outputs: dict[str, Buffer], *more: Buffer, **constants: bool) -> Stage:
-            """`outputs` may include those that the kernel before has finished, with their sums."""
-            finished = outputs if name == "query_gradients" or constants["alone"] else names[1:]
-            own = {f"{x}_sums": sums[x] for x in finished if x in sums}
-            buffers = reads | outputs | {f"{x}_sums": self._log_sums for x in outputs} | own
-            flags = {"ROTATES": bool(rotations)} | {x.upper(): True for x in own}
-            return self._stage(name, tiles, buffers, (*outputs.values(), *own.values(), *more), flags, **constants)
+            return self._stage(name, tiles, reads | outputs, (*outputs.values(), *more), bool(rotations), **constants)
 
         of_queries = {"of_queries": written["of_queries"]}
         plans = {
@@ -170,7 +152,7 @@ class Attention:
         choices: list[Tiles],
         buffers: dict[str, Buffer],
         writes: tuple[Buffer, ...],
-        flags: Mapping[str, bool] = {},
+        rotates: bool = False,
         **constants: bool,
     ) -> Stage:
         pattern = self._pattern
@@ -181,7 +163,7 @@ class Attention:
             else:
                 programs = pattern.heads * ceil_div(pattern.query_length, tiles.queries)
             launch = kernel_launch(
-                specialized("attention", self._settings(tiles, buffers) | dict(flags)),
+                specialized("attention", self._settings(tiles, buffers) | {"ROTATES": rotates}),
                 name,
                 (pattern.count * programs,),
                 buffers,

@@ -26,10 +26,7 @@ _DEEPEST_RELAYED_ALONE = 1024
 def plans_for(layout: Layout, region: Region) -> dict[str, Plan]:
     graph, product = layout.graph, region.members[0]
     if graph.role(product) is Role.OPAQUE:
-        plans = PLANS[product.op](layout, region)
-        if "library" in plans:  # it sums no columns
-            plans["library"] += _apart(layout, [x for x in region.members if graph.role(x) is not Role.OPAQUE])
-        return plans
+        return PLANS[product.op](layout, region)
     if graph.role(product) is not Role.PRODUCT or graph.is_vector_product(product):
         return {"fused": _generated(layout, region.members), "apart": _apart(layout, region.members)}
 
