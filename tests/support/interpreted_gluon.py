@@ -15,7 +15,6 @@ import triton
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-_NAN = 0xFFFF  # in bf16
 _warps = threading.local()  # what the present group of warps has in flight, and how it lets the others run
 
 
@@ -44,6 +43,7 @@ class _Barrier:
 class _Shared:
     def __init__(self, array):
         self.array, self.shape = array, [tl.constexpr(side) for side in array.shape]
+        self.dtype = tl.bfloat16 if array.dtype == np.uint16 else tl.float32
 
     def index(self, number):
         assert 0 <= _number(number) < len(self.array)
@@ -61,17 +61,21 @@ class _Shared:
         return _Shared(self.array.transpose(order))
 
     def load(self, layout=None):
-        return tl.tensor(TensorHandle(self.array.copy(), tl.bfloat16), tl.block_type(tl.bfloat16, self.shape))
+        return tl.tensor(TensorHandle(self.array.copy(), self.dtype), tl.block_type(self.dtype, self.shape))
 
     def store(self, tile):
         self.array[...] = tile.handle.data
+
+    def spoiled(self):
+        self.array[...] = 0xFFFF if self.dtype == tl.bfloat16 else np.nan
+        return self
 
 
 def _allocate(dtype, shape, layout):
     shape = list(map(_number, shape))
     if dtype == tl.int64:
         return _Shared(np.array([[_Barrier()] for _ in range(shape[0])]))
-    return _Shared(np.full(shape, _NAN, np.uint16))
+    return _Shared(np.empty(shape, np.uint16 if dtype == tl.bfloat16 else np.float32)).spoiled()
 
 
 def _wait(barrier, parity):
@@ -88,7 +92,7 @@ def _expect(barrier, size):
 
 
 def _copy_in(matrices, corner, barrier, room):
-    room.array[...] = _NAN
+    room.spoiled()
     barrier.copies.append((room.array.nbytes, lambda: room.store(matrices.load(corner))))
 
 

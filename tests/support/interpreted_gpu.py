@@ -233,7 +233,9 @@ class InterpretedGpu:
                 strides = [*(typed("i32", stride) for stride in number.strides[:2]), tl.constexpr(1)]
                 box = [tl.constexpr(int(side)) for side in kind[kind.index("[") + 1 : kind.index("]")].split(",")]
                 start = typed(f"*{number.buffer.dtype}", number.address)
-                return interpreter_semantic.make_tensor_descriptor(start, sizes, strides, box)
+                descriptor = interpreter_semantic.make_tensor_descriptor(start, sizes, strides, box)
+                descriptor.handle.round_f32_to_tf32 = number.read_as == "tf32"
+                return descriptor
             dtype = tl.str_to_ty(kind, None)
             return tl.tensor(TensorHandle(np.array([number], np.uint64 if "*" in kind else np.int32), dtype), dtype)
 

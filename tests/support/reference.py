@@ -57,3 +57,17 @@ def assert_matches_oracle(trainer, X, y, limit, *, sample_weight=None, predict=T
         actual["outputs"], expected["outputs"] = trainer.predict(X), reference.outputs(parameters)
     assert_close(actual, expected, limit)
     return actual
+
+
+def slope(actual, expected):
+    return np.vdot(actual, expected) / np.vdot(expected, expected)
+
+
+def biases(trainer, X, y):
+    """How far from 1 the slope against float64 is, for the outputs and for each weight's gradient."""
+    _, gradients = trainer.gradients(X, y)
+    reference, parameters = Reference(trainer.model, trainer.loss, X, y), trainer.parameters()
+    expected = reference.gradients(parameters) | {"outputs": reference.outputs(parameters)}
+    return {
+        name: abs(slope(x, expected[name]) - 1) for name, x in (gradients | {"outputs": trainer.predict(X)}).items()
+    }

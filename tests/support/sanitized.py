@@ -51,8 +51,8 @@ def sanitize():
     """
     planned = CudaProgram.__init__
 
-    def separate(self, gpu, *arguments):
-        planned(self, gpu, *arguments)
+    def separate(self, gpu, *arguments, **options):
+        planned(self, gpu, *arguments, **options)
         self._arena = {x: gpu.empty((self._members, 1, x.size), np.uint8) for x in self._plan.offsets}
         self._locations |= {x: location_of(gpu, array) for x, array in self._arena.items()}
 

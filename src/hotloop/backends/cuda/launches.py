@@ -90,13 +90,15 @@ class Stride:
 class Tiled:
     """An argument: a buffer for `read_tile` or `write_tile`. Beyond its edges they read zeros, and write nothing.
 
-    laid_out: for a kernel in Gluon, which must be told how a tile of bf16 lies in shared memory.
+    laid_out: for a kernel in Gluon, which must be told how a tile lies in shared memory.
+    multiplied: it is a product's operand. The copy engine rounds one in fp32 to TF32, as it reads.
     """
 
     buffer: Buffer
     rows: int
     columns: int
     laid_out: bool = False
+    multiplied: bool = False
 
 
 Argument: TypeAlias = Buffer | Tiled | int
@@ -180,7 +182,7 @@ def kernel_launch(
 
 def _type_of(argument: Argument) -> str:
     if isinstance(argument, Tiled):
-        layout = ",NVMMASharedLayout(128, 16, rank=3)" * argument.laid_out
+        layout = f",NVMMASharedLayout(128, {8 * argument.buffer.item_bytes}, rank=3)" * argument.laid_out
         return f"tensordesc<{argument.buffer.dtype}[1, {argument.rows}, {argument.columns}]{layout}>"
     return f"*{argument.dtype}" if isinstance(argument, Buffer) else "i32"
 

@@ -48,7 +48,8 @@ class Target:
     @property
     def relays_from(self) -> int:
         """The elements of a product that give most relays a tile for each team, or 0 where there are no relays."""
-        return 3 * 128 * 128 * self.multiprocessors // 2 * (self.card.copies_tiles and self.precision.halves)
+        has_relays = self.card.copies_tiles and self.precision.uses_tensor_cores
+        return 3 * 128 * 128 * self.multiprocessors // 2 if has_relays else 0
 
     def fusion_rules(self) -> FusionRules:
         # Beside whole rows, a narrow product keeps its weights in shared memory in two orientations, and a block of
@@ -58,7 +59,8 @@ class Target:
         if not self.precision.uses_tensor_cores:
             weights = 0
         sizes = {"narrow": 64, "contracted": 16, "resident": 16384, "few": 4}
-        return FusionRules(**sizes, weights=weights, paired_from=self.relays_from, recompute=True, enabled=True)
+        paired_from = self.relays_from if self.precision.halves else 0  # in fp32 a relay has no room for a pair
+        return FusionRules(**sizes, weights=weights, paired_from=paired_from, recompute=True, enabled=True)
 
 
 def padded(size: int) -> int:

@@ -4,32 +4,19 @@ import numpy as np
 import pytest
 
 from hotloop import nn, ops
+from hotloop.backends.cuda.target import Card
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
 from tests.support.bounds import SLOPE_BOUND
 from tests.support.graphs import choose_candidate, run_graph
 from tests.support.models import Probe
-from tests.support.reference import Reference
+from tests.support.reference import biases
 from tests.support.settings import settings
 
 
 @pytest.fixture(params=settings("fp32", cpu=False))
 def tf32(request, monkeypatch):
     return request.param.activate(monkeypatch)
-
-
-def slope(actual, expected):
-    return np.vdot(actual, expected) / np.vdot(expected, expected)
-
-
-def biases(trainer, X, y):
-    """How far from 1 the slope against float64 is, for the outputs and for each weight's gradient."""
-    _, gradients = trainer.gradients(X, y)
-    reference, parameters = Reference(trainer.model, trainer.loss, X, y), trainer.parameters()
-    expected = reference.gradients(parameters) | {"outputs": reference.outputs(parameters)}
-    return {
-        name: abs(slope(x, expected[name]) - 1) for name, x in (gradients | {"outputs": trainer.predict(X)}).items()
-    }
 
 
 def test_a_narrow_layer_and_its_gradient_have_no_bias(tf32):
@@ -40,7 +27,10 @@ def test_a_narrow_layer_and_its_gradient_have_no_bias(tf32):
 
 @pytest.mark.parametrize("plan", [0, 1])
 @pytest.mark.parametrize("copies_operands", [False, True])
-def test_large_products_have_no_bias(plan, copies_operands, tf32, monkeypatch):
+@pytest.mark.parametrize("copy_engine", [False, True])
+def test_large_products_have_no_bias(plan, copies_operands, copy_engine, tf32, monkeypatch):
+    if not copy_engine:
+        monkeypatch.setattr(Card, "copies_tiles", False)
     choose_candidate(monkeypatch, plan, 0)
     if copies_operands:
         monkeypatch.setattr("hotloop.backends.cuda.generator.values._LEAST_SHARING_A_ROUNDED_COPY", 1)

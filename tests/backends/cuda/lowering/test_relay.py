@@ -7,13 +7,13 @@ import pytest
 
 from hotloop import nn, ops, optim
 from hotloop.backends.cuda import discovery
-from hotloop.backends.cuda.lowering.selection import Selector
-from tests.support.bounds import assert_close, bound
+from hotloop.backends.cuda.lowering.selection import Selector, _Site
+from tests.support.bounds import SLOPE_BOUND, assert_close, bound
 from tests.support.graphs import choose_candidate
-from tests.support.models import Traced
+from tests.support.models import Probe, Traced
 from tests.support.op_cases import odd
-from tests.support.reference import assert_matches_oracle
-from tests.support.settings import Setting
+from tests.support.reference import assert_matches_oracle, biases
+from tests.support.settings import Setting, settings
 
 X, Y = np.random.default_rng(0).standard_normal((500, 72), np.float32), np.arange(500) % 3
 CPU = Setting("cpu", "fp32")
@@ -21,22 +21,38 @@ CPU = Setting("cpu", "fp32")
 
 @pytest.fixture
 def setting(cuda_setting, monkeypatch):
+    prefer_relays(monkeypatch)
+    return cuda_setting
+
+
+@pytest.fixture(params=settings("fp32", cpu=False))
+def tf32(request, monkeypatch):
+    chosen = request.param.activate(monkeypatch)
+    prefer_relays(monkeypatch)
+    monkeypatch.setattr("hotloop.backends.cuda.lowering.rewrites._PRODUCTS_PER_ELEMENT_MOVED", 90)
+    return chosen
+
+
+def prefer_relays(monkeypatch):
     """A card so small that a program takes several tiles of a small product, and relays wherever they can run."""
     gpu = discovery.open_gpu()
     if not gpu.card.copies_tiles:
         pytest.skip("needs Hopper")
     monkeypatch.setattr(gpu, "card", replace(gpu.card, multiprocessors=2))
-    default = Selector._default
+    default, likeliest = Selector._default, _Site.likeliest
 
-    def with_relays(self, site):
+    def choices(site):
         for name in sorted(site.plans, key=lambda name: (name != "pair", name != "tile")):
             choice = name, ["relay" if "relay" in stage else next(iter(stage)) for stage in site.plans[name]]
-            if "relay" in choice[1] and self._can_run(site.launches(choice)):
-                return choice
-        return default(self, site)
+            if "relay" in choice[1]:
+                yield choice
+
+    def with_relays(self, site):
+        return next((x for x in choices(site) if self._can_run(site.launches(x))), None) or default(self, site)
 
     monkeypatch.setattr(Selector, "_default", with_relays)
-    return cuda_setting
+    # So that they compile side by side.
+    monkeypatch.setattr(_Site, "likeliest", lambda site: next(map(site.launches, choices(site)), likeliest(site)))
 
 
 def relayed(trainer):
@@ -56,6 +72,22 @@ def test_a_gated_block_with_rotary_positions(setting):
     trainer, expected = (x.trainer(nn.Decoder(50, 96, 1, block), "cross_entropy", batch_size=5) for x in (setting, CPU))
     assert_close(trainer.gradients((ids,), ids)[1], expected.gradients((ids,), ids)[1], bound(setting, "model"))
     assert any("rotate" in x for x in relayed(trainer)) and sum("sigmoid" in x for x in relayed(trainer)) == 2
+
+
+def test_fp32_operands_are_rounded_with_no_bias(tf32):
+    model = nn.Sequential(nn.Dense(140, ops.tanh, bias=False), nn.Dense(136, bias=False))
+    trainer, y = tf32.trainer(model, Probe(), batch_size=500), np.random.default_rng(1).standard_normal((500, 136))
+    assert_matches_oracle(trainer, X, y, bound(tf32, "model"))
+    assert max(biases(trainer, X, y).values()) < SLOPE_BOUND
+    assert len(relayed(trainer)) == 3
+
+
+def test_fp32_operands_give_attention_its_own_in_bf16(tf32):
+    block = nn.Block(nn.Attention(2, causal=True), nn.FeedForward(200, "tanh"))
+    ids = np.random.default_rng(0).integers(0, 50, (5, 70))
+    trainer, expected = (x.trainer(nn.Decoder(50, 96, 1, block), "cross_entropy", batch_size=5) for x in (tf32, CPU))
+    assert_close(trainer.gradients((ids,), ids)[1], expected.gradients((ids,), ids)[1], bound(tf32, "model"))
+    assert any("in_bf16" in x for x in relayed(trainer)) and any("column_sum" in x for x in relayed(trainer))
 
 
 def test_the_members_of_a_pack_each_take_their_own_tiles(setting):

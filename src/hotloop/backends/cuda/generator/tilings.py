@@ -47,7 +47,7 @@ class Tiling:
         return f"{self.rows}x{self.columns}{depth}{prime}, {work}"
 
 
-RELAY = Tiling(128, 64, 4, depth=64, copied=True, relayed=True)
+RELAY = Tiling(128, 64, 4, copied=True, relayed=True)
 
 
 @dataclass(frozen=True)

@@ -206,22 +206,16 @@ class TileValues:
 
     def _large_product(self, value: Value) -> str:
         frame, tiling = self._frame, self._frame.tiling
-        a = self._layout.operand(value.inputs[0])
+        a, b = map(self._layout.operand, value.inputs)
+        if given := frame.product(a, b, is_transposed(value, 1)):
+            return given
         columns = frame.columns(value.width)
         assert columns is not None
         depth = Axis("depth", tiling.depth, round_up(a.columns, tiling.depth))
-        memory, is_rounded = self._large_weights(value.inputs[1])
-        if given := frame.product(a, memory, is_transposed(value, 1)):
-            return given
-        if tiling.copied and a.has_tiles and memory.has_tiles:
-            activations, weights = self._copied_operands(value, a, memory, columns.tile)
+        if tiling.copied and a.has_tiles and b.has_tiles:
+            operands = self._copied_operands(value, a, b, columns.tile)
         else:
-            # Rows past the end read the last one, which keeps masks out of the loop.
-            rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
-            first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
-            activations = load(*frame.address(a, (rows, first, True), (depth, second, False)))
-            weights = self._weights(value, memory, depth, first, second)
-        operands = [self.operand(activations), weights if is_rounded else self.operand(weights)]
+            operands = self._loaded_operands(value, a, depth)
         tile = (columns.tile, tiling.rows) if tiling.flipped else (tiling.rows, columns.tile)
         total = frame.variable(frame.round, f"tl.zeros({tile}, tl.float32)", "total")
         left, right = reversed(operands) if tiling.flipped else operands
@@ -231,15 +225,30 @@ class TileValues:
         frame.round.close(f"for start in range(0, {reach}, {tiling.depth}):", Block(step))
         return f"tl.trans({total})" if tiling.flipped else total
 
-    def _copied_operands(self, product: Value, a: Buffer, b: Buffer, columns: int) -> tuple[str, str]:
+    def _loaded_operands(self, product: Value, a: Buffer, depth: Axis) -> tuple[str, str]:
         """One step's tiles of a large product's operands, each the way round in which it is multiplied."""
         frame, tiling = self._frame, self._frame.tiling
+        memory, is_rounded = self._large_weights(product.inputs[1])
+        # Rows past the end read the last one, which keeps masks out of the loop.
+        rows = Axis(frame.define(frame.round, f"tl.minimum(row, {a.rows - 1})", "within"), tiling.rows, a.rows)
+        first, second = (ACROSS, DOWN) if tiling.flipped else (DOWN, ACROSS)
+        activations = load(*frame.address(a, (rows, first, True), (depth, second, False)))
+        weights = self._weights(product, memory, depth, first, second)
+        return self.operand(activations), weights if is_rounded else self.operand(weights)
+
+    def _copied_operands(self, product: Value, a: Buffer, b: Buffer, columns: int) -> tuple[str, str]:
+        """The same through the copy engine, which rounds them itself."""
+        frame, tiling = self._frame, self._frame.tiling
         (row, column), transposed = frame.corner, is_transposed(product, 1)
-        left = f"read_tile({frame.argument(Tiled(a, tiling.rows, tiling.depth))}, {row}, start)"
+
+        def tiles(matrix: Buffer, rows: int, columns: int) -> str:
+            return frame.argument(Tiled(matrix, rows, columns, multiplied=True))
+
+        left = f"read_tile({tiles(a, tiling.rows, tiling.depth)}, {row}, start)"
         if transposed:
-            right = f"read_tile({frame.argument(Tiled(b, columns, tiling.depth))}, {column}, start)"
+            right = f"read_tile({tiles(b, columns, tiling.depth)}, {column}, start)"
         else:
-            right = f"read_tile({frame.argument(Tiled(b, tiling.depth, columns))}, start, {column})"
+            right = f"read_tile({tiles(b, tiling.depth, columns)}, start, {column})"
         return left + ".T" * tiling.flipped, right + ".T" * (tiling.flipped != transposed)
 
 

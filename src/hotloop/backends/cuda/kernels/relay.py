@@ -8,7 +8,8 @@ the same columns of a pair of products, and it gets both. `generator/relay_frame
 
     epilogue(totals, given, first_row, first_column, others) -> results
 
-given, results: a tile of each matrix that is read, and written. They pass through the same slots in shared memory.
+given, results: a tile of each matrix that is read, and written. They pass through the same slots in shared memory,
+and so have one type.
 """
 
 import triton.language as tl
@@ -25,11 +26,11 @@ PARTS = tl.constexpr(2)  # the epilogue's calls for a tile
 SLOTS = tl.constexpr(0)  # for each of those
 STRIPS = tl.constexpr(0)
 TRANSPOSED = tl.constexpr(False)  # the weights
+STEP = tl.constexpr(64)  # along the summed axis: 128 bytes, of which an instruction takes a quarter
 
 SIDE = tl.constexpr(128)
 HALF = tl.constexpr(64)
-STEP = tl.constexpr(64)
-WHOLE_TILE = tl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16]))
+WHOLE_TILE = tl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, STEP.value // 4]))
 TILE = tl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
 
 # Triton has renamed these.
@@ -83,8 +84,10 @@ def _barriers(count: tl.constexpr) -> gl.shared_memory_descriptor:
 
 
 @gluon.jit
-def _room(count: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr) -> gl.shared_memory_descriptor:
-    return gl.allocate_shared_memory(gl.bfloat16, [count, 1, rows, columns], gl.NVMMASharedLayout(128, 16, rank=3))
+def _room(
+    like: tma.tensor_descriptor, count: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr
+) -> gl.shared_memory_descriptor:
+    return gl.allocate_shared_memory(like.dtype, [count, 1, rows, columns], like.layout)
 
 
 @gluon.jit
@@ -118,7 +121,7 @@ def _load(a: tma.tensor_descriptor, weights: tl.tuple, ring: tl.tuple, tiles: tl
         for start in range(0, a.shape[2], STEP):
             stage = count % STAGES
             mbarrier.wait(emptied.index(stage), (count // STAGES & 1) ^ 1)  # the first time round, that has passed
-            mbarrier.expect(filled.index(stage), 2 * SIDE * STEP * 2)
+            mbarrier.expect(filled.index(stage), 2 * SIDE * 128)
             _fetch(a, row, start, filled.index(stage), lefts.index(stage))
             for half in gl.static_range(2):
                 b, first = weights[half % len(weights)], column + half % PARTS * HALF
@@ -151,7 +154,7 @@ def _fetch_given(team: tl.constexpr, reads: tl.tuple, tile: tl.tensor, own: tl.t
     slots, _, arrived = own
     row, column = _corner(tile)
     tma.store_wait(0)  # the last tile's results have left the slots
-    mbarrier.expect(arrived.index(team), len(reads) * PARTS * SIDE * HALF * 2)
+    mbarrier.expect(arrived.index(team), len(reads) * PARTS * SIDE * HALF * slots.dtype.primitive_bitwidth // 8)
     for part in gl.static_range(PARTS):
         for number in gl.static_range(len(reads)):
             _fetch(reads[number], row, column + part * HALF, arrived.index(team), _slot(slots, team, part, number))
@@ -176,7 +179,7 @@ def _finish(
             given += (_flat(_slot(slots, team, part, number)).load(TILE),)
         results = epilogue((as_tile(halves[part]), as_tile(halves[1])), given, row, column, others)
         for number in gl.static_range(len(writes)):
-            _flat(_slot(slots, team, part, number)).store(results[number].to(gl.bfloat16))
+            _flat(_slot(slots, team, part, number)).store(results[number].to(slots.dtype))
         hopper.fence_async_shared()
         for number in gl.static_range(len(writes)):
             _copy_out(writes[number], [gl.program_id(1), row, column], _slot(slots, team, part, number))
@@ -219,9 +222,9 @@ def _team(
 @gluon.jit
 def relay(epilogue: tl.constexpr, a: tma.tensor_descriptor, weights: tl.tuple, matrices: tl.tuple) -> None:
     """matrices: those that the epilogue reads in tiles, those that it writes so, and its other arguments."""
-    rights = _room(STAGES, SIDE if TRANSPOSED else STEP, STEP if TRANSPOSED else SIDE)
-    ring = _room(STAGES, SIDE, STEP), rights, _barriers(STAGES), _barriers(STAGES)
-    own = _room(2 * PARTS * SLOTS, SIDE, HALF), _barriers(2), _barriers(2)
+    rights = _room(a, STAGES, SIDE if TRANSPOSED else STEP, STEP if TRANSPOSED else SIDE)
+    ring = _room(a, STAGES, SIDE, STEP), rights, _barriers(STAGES), _barriers(STAGES)
+    own = _room((matrices[0] + matrices[1])[0], 2 * PARTS * SLOTS, SIDE, HALF), _barriers(2), _barriers(2)
     tiles, steps = gl.cdiv(a.shape[1], SIDE) * STRIPS, gl.cdiv(a.shape[2], STEP)
     hopper.fence_async_shared()
     await_previous_kernel()

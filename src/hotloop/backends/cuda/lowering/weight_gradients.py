@@ -81,10 +81,11 @@ def _suits_the_kernel(product: ProductLaunch) -> bool:
     shape, operands = product.shape, (product.a, product.b)
     return (
         (shape.transpose_a, shape.transpose_b, shape.members, shape.scales) == (True, False, 1, (1, 1))
+        and shape.precision.uses_tensor_cores
         and not (shape.bias or shape.relu)
         and (product.out.home, product.out.dtype, product.out.base) == ("buffer", "fp32", None)
         and product.addend in (None, product.out)
-        and all(x.dtype == "bf16" and x.aligned and not x.needs_long_offsets for x in operands)
+        and all(x.aligned and not x.needs_long_offsets for x in operands)
         and all(size % _UNIT == 0 for size in (*shape.out, *shape.pitches))
     )
 
@@ -98,7 +99,10 @@ def _launch(
     arguments = {f"{name}_{place}": x for place, own in enumerate(each) for name, x in own.items()}
     names = list(each[0])
     lines = [
-        specialized("weight_gradients", {"ROWS": tile.rows, "COLUMNS": tile.columns}),
+        specialized(
+            "weight_gradients",
+            {"ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": 64 if target.precision.halves else 32},
+        ),
         "@triton.jit",
         f"def weight_gradients({', '.join(arguments)}):",
         *(f"    {name} = {name}_0" for name in names),

@@ -55,15 +55,16 @@ def queue(gpu: "Gpu", launches: Sequence[Launch], locate_owner: Callable[[Buffer
             return units
         return address(argument) if isinstance(argument, Buffer) else argument
 
-    def matrices(buffer: Buffer, members: int) -> Matrices:
+    def matrices(tiled: Tiled, members: int) -> Matrices:
+        buffer = tiled.buffer
         if members > 1 and (stride := locate_owner(buffer.owner).stride):
-            return Matrices(buffer, address(buffer), members, stride)
-        return Matrices(buffer, address(buffer), 1, buffer.rows * buffer.pitch * buffer.item_bytes)
+            return Matrices(buffer, address(buffer), members, stride, tiled.multiplied)
+        return Matrices(buffer, address(buffer), 1, buffer.rows * buffer.pitch * buffer.item_bytes, tiled.multiplied)
 
     for launch in launches:
         if isinstance(launch, KernelLaunch):
             members = math.prod(launch.grid[1:])
-            given = [matrices(x.buffer, members) if isinstance(x, Tiled) else number(x) for x in launch.arguments]
+            given = [matrices(x, members) if isinstance(x, Tiled) else number(x) for x in launch.arguments]
             gpu.launch_kernel(launch.kernel, launch.grid, given)
         elif isinstance(launch, AttentionLaunch):
             gpu.launch_attention(launch.shape, {name: address(x) for name, x in launch.arguments.items()})

@@ -8,7 +8,7 @@ from hotloop.backends.cuda.launches import Buffer
 from hotloop.errors import DeviceError
 
 _MAP_BYTES = 128
-_DATA_TYPES = {"fp32": 7, "bf16": 9}  # CU_TENSOR_MAP_DATA_TYPE_FLOAT32 and _BFLOAT16
+_DATA_TYPES = {"fp32": 7, "bf16": 9, "tf32": 11}  # CU_TENSOR_MAP_DATA_TYPE_FLOAT32, _BFLOAT16 and _TFLOAT32
 _FETCH_128_BYTES = 2  # CU_TENSOR_MAP_L2_PROMOTION_L2_128B
 _SMALL_BYTES = 128 << 10
 
@@ -20,6 +20,11 @@ class Matrices(NamedTuple):
     address: int
     members: int
     stride: int
+    multiplied: bool = False
+
+    @property
+    def read_as(self) -> str:
+        return "tf32" if self.multiplied and self.buffer.dtype == "fp32" else self.buffer.dtype
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -47,7 +52,7 @@ def parameters_of(matrices: Matrices, box: list[int], swizzle: int, driver: int)
     item = matrices.buffer.item_bytes
     status = _driver().cuTensorMapEncodeTiled(  # it takes the innermost axis first
         words,
-        _DATA_TYPES[matrices.buffer.dtype],
+        _DATA_TYPES[matrices.read_as],
         3,
         ctypes.c_void_p(matrices.address),
         (ctypes.c_uint64 * 3)(*reversed(matrices.shape)),
