@@ -204,18 +204,18 @@ def grouped_job(precision):
 
 def relay_job(precision):
     """The relays that tuning would time: a pair, rotary positions, dropout, a bias's gradient, and a pack's."""
-    if precision != "bf16" or not discovery.open_gpu().card.copies_tiles:
+    if precision == "fp32-strict" or not discovery.open_gpu().card.copies_tiles:
         return
     block, ids = (
         nn.Block(nn.Attention(4, causal=True, rotary=nn.Rotary()), nn.SwiGLU(520)),
         np.ones((32, 256), np.int32),
     )
     decoder = hl.Trainer(
-        nn.Decoder(100, 256, 1, block), "cross_entropy", batch_size=32, device="cuda", precision="bf16"
+        nn.Decoder(100, 256, 1, block), "cross_entropy", batch_size=32, device="cuda", precision=precision
     )
     decoder.gradients((ids,), ids)
-    model, rows = nn.Sequential(*[nn.Dense(384, "gelu"), nn.Dropout(0.1)] * 3, nn.Dense(1)), np.zeros((512, 152))
-    pack = hl.Trainer(model, members=32, batch_size=512, device="cuda", precision="bf16")
+    model, rows = nn.Sequential(*[nn.Dense(384, "gelu"), nn.Dropout(0.1)] * 3, nn.Dense(1)), np.zeros((1024, 152))
+    pack = hl.Trainer(model, members=32, batch_size=1024, device="cuda", precision=precision)
     pack.fit(rows, rows[:, 0])
     for trainer in (decoder, pack):
         backend = trainer._network.backend

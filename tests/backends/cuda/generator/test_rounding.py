@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hotloop import nn, ops
+from hotloop.backends.cuda.lowering.selection import Selector
 from hotloop.backends.cuda.target import Card
 from hotloop.ir import Rows
 from hotloop.ops.memory import buffer
@@ -41,11 +42,20 @@ def test_large_products_have_no_bias(plan, copies_operands, copy_engine, tf32, m
     assert max(biases(tf32.trainer(model, Probe()), X, y).values()) < SLOPE_BOUND
 
 
-def test_rounding_goes_to_the_nearest_and_keeps_what_is_not_finite(tf32):
+def generated_choice(selector, site):
+    name = "tile" if "tile" in site.plans else "fused"
+    return name, [next(iter(stage)) for stage in site.plans[name]]
+
+
+@pytest.mark.parametrize("width", [2, 128])
+def test_rounding_goes_to_the_nearest_and_keeps_what_is_not_finite(width, tf32, monkeypatch):
+    """The wide product is a large one, whose operands Hopper's copy engine rounds."""
+    monkeypatch.setattr(Selector, "_default", generated_choice)
     last_place = 2.0**-10
     all_bits_set = np.int32(0x7FFFFFFF).view(np.float32)  # the NaN that a GPU's arithmetic makes
     given = [1 + 0.49 * last_place, 1 + 0.51 * last_place, -2 + 0.49 * last_place, 0, np.inf, -np.inf, all_bits_set]
-    arrays = {"x": np.outer(np.array(given, np.float32), [1, 1]), "weights": np.full((2, 2), 0.5)}
-    product = buffer("x", Rows(len(given), "rows"), 2) @ buffer("weights", Rows(2), 2)
-    (actual,), _ = run_graph(tf32.backend(), [product], arrays)
-    np.testing.assert_array_equal(actual[:, 0], [1, 1 + last_place, -2, 0, np.inf, -np.inf, np.nan])
+    arrays = {"x": np.outer(np.array(given, np.float32), np.ones(width, np.float32))}
+    arrays["weights"] = np.full((width, width), 1 / width)
+    product = buffer("x", Rows(len(given), "rows"), width) @ buffer("weights", Rows(width), width)
+    (actual,), _ = run_graph(tf32.backend(), [product * 2], arrays)
+    np.testing.assert_array_equal(actual[:, 0] / 2, [1, 1 + last_place, -2, 0, np.inf, -np.inf, np.nan])
