@@ -195,7 +195,7 @@ def small_table_job(precision):
 
 def grouped_job(precision):
     """The gradients of enough weights to fill any card, in each tile that a long run would time."""
-    if precision != "bf16":
+    if precision == "fp32-strict":
         return
     trainer = table_job(nn.Sequential(*[nn.Dense(1024)] * 6, nn.Dense(1)), "squared_error", 1024, 256)(precision)
     backend = trainer._backend

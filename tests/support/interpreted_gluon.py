@@ -1,4 +1,4 @@
-"""As much of Gluon as `kernels/relay.py` uses, on top of Triton's interpreter, which has none of it.
+"""As much of Gluon as our kernels use, on top of Triton's interpreter, which has none of it.
 
 Layouts mean nothing here. Whatever is asynchronous happens as late as it may, and a program's groups of warps run one
 at a time, each until it must wait. So memory that is reused too early gives wrong numbers, and a deadlock is an error.
@@ -20,7 +20,7 @@ _warps = threading.local()  # what the present group of warps has in flight, and
 
 def with_stand_ins(module):
     """A kernel's text, with these in the place of Gluon's modules."""
-    stand_ins = f"from {__name__} import gl, gluon, hopper, mbarrier, tma"
+    stand_ins = f"from {__name__} import async_copy, gl, gluon, hopper, mbarrier, tma"
     return re.sub(r"from triton.experimental.*", stand_ins, module)
 
 
@@ -31,6 +31,7 @@ def _number(x):
 class _Barrier:
     def __init__(self):
         self.phase, self.expected, self.copies = 0, None, []
+        self.arrivals = self.count = 0
 
     def has_passed(self, parity):
         if self.expected is not None and self.expected == sum(size for size, _ in self.copies):
@@ -82,8 +83,13 @@ def _wait(barrier, parity):
     _warps.run_others_until(partial(barrier.has_passed, _number(parity)))
 
 
+def _init(barrier, count):
+    barrier.count = _number(count)
+
+
 def _arrive(barrier):
-    barrier.phase += 1
+    barrier.arrivals += 1
+    barrier.phase += barrier.arrivals % barrier.count == 0
 
 
 def _expect(barrier, size):
@@ -100,12 +106,24 @@ def _copy_out(matrices, corner, room):
     _warps.stores.append(lambda: matrices.store(corner, room.load()))
 
 
+def _load_later(room, pointers, mask):
+    room.spoiled()
+    _warps.uncommitted.append(lambda: room.store(tl.load(pointers, mask, 0)))
+
+
+def _commit():
+    loads, _warps.uncommitted = _warps.uncommitted, []
+    _warps.loads.append(lambda: _finish(loads, 0))
+
+
 def _finish(in_flight, left):
-    while len(in_flight) > left:
+    while len(in_flight) > _number(left):
         in_flight.pop(0)()
 
 
-def _multiply(a, b, running, use_acc, is_async):
+def _multiply(a, b, running, use_acc=True, is_async=False):
+    if not is_async:
+        return tl.dot(a, b.load(), running)
     running = running if isinstance(running, list) else [running]
     _warps.products.append(lambda: running.append(tl.dot(a.load(), b.load(), running.pop() if use_acc else None)))
     return running
@@ -132,12 +150,13 @@ def _specialize(groups, *_):
         assert running[0] == number, "the warps all wait for each other"
 
     def run(number):
-        _warps.stores, _warps.products, _warps.run_others_until = [], [], partial(run_others_until, number)
+        _warps.stores, _warps.products, _warps.uncommitted, _warps.loads = [], [], [], []
+        _warps.run_others_until = partial(run_others_until, number)
         with turn, np.errstate(all="ignore"):
             try:
                 run_others_until(number, lambda: True)
                 groups[number][0](*groups[number][1])
-                assert not _warps.stores and not _warps.products
+                assert not (_warps.stores or _warps.products or _warps.uncommitted or _warps.loads)
             finally:
                 del conditions[number]
                 pass_on()
@@ -167,10 +186,13 @@ gl = _Language(
     warp_specialize=_specialize,
 )
 hopper = SimpleNamespace(warpgroup_mma=_multiply, warpgroup_mma_wait=_await_products, fence_async_shared=_nothing)
-mbarrier = SimpleNamespace(MBarrierLayout=_nothing, init=_nothing, wait=_wait, arrive=_arrive, expect=_expect)
+mbarrier = SimpleNamespace(MBarrierLayout=_nothing, init=_init, wait=_wait, arrive=_arrive, expect=_expect)
 tma = SimpleNamespace(
     tensor_descriptor=tl.tensor_descriptor,
     async_load=_copy_in,
     async_store=_copy_out,
     store_wait=lambda left: _finish(_warps.stores, left),
+)
+async_copy = SimpleNamespace(
+    async_load=_load_later, commit_group=_commit, wait_group=lambda left: _finish(_warps.loads, left)
 )

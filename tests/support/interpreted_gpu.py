@@ -80,6 +80,8 @@ def _mend_interpreter():
 
     def create_inline_asm(self, text, constraints, inputs, *_):
         results = [getattr(np, name)(inputs[0].data) for name in re.findall(r"(\w+)\.approx", text)]
+        if "cvt.rn.tf32" in text:
+            results = [interpreter._round_f32_to_tf32(inputs[0].data)]
         return SimpleNamespace(get_result=lambda place: handle(results[place], tl.float32))
 
     builder.create_inline_asm = create_inline_asm

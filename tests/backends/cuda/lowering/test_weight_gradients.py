@@ -6,10 +6,12 @@ import pytest
 from hotloop import nn, optim
 from hotloop.backends.cuda import backend
 from hotloop.backends.cuda.lowering import arrangements, selection
-from hotloop.backends.cuda.lowering.weight_gradients import TILES
+from hotloop.backends.cuda.lowering.weight_gradients import TILES, tiles_for
 from hotloop.backends.cuda.target import Target
-from tests.support.bounds import assert_close, bound
-from tests.support.reference import assert_matches_oracle
+from tests.support.bounds import SLOPE_BOUND, assert_close, bound
+from tests.support.models import Probe
+from tests.support.reference import assert_matches_oracle, biases
+from tests.support.settings import settings
 
 X, Y = np.random.default_rng(0).standard_normal((75, 70), np.float32), np.arange(75) % 3
 
@@ -25,7 +27,20 @@ timed = arrangements._microseconds
 
 
 @pytest.fixture
-def setting(cuda_setting, monkeypatch, tmp_path):
+def setting(cuda_setting, long_jobs):
+    return cuda_setting
+
+
+@pytest.fixture(params=settings("bf16", "fp32", cpu=False))
+def any_setting(request, long_jobs, monkeypatch):
+    chosen = request.param.activate(monkeypatch)
+    if not tiles_for(chosen.backend().target):
+        pytest.skip("needs Hopper")
+    return chosen
+
+
+@pytest.fixture
+def long_jobs(monkeypatch, tmp_path):
     """Every job is long here. The arrangement with the fewest launches wins."""
     monkeypatch.setattr(Target, "multiprocessors", 3)
     monkeypatch.setattr(backend, "_OPERATIONS_WORTH_TUNING", 0)
@@ -33,7 +48,6 @@ def setting(cuda_setting, monkeypatch, tmp_path):
     monkeypatch.setattr(selection, "_is_large", lambda site: False)
     monkeypatch.setattr(arrangements, "_microseconds", lambda gpu, own, *_: len(own))
     monkeypatch.setenv("HOTLOOP_CACHE", str(tmp_path))
-    return cuda_setting
 
 
 def groups_of(trainer):
@@ -42,7 +56,7 @@ def groups_of(trainer):
 
 @pytest.mark.parametrize(("tile", "products", "split"), [(TILES[0], 5, 1), (TILES[1], 4, 0)], ids=str)
 def test_they_match_the_oracle_and_a_product_may_lie_in_two_launches(tile, products, split, setting, monkeypatch):
-    monkeypatch.setattr(arrangements, "TILES", [tile])
+    monkeypatch.setattr(arrangements, "tiles_for", lambda _: [tile])
     trainer = setting.trainer(MODEL, "cross_entropy", batch_size=75)
     assert_matches_oracle(trainer, X, Y, bound(setting, "model"), predict=False)
     written = [x.name for launch in groups_of(trainer) for x in launch.writes]
@@ -50,10 +64,20 @@ def test_they_match_the_oracle_and_a_product_may_lie_in_two_launches(tile, produ
     assert not any("shared" in name for name in written)
 
 
+@pytest.mark.parametrize("any_setting", settings("fp32", cpu=False), indirect=True)
+def test_in_fp32_they_go_round_their_ring_and_past_each_edge_with_no_bias(any_setting, monkeypatch):
+    monkeypatch.setattr(Target, "multiprocessors", 10)
+    rows, y = (np.random.default_rng(0).standard_normal((330, width), np.float32) for width in (140, 300))
+    trainer = any_setting.trainer(nn.Sequential(*[nn.Dense(300, bias=False)] * 2), Probe(), batch_size=330)
+    assert_matches_oracle(trainer, rows, y, bound(any_setting, "model"), predict=False)
+    assert max(biases(trainer, rows, y).values()) < SLOPE_BOUND
+    assert len({x.name for launch in groups_of(trainer) for x in launch.writes}) == 2
+
+
 @pytest.mark.parametrize("accumulate", [1, 2])
-def test_training_goes_as_without_them(accumulate, setting):
+def test_training_goes_as_without_them(accumulate, any_setting):
     def moved(**options):
-        trainer = setting.trainer(
+        trainer = any_setting.trainer(
             SMALL, "cross_entropy", optim.SGD(0.1), batch_size=8, accumulate=accumulate, **options
         )
         start = trainer.build(70).parameters()
@@ -62,7 +86,7 @@ def test_training_goes_as_without_them(accumulate, setting):
 
     (actual, groups), (expected, none) = moved(), moved(deterministic=True)
     assert groups and not none
-    assert_close(actual, expected, bound(setting, "model"))
+    assert_close(actual, expected, bound(any_setting, "model"))
 
 
 def test_the_choice_is_timed_once_and_is_passed_over_if_it_takes_too_much_memory(setting, monkeypatch):

@@ -3,13 +3,13 @@
 import triton
 import triton.language as tl
 
-from hotloop.backends.cuda.kernels.device_math import await_previous_kernel, to_tf32
+from hotloop.backends.cuda.kernels.device_math import await_previous_kernel
 
 # Each is replaced when the kernel is specialized.
 ROWS = tl.constexpr(0)
 COLUMNS = tl.constexpr(0)
-STEP = tl.constexpr(0)
 
+STEP = tl.constexpr(64)
 UNIT = tl.constexpr(8)
 
 
@@ -41,8 +41,6 @@ def gradient_tile(
     for start in range(0, depth, STEP):
         left = tl.load(a + start * (a_pitch * UNIT) + left_at, (place < depth - start) & has_row[None, :], 0)
         right = tl.load(b + start * (b_pitch * UNIT) + right_at, (place < depth - start) & has_column[None, :], 0)
-        if left.dtype == tl.float32:
-            left, right = to_tf32(left), to_tf32(right)
         total = tl.dot(tl.trans(left), right, total)
     pointers = out + row[:, None] * (columns * UNIT) + column[None, :]
     if adds != 0:  # one program adds to each element, so the order is fixed

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hotloop import __version__
 from hotloop.backends import cache
 from hotloop.backends.cuda.launches import Kernel, KernelLaunch, Launch
-from hotloop.backends.cuda.lowering.weight_gradients import TILES, grouped
+from hotloop.backends.cuda.lowering.weight_gradients import grouped, tiles_for
 from hotloop.backends.cuda.runtime.program import CudaProgram, plan_arena
 from hotloop.backends.cuda.target import Target
 from hotloop.backends.protocol import Memory, PlanTooLargeError
@@ -22,7 +22,7 @@ _MOST_EXTRA_MEMORY = 0.005  # of the card's
 
 
 def arrangements(launches: list[Launch], target: Target) -> dict[str, list[Launch]]:
-    others = {str(tile): grouped(launches, target, tile) for tile in TILES if not target.deterministic}
+    others = {str(tile): grouped(launches, target, tile) for tile in tiles_for(target) if not target.deterministic}
     return {_PLAIN: launches} | {label: own for label, own in others.items() if own}
 
 

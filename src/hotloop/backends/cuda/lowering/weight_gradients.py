@@ -10,11 +10,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from hotloop.backends.cuda.launches import Buffer, KernelLaunch, Launch, ProductLaunch, kernel_launch, specialized
+from hotloop.backends.cuda.launches import (
+    Buffer,
+    KernelLaunch,
+    Launch,
+    ProductLaunch,
+    kernel_file,
+    kernel_launch,
+    specialized,
+)
 from hotloop.backends.cuda.target import Target
 from hotloop.sizes import ceil_div, round_up
 
-_UNIT = 8  # elements in 16 bytes of an operand
+_UNIT = 8  # elements in 16 bytes of bf16
 _LEAST_FILL = 0.75  # of the card. A product that fills it so far is left alone, and a launch that does not is not made
 _MOST_PRODUCTS = 64  # in a launch, whose arguments may take 4 KB
 
@@ -37,6 +45,13 @@ class Tile:
 
 
 TILES = (Tile(128, 128, 4, 3, programs=2), Tile(128, 256, 8, 4, programs=1))
+TF32_TILE = Tile(256, 128, 4, 4, programs=1)  # the only one of its kernel
+
+
+def tiles_for(target: Target) -> Sequence[Tile]:
+    if target.precision.halves:
+        return TILES
+    return [TF32_TILE] if target.precision.rounds_to_tf32 and target.card.copies_tiles else []
 
 
 def grouped(launches: Sequence[Launch], target: Target, tile: Tile) -> list[Launch] | None:
@@ -81,7 +96,6 @@ def _suits_the_kernel(product: ProductLaunch) -> bool:
     shape, operands = product.shape, (product.a, product.b)
     return (
         (shape.transpose_a, shape.transpose_b, shape.members, shape.scales) == (True, False, 1, (1, 1))
-        and shape.precision.uses_tensor_cores
         and not (shape.bias or shape.relu)
         and (product.out.home, product.out.dtype, product.out.base) == ("buffer", "fp32", None)
         and product.addend in (None, product.out)
@@ -97,13 +111,10 @@ def _launch(
     unused = [(products[0][0], programs)] * (places - len(products))
     each = [_arguments(*pair) for pair in (*products, *unused)]
     arguments = {f"{name}_{place}": x for place, own in enumerate(each) for name, x in own.items()}
-    names = list(each[0])
+    names, sides = list(each[0]), {"ROWS": tile.rows, "COLUMNS": tile.columns}
     lines = [
-        specialized(
-            "weight_gradients",
-            {"ROWS": tile.rows, "COLUMNS": tile.columns, "STEP": 64 if target.precision.halves else 32},
-        ),
-        "@triton.jit",
+        specialized("weight_gradients", sides) if target.precision.halves else kernel_file("tf32_gradients"),
+        "@type(gradient_tile)",  # in the same language, Triton or Gluon
         f"def weight_gradients({', '.join(arguments)}):",
         *(f"    {name} = {name}_0" for name in names),
         *(
