@@ -24,11 +24,9 @@ AHEAD = tl.constexpr(2)  # steps whose loads are in flight
 
 TOTAL = tl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 8]))
 RESULT = tl.constexpr(gl.BlockedLayout([4, 8], [8, 4], [4, 1], [1, 0]))  # the same numbers in each thread, in order
-LEFT_COPIED = tl.constexpr(gl.BlockedLayout([1, 4], [1, 32], [4, 1], [1, 0]))
-LEFT_READ = tl.constexpr(gl.BlockedLayout([1, 4], [4, 8], [1, 4], [0, 1]))
-# A thread has blocks of 4 by 4, whose rows are 8 apart.
-_IN_A_THREAD, _IN_A_WARP = [[0, 1], [0, 2], [8, 0], [16, 0], [0, 16]], [[1, 0], [2, 0], [4, 0], [32, 0], [64, 0]]
-RIGHT = tl.constexpr(gl.DistributedLinearLayout(_IN_A_THREAD, _IN_A_WARP, [[0, 4], [0, 8]], [], [128, 32]))
+COPIED = tl.constexpr(gl.BlockedLayout([1, 4], [1, 32], [4, 1], [1, 0]))
+LEFT = tl.constexpr(gl.BlockedLayout([1, 4], [4, 8], [1, 4], [0, 1]))
+RIGHT = tl.constexpr(gl.BlockedLayout([4, 4], [1, 32], [4, 1], [1, 0]))  # blocks that a thread can turn by itself
 
 # Triton has renamed it.
 _copy_in = async_copy.async_load if hasattr(async_copy, "async_load") else async_copy.async_copy_global_to_shared
@@ -41,40 +39,42 @@ def _indices(rows: tl.constexpr, columns: tl.constexpr, layout: tl.constexpr) ->
 
 
 @gluon.jit
-def _fetch(left: tl.tuple, right: tl.tuple, ring: tl.tuple, step: tl.tensor, depth: tl.tensor) -> None:
-    """An operand is its matrix, its pitch and its width in units, and the tile's first column in it."""
-    lefts, rights, _, emptied = ring
-    stage, start = step % STAGES, step * STEP
-    mbarrier.wait(emptied.index(stage), (step // STAGES & 1) ^ 1)  # the first time round, that has passed
-    a, pitch, width, first = left
-    place, column = _indices(STEP, SIDE, LEFT_COPIED)
+def _copy(
+    room: gl.shared_memory_descriptor, operand: tl.tuple, part: tl.constexpr, start: tl.tensor, depth: tl.tensor
+) -> None:
+    """operand: its matrix, its pitch and its width in units, and the tile's first column in it."""
+    matrix, pitch, width, first = operand
+    place, column = _indices(STEP, SIDE, COPIED)
+    column += first + part * SIDE
+    pointers = matrix + start * (pitch * UNIT) + (place * (pitch * UNIT) + column)
+    _copy_in(room, pointers, (place < depth - start) & (column < width * UNIT))
+
+
+@gluon.jit
+def _fetch(
+    operands: tl.tuple, ring: tl.tuple, unturned: gl.shared_memory_descriptor, step: tl.tensor, depth: tl.tensor
+) -> None:
+    lefts, _, _, emptied = ring
+    _copy(unturned.index(step % AHEAD), operands[1], 0, step * STEP, depth)
+    mbarrier.wait(emptied.index(step % STAGES), (step // STAGES & 1) ^ 1)  # the first time round, that has passed
     for team in gl.static_range(2):
-        own = first + team * SIDE + column
-        pointers = a + start * (pitch * UNIT) + (place * (pitch * UNIT) + own)
-        _copy_in(lefts.index(2 * stage + team), pointers, (place < depth - start) & (own < width * UNIT))
-    # Each block of 4 by 4 lands where it belongs, and has only to be transposed in itself.
-    b, pitch, width, first = right
-    down, across = _indices(SIDE, STEP, RIGHT)
-    place, block = across // 4 * 4 + down // 8 % 4, first + down // 32 * 32 + down % 8 * 4
-    pointers = b + start * (pitch * UNIT) + (place * (pitch * UNIT) + block + across % 4)
-    _copy_in(rights.index(stage), pointers, (place < depth - start) & (block < width * UNIT))
+        _copy(lefts.index(step % STAGES * 2 + team), operands[0], team, step * STEP, depth)
     async_copy.commit_group()
 
 
 @gluon.jit
-def _load(left: tl.tuple, right: tl.tuple, ring: tl.tuple, depth: tl.tensor) -> None:
+def _load(operands: tl.tuple, ring: tl.tuple, unturned: gl.shared_memory_descriptor, depth: tl.tensor) -> None:
     """It fetches some steps past the end, which read nothing."""
     _, rights, filled, _ = ring
     for step in range(AHEAD):
-        _fetch(left, right, ring, step, depth)
+        _fetch(operands, ring, unturned, step, depth)
     for step in range(gl.cdiv(depth, STEP)):
         async_copy.wait_group(AHEAD - 1)
-        room = rights.index(step % STAGES)
-        blocks = gl.reshape(converted_to_tf32(room.load(RIGHT)), (4, 4, 8, 8, 4))
-        room.store(gl.reshape(gl.permute(blocks, (0, 4, 2, 3, 1)), (SIDE, STEP)))
+        right = gl.reshape(converted_to_tf32(unturned.index(step % AHEAD).load(RIGHT)), (STEP, 4, 8, 4))
+        rights.index(step % STAGES).store(gl.reshape(gl.permute(right, (1, 3, 2, 0)), (SIDE, STEP)))
         hopper.fence_async_shared()
         mbarrier.arrive(filled.index(step % STAGES))
-        _fetch(left, right, ring, step + AHEAD, depth)
+        _fetch(operands, ring, unturned, step + AHEAD, depth)
     async_copy.wait_group(0)
 
 
@@ -85,7 +85,7 @@ def _team(team: tl.constexpr, ring: tl.tuple, depth: tl.tensor, result: tl.tuple
     for step in range(gl.cdiv(depth, STEP)):
         stage = step % STAGES
         mbarrier.wait(filled.index(stage), step // STAGES & 1)
-        left = gl.reshape(converted_to_tf32(lefts.index(2 * stage + team).load(LEFT_READ)), (STEP, 4, 8, 2, 2))
+        left = gl.reshape(converted_to_tf32(lefts.index(2 * stage + team).load(LEFT)), (STEP, 4, 8, 2, 2))
         left = gl.reshape(gl.permute(left, (3, 1, 4, 2, 0)), (SIDE, STEP))
         left = gl.convert_layout(left, gl.DotOperandLayout(0, TOTAL, 1), assert_trivial=True)
         total = hopper.warpgroup_mma(left, rights.index(stage).permute((1, 0)), total)
@@ -125,6 +125,7 @@ def gradient_tile(
 ) -> None:
     lefts = gl.allocate_shared_memory(gl.float32, [2 * STAGES, STEP, SIDE], gl.SwizzledSharedLayout(8, 1, 4, [1, 0]))
     rights = gl.allocate_shared_memory(gl.float32, [STAGES, SIDE, STEP], gl.NVMMASharedLayout(128, 32, rank=2))
+    unturned = gl.allocate_shared_memory(gl.float32, [AHEAD, STEP, SIDE], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
     ring = lefts, rights, _barriers(1), _barriers(2)
     number, across = gl.program_id(0) - first, gl.cdiv(columns * UNIT, SIDE)
     row, column = number // across * (2 * SIDE), number % across * SIDE
@@ -134,7 +135,7 @@ def gradient_tile(
         [
             (_team, (0, ring, depth, result)),
             (_team, (1, ring, depth, result)),
-            (_load, ((a, a_pitch, rows, row), (b, b_pitch, columns, column), ring, depth)),
+            (_load, (((a, a_pitch, rows, row), (b, b_pitch, columns, column)), ring, unturned, depth)),
         ],
         [4, 4],  # the warps of the last two, and their registers. The first has as many as the second.
         [200, 104],
