@@ -122,16 +122,18 @@ def _finish(in_flight, left):
 
 
 def _multiply(a, b, running, use_acc=True, is_async=False):
-    if not is_async:
-        return tl.dot(a, b.load(), running)
+    def finish():
+        left = a.load() if isinstance(a, _Shared) else a
+        running.append(tl.dot(left, b.load(), running.pop() if use_acc else None))
+
     running = running if isinstance(running, list) else [running]
-    _warps.products.append(lambda: running.append(tl.dot(a.load(), b.load(), running.pop() if use_acc else None)))
-    return running
+    _warps.products.append(finish)
+    return running if is_async else _await_products(0, (running,))
 
 
 def _await_products(left, running):
     _finish(_warps.products, left)
-    return running[0][-1]
+    return (running[0][-1], *running[1:]) if running[1:] else running[0][-1]
 
 
 def _specialize(groups, *_):

@@ -77,12 +77,6 @@ def to_tf32(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def converted_to_tf32(x: tl.tensor) -> tl.tensor:
-    """The same in one instruction, which came with Hopper."""
-    return tl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
-
-
-@triton.jit
 def folded(tile: tl.tensor, rows: tl.constexpr) -> tl.tensor:
     """The sum of a tile's blocks of so many rows."""
     return tl.sum(tl.reshape(tile, (tile.shape[0] // rows, rows, tile.shape[1])), 0)
