@@ -5,7 +5,6 @@ import gc
 import os
 import shutil
 import tempfile
-from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -38,8 +37,9 @@ def pytest_configure(config):
     if config.getoption("--portable") and discovery.gpu_is_present():
         os.environ["DISABLE_MMA_V3"] = "1"  # Triton then leaves out Hopper's tensor-core instructions
         os.environ["HOTLOOP_CACHE"] = os.path.join(os.environ["HOTLOOP_CACHE"], "portable")
-        gpu = discovery.open_gpu()
-        gpu.card = replace(gpu.card, hopper_features=False, shared_memory=min(gpu.card.shared_memory, 99 << 10))
+        from tests.support.portable import keep_to_a_small_card
+
+        keep_to_a_small_card()
     if config.getoption("--sanitized") and discovery.gpu_is_present():
         from tests.support.sanitized import sanitize
 

@@ -88,7 +88,7 @@ def interrupt_in_epoch_eleven(monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_whole_workflow_with_ctrl_c_in_mid_epoch_and_a_new_process(hotloop, monkeypatch, device):
+def test_the_whole_workflow_with_ctrl_c_in_mid_epoch_and_a_new_process(hotloop, monkeypatch, device, request):
     train = ["train", "customers.csv", "--target", "churned", "--epochs", "20", "--device", device, "--deterministic"]
     result = hotloop(*train, "--out", "unbroken", "--report", "page.html", "--json")
     assert (result["device"], result["columns"]["city"]) == (device, "category")
@@ -96,7 +96,8 @@ def test_the_whole_workflow_with_ctrl_c_in_mid_epoch_and_a_new_process(hotloop, 
 
     interrupt_in_epoch_eleven(monkeypatch)
     hotloop(*train, "--out", "resumed", "--checkpoint", "run", status=130)
-    command = [sys.executable, "-m", "hotloop", *train, "--out", "resumed", "--checkpoint", "run", "--resume"]
+    program = "tests.support.portable" if device == "cuda" and request.config.getoption("--portable") else "hotloop"
+    command = [sys.executable, "-m", program, *train, "--out", "resumed", "--checkpoint", "run", "--resume"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert (
         "resuming in epoch 11 of 20" in subprocess.run(command, env=environment, capture_output=True, text=True).stderr

@@ -56,6 +56,8 @@ def groups_of(trainer):
 
 @pytest.mark.parametrize(("tile", "products", "split"), [(TILES[0], 5, 1), (TILES[1], 4, 0)], ids=str)
 def test_they_match_the_oracle_and_a_product_may_lie_in_two_launches(tile, products, split, setting, monkeypatch):
+    if tile.stages * (tile.rows + tile.columns) * 128 > setting.backend().target.card.shared_memory:
+        pytest.skip("the card has too little shared memory for this tile")
     monkeypatch.setattr(arrangements, "tiles_for", lambda _: [tile])
     trainer = setting.trainer(MODEL, "cross_entropy", batch_size=75)
     assert_matches_oracle(trainer, X, Y, bound(setting, "model"), predict=False)
