@@ -31,7 +31,7 @@ def test_a_second_fit_starts_afresh_unless_it_is_warm():
 def test_a_saved_model_learns_a_new_kind_of_line_with_its_own_vocabulary(native_default_setting):
     translator = hl.load(SAVED, **native_default_setting.options)
     earlier = translator.fitted_
-    sources, targets = synthetic_dates(300)
+    sources, targets = synthetic_dates(1200)  # with a few hundred, about one run in ten gets a year wrong
     translator.set_params(warm_start=True, epochs=4, learning_rate=0.003).fit(sources, [x[:4] for x in targets])
     assert translator.translate(DATES) == [target[:4] for target in DATES.values()]
     assert translator.fitted_.subwords.merges == earlier.subwords.merges
