@@ -1,5 +1,6 @@
 """A contest that needs no framework: adding up a model's weights."""
 
+import gc
 import itertools
 import threading
 
@@ -13,13 +14,17 @@ def _total(setting):
 
 
 def right(contest, setting):
-    resets = itertools.count()
+    resets, library = itertools.count(), []
+
+    def evidence(total):
+        return total, next(resets), sum(each is library for each in gc.get_objects())
+
     yield Way("slow", lambda: threading.Event().wait(0.2))
-    yield Way("fast", lambda: _total(setting), resets.__next__, lambda total: (total, next(resets)))
+    yield Way("fast", lambda: _total(setting), resets.__next__, evidence)
 
 
 def wrong(contest, setting):
-    yield Way("", lambda: (float("nan"), 6))
+    yield Way("", lambda: (float("nan"), 6, 0))
 
 
 def broken(contest, setting):
@@ -42,7 +47,7 @@ class Sums(Contest):
         return _total(setting)
 
     def errors(self, evidence, reference):
-        return {"difference": abs(evidence[0] - reference), "resets": evidence[1]}
+        return {"difference": abs(evidence[0] - reference), "resets": evidence[1], "collectable": evidence[2]}
 
     def bounds(self, setting):
         return {"difference": 1e-3}

@@ -26,7 +26,7 @@ def test_a_contest(tmp_path):
     rows = result["contest"]["rows"]
     assert [row["status"] for row in rows] == ["ok", "mismatch", "failed", "missing"] and not run.succeeded
     assert (rows[0]["way"], list(rows[0]["tried_s"]), len(rows[0]["times_s"])) == ("fast", ["slow", "fast"], 3)
-    assert rows[0]["errors"] == {"difference": 0, "resets": 1 + 2 + 3}
+    assert rows[0]["errors"] == {"difference": 0, "resets": 1 + 2 + 3, "collectable": 0}
     text = report.summary(result)
     assert "A sum, with tiny, with random weights" in text and "did other work: difference nan, above 0.001" in text
 

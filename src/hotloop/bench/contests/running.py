@@ -1,5 +1,6 @@
 """One run of a contest: each engine in a new process, timed alone at its best setting and checked."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -53,6 +54,9 @@ class EntrantTask(ReferenceTask):
         for way in self.contest.entrants[self.engine].ways(self.contest, self.setting):
             _timed(way)  # the warm-up
             self._ways.append(way)
+        # Walking the objects of PyTorch and Transformers takes tenths of a second, which would fall on some runs.
+        gc.collect()
+        gc.freeze()
 
     def time(self, heartbeat: Callable[[], None]) -> dict[str, Any]:
         ways = self._ways
