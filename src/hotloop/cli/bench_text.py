@@ -46,7 +46,10 @@ def decode(
     prompt_tokens: Annotated[int, Option(metavar="N", min=1, help="The length of the prompt.")] = 32,
     new_tokens: Annotated[int, Option(metavar="N", min=1, help="The tokens to generate.")] = 128,
     engines: Annotated[
-        str, Option(metavar="NAME,...", help="Of hotloop, transformers-eager and transformers-compiled.")
+        str,
+        Option(
+            metavar="NAME,...", help="Of hotloop, transformers-eager, transformers-compiled, torch-tuned and torch-max."
+        ),
     ] = "all",
     runs: Runs = 5,
     precision: Precision = "auto",

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 import hotloop as hl
 from hotloop.bench.contests.contest import Setting
 from hotloop.bench.contests.decode import Decode
-from tests.support.language import published
+from tests.support.checkpoints import make_checkpoint
+from tests.support.language import TASK, published
 
 
 def test_the_command(bench, tmp_path, no_processes):
@@ -13,7 +16,7 @@ def test_the_command(bench, tmp_path, no_processes):
     status, out, err = bench("decode --json --quick --runs 2 --new-tokens 6 --pretrained", folder)
     assert status == 0, err
     contest = json.loads(out)["contest"]
-    assert [(x["status"], len(x["times_s"])) for x in contest["rows"]] == [("ok", 2)] * 3
+    assert [(x["status"], len(x["times_s"])) for x in contest["rows"]] == [("ok", 2)] * 5
     assert (contest["amount"], contest["model"]) == (6, "tiny, with random weights")
     assert "exceed the model's 64" in bench("decode --pretrained", folder)[2]
 
@@ -25,3 +28,22 @@ def test_a_wrong_token_or_too_few_are_other_work(tmp_path):
     assert contest.errors(right, folder) == {"worst token": 0}
     for wrong in ([*right[:-1], right[-1] + 1], right[:-1]):
         assert contest.errors(wrong, folder)["worst token"] > bound
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("engine", "kind", "changes"),
+    [
+        ("torch-tuned", "gpt2", {}),
+        ("torch-max", "llama", {}),
+        ("torch-tuned", "qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}),
+    ],
+)
+def test_a_peers_own_loop_gives_the_models_tokens_on_every_run(tmp_path, engine, kind, changes, device):
+    contest, folder = Decode([5, 6, 7], 13), make_checkpoint(tmp_path, kind, TASK, **changes)
+    setting = Setting(folder, device, "fp32", True)
+    [way] = contest.entrants[engine].ways(contest, setting)
+    tokens = way.run()
+    assert len(set(tokens)) > 1
+    assert contest.errors(tokens, folder)["worst token"] <= contest.bounds(setting)["worst token"]
+    assert way.run() == tokens

@@ -23,28 +23,15 @@ def _hotloop(contest: "Decode", setting: Setting) -> Iterator[Way]:
 
 
 def _transformers(contest: "Decode", setting: Setting, compiled: bool) -> Iterator[Way]:
-    import torch
-    from transformers import AutoModelForCausalLM, CompileConfig, GenerationConfig
+    from hotloop.bench.contests.decode_torch import generating
 
-    torch.backends.cuda.matmul.allow_tf32 = True
-    dtype, device = torch.bfloat16 if setting.precision == "bf16" else torch.float32, setting.torch_device()
-    model: Any = AutoModelForCausalLM.from_pretrained(setting.folder, dtype=dtype)
-    model.to(device).eval()
-    model.generation_config = GenerationConfig(max_new_tokens=contest.new_tokens, do_sample=False)  # no end token
-    if compiled:
-        model.generation_config.cache_implementation = "static"
-        model.generation_config.disable_compile = setting.quick
-    if compiled and device == "cpu" and not setting.quick:  # on a GPU, a static cache is all that it takes
-        model.generation_config.compile_config = CompileConfig()
-        model.generation_config.compile_config._compile_all_devices = True
+    yield generating(contest, setting, compiled)
 
-    def run() -> list[int]:
-        prompt = torch.tensor([contest.prompt], device=device)
-        return list(model.generate(prompt, attention_mask=torch.ones_like(prompt))[0, prompt.shape[1] :].tolist())
 
-    if compiled:
-        run()  # a second call may compile again, for a cache that is no longer new, so it takes two to warm up
-    yield Way("", run)
+def _torch(contest: "Decode", setting: Setting, autotuned: bool) -> Iterator[Way]:
+    from hotloop.bench.contests.decode_torch import DeviceLoop
+
+    yield Way("", DeviceLoop(contest, setting, autotuned).run)
 
 
 @dataclass(frozen=True)
@@ -62,6 +49,17 @@ class Decode(Contest):
         "transformers-compiled": Entrant(
             partial(_transformers, compiled=True),
             "`generate` with a static cache, whose step is compiled, and on a GPU replayed as a CUDA graph",
+            ("torch", "transformers"),
+        ),
+        "torch-tuned": Entrant(
+            partial(_torch, autotuned=False),
+            "Transformers' model in a loop that never waits for the host. The step is compiled, and on a GPU it and"
+            " the prompt's pass are replayed as CUDA graphs",
+            ("torch", "transformers"),
+        ),
+        "torch-max": Entrant(
+            partial(_torch, autotuned=True),
+            "As `torch-tuned`, with Inductor's own products and attention, tuned by coordinate descent",
             ("torch", "transformers"),
         ),
     }
