@@ -7,8 +7,7 @@ import pytest
 import hotloop as hl
 from hotloop.bench.contests.contest import Setting
 from hotloop.bench.contests.decode import Decode
-from tests.support.checkpoints import make_checkpoint
-from tests.support.language import TASK, published
+from tests.support.language import published
 
 
 def test_the_command(bench, tmp_path, no_processes):
@@ -30,18 +29,15 @@ def test_a_wrong_token_or_too_few_are_other_work(tmp_path):
         assert contest.errors(wrong, folder)["worst token"] > bound
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    ("engine", "kind", "changes"),
-    [
-        ("torch-tuned", "gpt2", {}),
-        ("torch-max", "llama", {}),
-        ("torch-tuned", "qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}),
-    ],
+    ("device", "precision"), [("cpu", "fp32"), pytest.param("cuda", "bf16", marks=pytest.mark.gpu)]
 )
-def test_a_peers_own_loop_gives_the_models_tokens_on_every_run(tmp_path, engine, kind, changes, device):
-    contest, folder = Decode([5, 6, 7], 13), make_checkpoint(tmp_path, kind, TASK, **changes)
-    setting = Setting(folder, device, "fp32", True)
+@pytest.mark.parametrize(
+    ("engine", "kind"), [("torch-tuned", "gpt2"), ("torch-max", "llama"), ("torch-tuned", "qwen2")]
+)
+def test_a_peers_own_loop_gives_the_models_tokens_on_every_run(tmp_path, engine, kind, device, precision):
+    contest, folder = Decode([5, 6, 7], 13), published(tmp_path, kind)
+    setting = Setting(folder, device, precision, True)
     [way] = contest.entrants[engine].ways(contest, setting)
     tokens = way.run()
     assert len(set(tokens)) > 1

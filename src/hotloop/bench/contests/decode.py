@@ -53,13 +53,13 @@ class Decode(Contest):
         ),
         "torch-tuned": Entrant(
             partial(_torch, autotuned=False),
-            "Transformers' model in a loop that never waits for the host. The step is compiled, and on a GPU it and"
-            " the prompt's pass are replayed as CUDA graphs",
+            "Transformers' model with merged projections, in a compiled loop that never waits for the host, and on a"
+            " GPU in CUDA graphs",
             ("torch", "transformers"),
         ),
         "torch-max": Entrant(
             partial(_torch, autotuned=True),
-            "As `torch-tuned`, with Inductor's own products and attention, tuned by coordinate descent",
+            "As `torch-tuned`, with Inductor's own kernels for attention and products, tuned by coordinate descent",
             ("torch", "transformers"),
         ),
     }

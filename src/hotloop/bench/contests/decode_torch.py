@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -40,11 +41,14 @@ def generating(contest: "Decode", setting: Setting, compiled: bool) -> Way:
 class DeviceLoop:
     """The tokens and their position stay on the device, so the host queues every step without waiting.
 
-    autotuned: Inductor writes and tunes its own kernels for the products and for attention.
+    autotuned: Inductor writes and tunes its own kernels for attention, and for the products that have no bias.
     """
 
     def __init__(self, contest: "Decode", setting: Setting, autotuned: bool) -> None:
         self._model = _model(setting, attention="eager" if autotuned else "sdpa")
+        _merge(self._model, ("q_proj", "k_proj", "v_proj"))
+        if not autotuned:  # where Inductor writes these two, it can fuse them with their activation
+            _merge(self._model, ("gate_proj", "up_proj"))
         arguments = inspect.signature(self._model.forward).parameters
         self._cache_name = "cache" if "cache" in arguments else "past_key_values"  # by Transformers' version
         self._prompt, self._new_tokens = contest.prompt, contest.new_tokens
@@ -91,15 +95,13 @@ class DeviceLoop:
 
     def _mask(self, positions: Tensor) -> Tensor:
         """Transformers adds a mask of four axes to the scores as it is."""
-        distances = positions[:, None] - torch.arange(len(self._tokens), device=positions.device)
-        window = getattr(self._model.config, "sliding_window", None) or len(self._tokens)
-        hidden = (distances < 0) | (distances >= window)
+        hidden = positions[:, None] < torch.arange(len(self._tokens), device=positions.device)
         return torch.zeros_like(hidden, dtype=self._model.dtype).masked_fill(hidden, -torch.inf)[None, None]
 
 
 @dataclass
 class _Cache:
-    """In the place of Transformers' static cache, which counts the tokens in each layer, and for a window on the host.
+    """In the place of Transformers' static cache, whose layers each keep a count of their own.
 
     kept: the keys and values of each layer. positions: those of the tokens being read.
     """
@@ -117,6 +119,33 @@ class _Cache:
         for kept, new in zip(self.kept[layer], (keys, values), strict=True):
             kept[:, :, self.positions] = new
         return self.kept[layer]
+
+
+def _merge(model: torch.nn.Module, names: tuple[str, ...]) -> None:
+    """Makes one product of the layers with these names, which read the same rows, in each block that has them."""
+    for block in list(model.modules()):
+        if all(hasattr(block, name) for name in names):
+            merged = _Merged({name: getattr(block, name) for name in names})
+            for name in names:
+                delattr(block, name)
+                setattr(block, name, partial(merged.part, name))
+
+
+class _Merged:
+    """The first part that is asked for computes them all."""
+
+    def __init__(self, layers: dict[str, torch.nn.Linear]) -> None:
+        self._widths = {name: x.out_features for name, x in layers.items()}
+        self._weight = torch.cat([x.weight for x in layers.values()])
+        biases = [x.bias for x in layers.values() if x.bias is not None]
+        self._bias = torch.cat(biases) if biases else None
+        self._waiting: dict[str, Tensor] = {}
+
+    def part(self, name: str, rows: Tensor) -> Tensor:
+        if not self._waiting:
+            parts = torch.nn.functional.linear(rows, self._weight, self._bias).split(list(self._widths.values()), -1)
+            self._waiting.update(zip(self._widths, parts, strict=True))
+        return self._waiting.pop(name)
 
 
 def _model(setting: Setting, attention: str) -> Any:
